@@ -1,0 +1,1 @@
+"""One module a command, each exporting `command`: parse, call, render."""

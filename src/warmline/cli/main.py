@@ -1,0 +1,54 @@
+"""The `warmline` command: finds the subcommands, and turns problems into messages."""
+
+import pkgutil
+import sqlite3
+from importlib import import_module
+from typing import Any
+
+import click
+
+from warmline import __version__
+from warmline.cli import commands
+from warmline.errors import WarmlineError
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on this one
+        except (WarmlineError, OSError, sqlite3.OperationalError) as error:
+            raise BadInput(str(error)) from error
+
+
+@click.group(
+    cls=Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__)
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@click.pass_context
+def cli(ctx: click.Context, as_json: bool) -> None:
+    """Keep a Claude Code session's prompt cache warm while that pays, and explain each collapse.
+
+    With no command, prints a one-screen summary.
+    """
+    if ctx.invoked_subcommand is None:
+        ctx.invoke(import_module(f"{commands.__name__}.summary").command, as_json=as_json)

@@ -1,0 +1,180 @@
+"""The one decision, for every route and for the backtest: beat, wait or stop."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from warmline.core import clock
+from warmline.core.limits import Limits
+from warmline.core.prices import Price
+from warmline.core.reasons import Reason
+from warmline.core.thread import MAIN, Thread, Wait
+from warmline.core.usage import TTL_1H
+from warmline.core.worth import Appraisal, Outlook, appraise, beat_cost_usd
+
+# The client compacts a large idle session at minute 54. If it has not by 56, it is not going to.
+COMPACTION_TOKENS = 200_000
+COMPACTION_AT_S = 54 * 60
+COMPACTION_OVER_S = 56 * 60
+# With no price there is no break-even to stop at, so take the lowest of any priced model.
+MOST_UNPRICED_BEATS = 11
+
+
+class Action(StrEnum):
+    BEAT = "beat"
+    WAIT = "wait"
+    STOP = "stop"
+
+
+class Situation(Struct, frozen=True, kw_only=True, gc=False):
+    """Everything beyond the thread itself that bears on its next beat."""
+
+    price: Price | None
+    outlook: Outlook
+    limits: Limits = Limits()
+    utc_offset_s: float = 0
+    held_until: float = 0
+    paused: bool = False
+    spent_today_usd: float = 0
+    rate_limit_percent: float = 0
+
+
+class Decision(Struct, frozen=True, gc=False):
+    """BEAT: send at `beat_at`, unless the thread moves first, and never after `deadline`.
+    WAIT: nothing to send yet. STOP: nothing to send as things stand.
+
+    Either of the last two is to be asked again at `review_at`, if that is set.
+    """
+
+    action: Action
+    reason: Reason
+    beat_at: float | None = None
+    deadline: float | None = None
+    review_at: float | None = None
+    appraisal: Appraisal | None = None
+
+
+def decide(thread: Thread, situation: Situation, now: float) -> Decision:
+    ttl_s = thread.ttl_s
+    if reason := _unusable(thread, now):
+        return Decision(Action.STOP, reason)
+    if ttl_s is None:
+        reason = Reason.FREE_WRITES if thread.prefix_tokens else Reason.NOT_CACHED
+        return Decision(Action.STOP, reason)
+    deadline = clock.deadline(thread, ttl_s)
+    if max(now, thread.retry_at) > deadline:
+        return Decision(Action.STOP, Reason.TOO_LATE)
+
+    period_s = clock.period_s(thread, ttl_s, situation.limits.interval_s)
+    beat_at = max(thread.renewed_at + period_s, thread.retry_at, now)
+    # A hold asks for a warm cache until its end, so it needs no beat if the cache lasts that long.
+    held = situation.held_until > thread.expires_at
+    if _awaits_compaction(thread, situation, now):
+        return Decision(
+            Action.STOP, Reason.COMPACTS_SOON, review_at=thread.requested_at + COMPACTION_OVER_S
+        )
+
+    reason, appraisal = _judge(thread, situation, ttl_s, beat_at, period_s, held)
+    review_at = beat_at - min(clock.LEAD_S, period_s / 2)
+    is_due = now >= review_at
+    if reason not in (Reason.WORTH_IT, Reason.HELD, Reason.ASKED):
+        # Budgets, rate limits and a person's whereabouts can all change before the beat is due.
+        return Decision(Action.STOP, reason, None, None, None if is_due else review_at, appraisal)
+    if is_due:
+        return Decision(Action.BEAT, reason, beat_at, deadline, None, appraisal)
+    return Decision(Action.WAIT, reason, beat_at, deadline, review_at, appraisal)
+
+
+def is_compactable(thread: Thread) -> bool:
+    """Whether the client's idle compaction applies to this gap."""
+    return (
+        thread.compacts_when_idle
+        and thread.name == MAIN
+        and thread.ttl_s == TTL_1H
+        and thread.waits_on is Wait.USER
+        and thread.prefix_tokens >= COMPACTION_TOKENS
+    )
+
+
+def _unusable(thread: Thread, now: float) -> Reason | None:
+    if thread.halt:
+        return thread.halt
+    if now < thread.renewed_at:
+        return Reason.CLOCK_JUMPED
+    return Reason.COLD if now >= thread.expires_at else None
+
+
+def _awaits_compaction(thread: Thread, situation: Situation, now: float) -> bool:
+    return (
+        is_compactable(thread)
+        and now < thread.requested_at + COMPACTION_OVER_S
+        and not situation.paused
+        and not situation.limits.keep_full_context
+        and situation.held_until <= thread.requested_at + COMPACTION_AT_S
+    )
+
+
+def _judge(
+    thread: Thread, situation: Situation, ttl_s: int, beat_at: float, period_s: float, held: bool
+) -> tuple[Reason, Appraisal | None]:
+    """The guards, in the order in which they outrank each other."""
+    price, limits = situation.price, situation.limits
+    beat_usd = beat_cost_usd(thread, price) if price else 0
+    if situation.paused:
+        return Reason.PAUSED, None
+    if reason := _over_allowance(situation, beat_usd):
+        return reason, None
+    if held:
+        return Reason.HELD, None
+    if reason := _outside_limits(thread, situation, beat_at):
+        return reason, None
+    if price is None or price.cache_write(ttl_s) <= price.input:
+        if not limits.beat_unpriced:
+            return (Reason.FREE_WRITES if price else Reason.UNPRICED), None
+        if price is None:
+            return Reason.MOST_BEATS if thread.beats >= MOST_UNPRICED_BEATS else Reason.ASKED, None
+
+    allowance_usd = price.rewrite_usd(thread.prefix_tokens, ttl_s) - thread.unattended_usd
+    if beat_usd > allowance_usd:
+        return Reason.SPENT_A_REWRITE, None
+    most_beats = _beats_within_limits(thread, limits, beat_at, period_s)
+    appraisal = appraise(
+        thread,
+        situation.outlook,
+        price,
+        beat_at=beat_at,
+        period_s=period_s,
+        most_beats=int(min(allowance_usd / beat_usd, most_beats)),
+    )
+    return appraisal.reason, appraisal
+
+
+def _over_allowance(situation: Situation, beat_usd: float) -> Reason | None:
+    """The two limits that protect other work, and so bind a hold too."""
+    budget_usd, ceiling = situation.limits.daily_budget_usd, situation.limits.rate_limit_percent
+    if budget_usd == 0 or (budget_usd and situation.spent_today_usd + beat_usd > budget_usd):
+        return Reason.OVER_BUDGET
+    if ceiling is not None and situation.rate_limit_percent > ceiling:
+        return Reason.NEAR_RATE_LIMIT
+    return None
+
+
+def _outside_limits(thread: Thread, situation: Situation, beat_at: float) -> Reason | None:
+    limits = situation.limits
+    if thread.prefix_tokens < limits.min_context_tokens:
+        return Reason.TOO_SMALL
+    if limits.max_beats is not None and thread.beats >= limits.max_beats:
+        return Reason.MOST_BEATS
+    if limits.max_idle_s is not None and beat_at - thread.requested_at > limits.max_idle_s:
+        return Reason.IDLE_TOO_LONG
+    if limits.active_hours and beat_at + situation.utc_offset_s not in limits.active_hours:
+        return Reason.OUTSIDE_HOURS
+    return None
+
+
+def _beats_within_limits(thread: Thread, limits: Limits, beat_at: float, period_s: float) -> float:
+    """How many beats the limits leave, this one included: the appraisal may count on no more."""
+    most = float("inf") if limits.max_beats is None else limits.max_beats - thread.beats
+    if limits.max_idle_s is not None:
+        most = min(most, 1 + (thread.requested_at + limits.max_idle_s - beat_at) // period_s)
+    return most

@@ -1,0 +1,49 @@
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """Why a thread is or is not being kept warm. The ledger stores these values."""
+
+    # Beating
+    WORTH_IT = "worth_it"
+    HELD = "held"
+    ASKED = "asked"
+
+    # The next turn could not use the cache
+    COLD = "cold"
+    TOO_LATE = "too_late"
+    CLOCK_JUMPED = "clock_jumped"
+    NOT_CACHED = "not_cached"
+    MODEL_CHANGED = "model_changed"
+    SETTING_CHANGED = "setting_changed"
+    ACCOUNT_CHANGED = "account_changed"
+    COMPACTED = "compacted"
+    COMPACTS_SOON = "compacts_soon"
+    REWOUND = "rewound"
+    FINISHED = "finished"
+    CLOSED = "closed"
+
+    # A beat went wrong, or would
+    MISSED = "missed"
+    REFUSED = "refused"
+    THROTTLED = "throttled"
+    FAILED = "failed"
+    BUDGET_THINKING = "budget_thinking"
+
+    # The user's limits
+    PAUSED = "paused"
+    BAD_SETTINGS = "bad_settings"
+    OVER_BUDGET = "over_budget"
+    NEAR_RATE_LIMIT = "near_rate_limit"
+    OUTSIDE_HOURS = "outside_hours"
+    MOST_BEATS = "most_beats"
+    IDLE_TOO_LONG = "idle_too_long"
+    TOO_SMALL = "too_small"
+
+    # The money
+    UNPRICED = "unpriced"
+    FREE_WRITES = "free_writes"
+    SPENT_A_REWRITE = "spent_a_rewrite"
+    NOT_WORTH_IT = "not_worth_it"
+    LOSING_MONEY = "losing_money"
+    OUTLIVES_TTL = "outlives_ttl"

@@ -1,0 +1,107 @@
+"""One cache line, and every way in which its state can change."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warmline.core.reasons import Reason
+from warmline.core.usage import TTL_1H, TTL_5M, Usage, is_miss
+
+MAIN = "main"
+MOST_TRIES = 2
+RETRY_AFTER_S = 3
+
+
+class Wait(StrEnum):
+    USER = "user"
+    TOOL = "tool"  # also a dialog, a question or a subagent
+
+
+class Request(Struct, frozen=True, gc=False):
+    """A real request, as a route or a trace reports it."""
+
+    session: str
+    thread: str
+    start: float
+    end: float
+    model: str
+    usage: Usage
+    waits_on: Wait
+    by_person: bool  # a person's prompt or answer led to it, not a tool result, cron job or loop
+    fast: bool = False
+
+
+class Thread(Struct, frozen=True, kw_only=True, gc=False):
+    session: str
+    name: str
+    model: str
+    fast: bool = False
+    prefix_tokens: int
+    ttl_s: int | None  # None until a write has shown it
+    waits_on: Wait
+    requested_at: float  # the start of the last real request, which opened this gap
+    renewed_at: float  # the start of the last request or confirmed beat
+    beats: int = 0  # in this gap
+    gap_usd: float = 0  # their cost
+    unattended_usd: float = 0  # the cost of beats since a person last acted
+    halt: Reason | None = None  # why nothing more can be sent in this gap
+    failed_tries: int = 0
+    retry_at: float = 0
+    # What only a live route can know.
+    compacts_when_idle: bool = False
+    has_draft: bool = False
+    background_jobs: int = 0  # those that will wake the thread; a dev server is not one
+
+    @property
+    def expires_at(self) -> float:
+        return self.renewed_at + (self.ttl_s or TTL_5M)
+
+
+def after_request(thread: Thread | None, request: Request) -> Thread:
+    """A real request renews the cache, and opens a new gap with a clean slate."""
+    return Thread(
+        session=request.session,
+        name=request.thread,
+        model=request.model,
+        fast=request.fast,
+        prefix_tokens=request.usage.cached_tokens,
+        ttl_s=request.usage.written_ttl_s or (thread.ttl_s if thread else None),
+        waits_on=request.waits_on,
+        requested_at=request.start,
+        renewed_at=request.start,
+        unattended_usd=thread.unattended_usd if thread and not request.by_person else 0,
+    )
+
+
+def after_beat(thread: Thread, start: float, usage: Usage, cost_usd: float) -> Thread:
+    """Only the usage that comes back can confirm a beat."""
+    thread = replace(
+        thread,
+        beats=thread.beats + 1,
+        gap_usd=thread.gap_usd + cost_usd,
+        unattended_usd=thread.unattended_usd + cost_usd,
+        failed_tries=0,
+    )
+    if is_miss(usage.cache_read, thread.prefix_tokens):
+        return halted(thread, Reason.MISSED)
+    # A read never upgrades a TTL, but a beat that writes at 5m shows that 1h has been withdrawn.
+    downgraded = thread.ttl_s == TTL_1H and usage.written_ttl_s == TTL_5M
+    return replace(thread, renewed_at=start, ttl_s=TTL_5M if downgraded else thread.ttl_s)
+
+
+def after_failed_beat(thread: Thread, status: int | None, now: float) -> Thread:
+    """A server fault gets one more try. A refusal, a rate limit or an overload gets none."""
+    tries = thread.failed_tries + 1
+    if status in (401, 403):
+        return halted(thread, Reason.REFUSED)
+    if status in (429, 529):
+        return halted(thread, Reason.THROTTLED)
+    if tries >= MOST_TRIES or status is None or status < 500:
+        return halted(thread, Reason.FAILED)
+    return replace(thread, failed_tries=tries, retry_at=now + RETRY_AFTER_S)
+
+
+def halted(thread: Thread, reason: Reason) -> Thread:
+    """Stop until the next real request. The first reason stands, as it is the cause."""
+    return thread if thread.halt else replace(thread, halt=reason)

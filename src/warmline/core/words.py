@@ -1,0 +1,43 @@
+"""Quantities as people read and type them."""
+
+import re
+
+_UNIT_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_PART = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+
+
+def parse_duration(text: str) -> float | None:
+    """Seconds in "3h", "90 min" or "1h30m"; None if it is not a duration."""
+    text = text.strip().lower()
+    if not re.fullmatch(f"(?:{_PART})+", text):
+        return None
+    return sum(float(amount) * _UNIT_S[unit[0]] for amount, unit in re.findall(_PART, text))
+
+
+def duration(seconds: float) -> str:
+    """The two largest units: "45s", "4m 30s", "1h 5m", "3d"."""
+    left, parts = max(0, round(seconds)), []
+    for unit, size in _UNIT_S.items():
+        amount, left = divmod(left, size)
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return " ".join(filter(None, parts[:2])) or "0s"
+
+
+def dollars(usd: float | None) -> str:
+    if usd is None:
+        return "unpriced"
+    digits = 3 if 0.0005 <= abs(usd) < 0.01 else 2
+    return f"{'-' if round(usd, digits) < 0 else ''}${abs(usd):,.{digits}f}"
+
+
+def tokens(amount: float) -> str:
+    """ "950", "9.5k", "150k", "1.2M"."""
+    for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if amount >= size * 0.9995:
+            return f"{amount / size:.{1 if amount < 9.95 * size else 0}f}{suffix}"
+    return f"{amount:.0f}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Transcripts and traces, read into requests."""

@@ -1,0 +1,1 @@
+"""Ways to deliver a beat. Each turns outside facts into core events and sends what is decided."""

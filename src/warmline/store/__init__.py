@@ -1,0 +1,1 @@
+"""What warmline keeps on disk: settings and the ledger."""

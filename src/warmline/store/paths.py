@@ -1,0 +1,40 @@
+"""Where things live."""
+
+import os
+from pathlib import Path
+
+
+def home() -> Path:
+    """The folder for all of warmline's state and settings."""
+    if override := os.environ.get("WARMLINE_HOME"):
+        return Path(override).expanduser().absolute()
+    import platformdirs  # hooks are given WARMLINE_HOME, and so skip this import
+
+    return platformdirs.user_data_path("warmline", appauthor=False)
+
+
+def client_config_dirs() -> list[Path]:
+    """The client's config folders. The variable replaces the defaults and may list several."""
+    if listed := os.environ.get("CLAUDE_CONFIG_DIR"):
+        return [Path(part.strip()).expanduser() for part in listed.split(",") if part.strip()]
+    xdg = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return [Path.home() / ".claude", xdg / "claude"]
+
+
+def touch_private(path: Path) -> Path:
+    """Make sure that a state file exists and is its owner's alone."""
+    # Closing a descriptor would drop the locks that SQLite holds on the file in this process.
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+    return path
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace a state file whole, so that no reader and no crash sees half of it."""
+    draft = touch_private(path.with_name(f".{path.name}.{os.getpid()}"))
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
