@@ -1,0 +1,203 @@
+"""A loopback stand-in for the Messages API. It bills by the cache model and can inject errors."""
+
+import json
+import socket
+import threading
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.cache import PromptCache
+
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    429: "rate_limit_error",
+    500: "api_error",
+    529: "overloaded_error",
+}
+
+
+class Clock:
+    """Runs `speed` times as fast as the real one, like the client's under faketime."""
+
+    def __init__(self, speed=1):
+        self.speed = speed
+        self.origin = time.time()
+
+    def now(self):
+        return self.origin + (time.time() - self.origin) * self.speed
+
+    def sleep(self, seconds):
+        time.sleep(max(0, seconds) / self.speed)
+
+
+@dataclass
+class Call:
+    start: float
+    body: dict
+    headers: dict
+    status: int = 200
+    usage: dict | None = None
+
+    @property
+    def is_beat(self):
+        return self.body["max_tokens"] <= 1 or "warmline keep-warm" in self.last_said
+
+    @property
+    def agent(self):
+        return self.headers.get("x-claude-code-agent-id")
+
+    @property
+    def last_said(self):
+        """Everything after the last assistant message, as JSON."""
+        messages = self.body["messages"]
+        replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+        return json.dumps(messages[replies[-1] + 1 if replies else 0 :])
+
+    @property
+    def read(self):
+        return self.usage["cache_read_input_tokens"]
+
+    @property
+    def written(self):
+        return self.usage["cache_creation_input_tokens"]
+
+
+def tool_call(name, **arguments):
+    return {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": name, "input": arguments}
+
+
+class Api:
+    """Use as a context manager. Pass `listener` to serve a socket of another network namespace."""
+
+    def __init__(self, clock=None, listener=None):
+        self.clock = clock or Clock()
+        self.cache = PromptCache()
+        self.calls = []
+        self.replies = {}  # words said -> the content blocks that answer them
+        self.fault = lambda call: None  # returns an HTTP status to fail the call with
+        self.delay_s = lambda call: 0
+        self.headers = {}  # added to every response
+        self._lock = threading.Lock()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
+        self._server.socket.close()
+        self._server.socket = listener or socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._server.api = self
+        self.url = f"http://127.0.0.1:{self._server.socket.getsockname()[1]}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def beats(self):
+        return [call for call in self.calls if call.is_beat]
+
+    @property
+    def turns(self):
+        """The conversation's own requests, without beats, titles and suggestions."""
+        return [
+            call
+            for call in self.calls
+            if call.body.get("tools")
+            and not call.is_beat
+            and "SUGGESTION MODE" not in call.last_said
+        ]
+
+    def answer(self, body, headers):
+        call = Call(self.clock.now(), body, headers)
+        with self._lock:
+            call.status = self.fault(call) or (400 if _is_invalid(body) else 200)
+            if call.status == 200:
+                usage = self.cache.bill(body, call.start, headers.get("x-api-key", ""))
+                call.usage = {**usage, "output_tokens": min(5, body["max_tokens"])}
+            self.calls.append(call)
+        self.clock.sleep(self.delay_s(call))
+        return call
+
+    def message(self, call):
+        said = call.last_said
+        text = "<summary>Little happened.</summary>" if "<summary>" in said else "ok"
+        content = [{"type": "text", "text": text}]
+        if call.body.get("tools") and not call.is_beat:
+            content = next((v for words, v in self.replies.items() if words in said), content)
+        stop_reason = "tool_use" if content[-1]["type"] == "tool_use" else "end_turn"
+        return {
+            "id": f"msg_{uuid.uuid4().hex}",
+            "type": "message",
+            "role": "assistant",
+            "model": call.body["model"],
+            "content": content if call.body["max_tokens"] else [],
+            "stop_reason": stop_reason if call.body["max_tokens"] > 1 else "max_tokens",
+            "stop_sequence": None,
+            "usage": {**call.usage, "speed": call.body.get("speed", "standard")},
+        }
+
+
+def _is_invalid(body):
+    if body.get("thinking", {}).get("budget_tokens", -1) >= body["max_tokens"]:
+        return True
+    forces_tool = body.get("tool_choice", {}).get("type") in ("any", "tool")
+    has_format = "format" in body.get("output_config", {})
+    return body["max_tokens"] == 0 and (body.get("stream") or forces_tool or has_format)
+
+
+def _stream_events(message):
+    yield "message_start", {"message": {**message, "content": [], "stop_reason": None}}
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "tool_use":
+            empty = {**block, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        else:
+            empty, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
+        yield "content_block_start", {"index": index, "content_block": empty}
+        yield "content_block_delta", {"index": index, "delta": delta}
+        yield "content_block_stop", {"index": index}
+    delta = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    yield "message_delta", {"delta": delta, "usage": message["usage"]}
+    yield "message_stop", {}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path.partition("?")[0] != "/v1/messages":
+            return self._send(404, "{}")
+        api = self.server.api
+        call = api.answer(body, {name.lower(): value for name, value in self.headers.items()})
+        if call.status != 200:
+            error = {"type": ERROR_TYPES[call.status], "message": "From the stand-in API."}
+            return self._send(call.status, json.dumps({"type": "error", "error": error}))
+        message = api.message(call)
+        if not body.get("stream"):
+            return self._send(200, json.dumps(message))
+        events = "".join(
+            f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
+            for kind, data in _stream_events(message)
+        )
+        return self._send(200, events, "text/event-stream")
+
+    def _send(self, status, text, content_type="application/json"):
+        headers = {
+            "content-type": content_type,
+            "content-length": len(text),
+            "request-id": f"req_{uuid.uuid4().hex}",
+            **self.server.api.headers,
+        }
+        with suppress(ConnectionError):  # the caller may have given up
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, *args):
+        pass
