@@ -14,9 +14,13 @@ SPREAD_S = {TTL_5M: 4, TTL_1H: 20}
 LEAD_S = 30
 
 
+def longest_period_s(ttl_s: int) -> int:
+    return ttl_s - SAFETY_S[ttl_s] - SLACK_S[ttl_s]
+
+
 def period_s(thread: Thread, ttl_s: int, interval_s: float | None = None) -> float:
     """The time between this thread's beats. Its own offset keeps sessions from firing together."""
-    longest_s = ttl_s - SAFETY_S[ttl_s] - SLACK_S[ttl_s]
+    longest_s = longest_period_s(ttl_s)
     offset = crc32(f"{thread.session}/{thread.name}".encode()) / 2**32
     return min(longest_s, interval_s or longest_s) - offset * SPREAD_S[ttl_s]
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from warmline.core import clock
 from warmline.core.limits import Limits
-from warmline.core.prices import Price
+from warmline.core.prices import MILLION, Price
 from warmline.core.reasons import Reason
 from warmline.core.thread import MAIN, Thread, Wait
 from warmline.core.usage import TTL_1H
@@ -35,6 +35,7 @@ class Situation(Struct, frozen=True, kw_only=True, gc=False):
     utc_offset_s: float = 0
     held_until: float = 0
     paused: bool = False
+    keeps_missing: bool = False
     spent_today_usd: float = 0
     rate_limit_percent: float = 0
 
@@ -55,18 +56,17 @@ class Decision(Struct, frozen=True, gc=False):
 
 
 def decide(thread: Thread, situation: Situation, now: float) -> Decision:
-    ttl_s = thread.ttl_s
+    if thread.is_working:
+        return Decision(Action.WAIT, Reason.WORKING)
     if reason := _unusable(thread, now):
         return Decision(Action.STOP, reason)
-    if ttl_s is None:
-        reason = Reason.FREE_WRITES if thread.prefix_tokens else Reason.NOT_CACHED
-        return Decision(Action.STOP, reason)
+    ttl_s = thread.lifetime_s
     deadline = clock.deadline(thread, ttl_s)
-    if max(now, thread.retry_at) > deadline:
+    if now > deadline:
         return Decision(Action.STOP, Reason.TOO_LATE)
 
     period_s = clock.period_s(thread, ttl_s, situation.limits.interval_s)
-    beat_at = max(thread.renewed_at + period_s, thread.retry_at, now)
+    beat_at = max(thread.renewed_at + period_s, now)
     # A hold asks for a warm cache until its end, so it needs no beat if the cache lasts that long.
     held = situation.held_until > thread.expires_at
     if _awaits_compaction(thread, situation, now):
@@ -85,6 +85,12 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
     return Decision(Action.WAIT, reason, beat_at, deadline, review_at, appraisal)
 
 
+def beat_ceiling_usd(thread: Thread, price: Price) -> float:
+    """The most that a beat costs if it hits: a gap's first also writes the last reply."""
+    write_usd = thread.reply_tokens * price.cache_write(thread.lifetime_s) / MILLION
+    return beat_cost_usd(thread, price) + write_usd
+
+
 def is_compactable(thread: Thread) -> bool:
     """Whether the client's idle compaction applies to this gap."""
     return (
@@ -99,6 +105,8 @@ def is_compactable(thread: Thread) -> bool:
 def _unusable(thread: Thread, now: float) -> Reason | None:
     if thread.halt:
         return thread.halt
+    if not thread.prefix_tokens:
+        return Reason.NOT_CACHED
     if now < thread.renewed_at:
         return Reason.CLOCK_JUMPED
     return Reason.COLD if now >= thread.expires_at else None
@@ -119,16 +127,18 @@ def _judge(
 ) -> tuple[Reason, Appraisal | None]:
     """The guards, in the order in which they outrank each other."""
     price, limits = situation.price, situation.limits
-    beat_usd = beat_cost_usd(thread, price) if price else 0
+    beat_usd = beat_ceiling_usd(thread, price) if price else 0
     if situation.paused:
         return Reason.PAUSED, None
+    if situation.keeps_missing:
+        return Reason.KEEPS_MISSING, None
     if reason := _over_allowance(situation, beat_usd):
         return reason, None
     if held:
         return Reason.HELD, None
     if reason := _outside_limits(thread, situation, beat_at):
         return reason, None
-    if price is None or price.cache_write(ttl_s) <= price.input:
+    if price is None or thread.ttl_s is None or price.cache_write(ttl_s) <= price.input:
         if not limits.beat_unpriced:
             return (Reason.FREE_WRITES if price else Reason.UNPRICED), None
         if price is None:
@@ -144,7 +154,7 @@ def _judge(
         price,
         beat_at=beat_at,
         period_s=period_s,
-        most_beats=int(min(allowance_usd / beat_usd, most_beats)),
+        most_beats=int(min(allowance_usd / beat_cost_usd(thread, price), most_beats)),
     )
     return appraisal.reason, appraisal
 

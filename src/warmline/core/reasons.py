@@ -9,6 +9,9 @@ class Reason(StrEnum):
     HELD = "held"
     ASKED = "asked"
 
+    # Needing no beat
+    WORKING = "working"
+
     # The next turn could not use the cache
     COLD = "cold"
     TOO_LATE = "too_late"
@@ -25,6 +28,7 @@ class Reason(StrEnum):
 
     # A beat went wrong, or would
     MISSED = "missed"
+    KEEPS_MISSING = "keeps_missing"
     REFUSED = "refused"
     THROTTLED = "throttled"
     FAILED = "failed"

@@ -9,8 +9,6 @@ from warmline.core.reasons import Reason
 from warmline.core.usage import TTL_1H, TTL_5M, Usage, is_miss
 
 MAIN = "main"
-MOST_TRIES = 2
-RETRY_AFTER_S = 3
 
 
 class Wait(StrEnum):
@@ -30,6 +28,11 @@ class Request(Struct, frozen=True, gc=False):
     waits_on: Wait
     by_person: bool  # a person's prompt or answer led to it, not a tool result, cron job or loop
     fast: bool = False
+    last_pass_tokens: int | None = None  # the true size, where usage sums several server passes
+
+    @property
+    def prefix_tokens(self) -> int:
+        return self.last_pass_tokens or self.usage.cached_tokens
 
 
 class Thread(Struct, frozen=True, kw_only=True, gc=False):
@@ -46,16 +49,20 @@ class Thread(Struct, frozen=True, kw_only=True, gc=False):
     gap_usd: float = 0  # their cost
     unattended_usd: float = 0  # the cost of beats since a person last acted
     halt: Reason | None = None  # why nothing more can be sent in this gap
-    failed_tries: int = 0
-    retry_at: float = 0
+    reply_tokens: int = 0  # not cached yet, so the next beat writes them
     # What only a live route can know.
+    is_working: bool = False  # a request of its own is under way
     compacts_when_idle: bool = False
     has_draft: bool = False
     background_jobs: int = 0  # those that will wake the thread; a dev server is not one
 
     @property
+    def lifetime_s(self) -> int:
+        return self.ttl_s or TTL_5M
+
+    @property
     def expires_at(self) -> float:
-        return self.renewed_at + (self.ttl_s or TTL_5M)
+        return self.renewed_at + self.lifetime_s
 
 
 def after_request(thread: Thread | None, request: Request) -> Thread:
@@ -65,7 +72,8 @@ def after_request(thread: Thread | None, request: Request) -> Thread:
         name=request.thread,
         model=request.model,
         fast=request.fast,
-        prefix_tokens=request.usage.cached_tokens,
+        prefix_tokens=request.prefix_tokens,
+        reply_tokens=request.usage.output,
         ttl_s=request.usage.written_ttl_s or (thread.ttl_s if thread else None),
         waits_on=request.waits_on,
         requested_at=request.start,
@@ -81,7 +89,7 @@ def after_beat(thread: Thread, start: float, usage: Usage, cost_usd: float) -> T
         beats=thread.beats + 1,
         gap_usd=thread.gap_usd + cost_usd,
         unattended_usd=thread.unattended_usd + cost_usd,
-        failed_tries=0,
+        reply_tokens=0,
     )
     if is_miss(usage.cache_read, thread.prefix_tokens):
         return halted(thread, Reason.MISSED)
@@ -90,16 +98,11 @@ def after_beat(thread: Thread, start: float, usage: Usage, cost_usd: float) -> T
     return replace(thread, renewed_at=start, ttl_s=TTL_5M if downgraded else thread.ttl_s)
 
 
-def after_failed_beat(thread: Thread, status: int | None, now: float) -> Thread:
-    """A server fault gets one more try. A refusal, a rate limit or an overload gets none."""
-    tries = thread.failed_tries + 1
+def after_failed_beat(thread: Thread, status: int | None) -> Thread:
+    """There is no second try: it could land after expiry, or add to an overload."""
     if status in (401, 403):
         return halted(thread, Reason.REFUSED)
-    if status in (429, 529):
-        return halted(thread, Reason.THROTTLED)
-    if tries >= MOST_TRIES or status is None or status < 500:
-        return halted(thread, Reason.FAILED)
-    return replace(thread, failed_tries=tries, retry_at=now + RETRY_AFTER_S)
+    return halted(thread, Reason.THROTTLED if status in (429, 529) else Reason.FAILED)
 
 
 def halted(thread: Thread, reason: Reason) -> Thread:

@@ -1,0 +1,36 @@
+"""What a gap's beats turned out to be worth. A saving is booked only when the return hits."""
+
+from enum import StrEnum
+
+from warmline.core.prices import MILLION, Price
+from warmline.core.thread import Request, Thread
+from warmline.core.usage import is_miss
+
+# Tools and system prompt, which other sessions keep warm whatever is done.
+SHARED_HEAD_TOKENS = 16_000
+
+
+class Return(StrEnum):
+    HIT = "hit"  # after the TTL, so because of the beats
+    EARLY = "early"  # a hit that needed no beat
+    MISSED = "missed"  # though the cache was warm
+    LATE = "late"  # after the beats had stopped and the cache had expired
+
+
+def judge_return(
+    thread: Thread, request: Request, price: Price | None
+) -> tuple[Return, float | None]:
+    """How the request that ends a gap fared, and the dollars saved before the cost of beats."""
+    if request.start >= thread.expires_at:
+        return Return.LATE, 0
+    read_tokens = min(request.usage.cache_read, request.prefix_tokens)
+    if is_miss(read_tokens, min(thread.prefix_tokens, request.usage.prompt_tokens)):
+        return Return.MISSED, 0
+    if request.start - thread.requested_at < thread.lifetime_s:
+        return Return.EARLY, 0
+    if price is None:
+        return Return.HIT, None
+    kept_tokens = max(0, read_tokens - SHARED_HEAD_TOKENS)
+    if thread.ttl_s is None:  # writes are free here, so a cold prompt is billed as plain input
+        return Return.HIT, kept_tokens * (price.input - price.cache_read) / MILLION
+    return Return.HIT, price.rewrite_usd(kept_tokens, thread.ttl_s)

@@ -1,0 +1,141 @@
+"""What every route does with the ledger: report what happened, then plan the next beats."""
+
+from collections.abc import Callable, Collection
+from sqlite3 import Connection
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warmline.core.policy import Action, Decision, beat_ceiling_usd
+from warmline.core.reasons import Reason
+from warmline.core.savings import judge_return
+from warmline.core.thread import Request, Thread, after_beat, after_failed_beat, after_request
+from warmline.core.usage import Usage, is_miss
+from warmline.routes.judge import Judge
+from warmline.store import ledger, threads
+from warmline.store.ledger import Beat, Change, Outcome
+from warmline.store.threads import Kept, Owner
+
+ENDED = (Reason.FINISHED, Reason.CLOSED)
+
+
+class Plan(Struct, frozen=True):
+    kept: Kept
+    decision: Decision
+    beat_id: int | None  # booked against the budget, and the route's to send
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    """What came of sending a beat: its usage, or a refusal's HTTP status, or neither."""
+
+    beat_id: int
+    start: float
+    end: float
+    usage: Usage | None = None
+    status: int | None = None
+
+
+class Keeper:
+    """One owner's view of the ledger, for the length of one `writing()` transaction."""
+
+    def __init__(self, db: Connection, owner: Owner, now: float) -> None:
+        self.db, self.owner, self.now = db, owner, now
+        self.judge = Judge(db, now)
+
+    def record_request(self, request: Request, project: str) -> None:
+        """A real request ends the thread's gap, and makes the thread this owner's."""
+        kept = threads.find_thread(self.db, request.session, request.thread)
+        before = kept.thread if kept else None
+        if before:
+            outcome, saved_usd = judge_return(before, request, self.judge.price(before))
+            gap = (before.session, before.name, before.requested_at)
+            read_tokens = request.usage.cache_read
+            ledger.save_return(self.db, gap, request.start, outcome, read_tokens, saved_usd)
+        thread = after_request(before, request)
+        logged = kept.logged_reason if kept else None
+        threads.save_thread(
+            self.db, Kept(thread=thread, project=project, owner=self.owner, logged_reason=logged)
+        )
+
+    def record_answer(self, answer: Answer) -> None:
+        booked = ledger.unconfirmed_beats(self.db, self.owner.id)
+        beat = next((beat for beat in booked if beat.id == answer.beat_id), None)
+        kept = beat and threads.find_thread(self.db, beat.session, beat.thread)
+        if beat is None or kept is None:
+            return
+        beat = self._settled(beat, answer, kept.thread)
+        ledger.save_beat(self.db, beat)
+        if kept.thread.requested_at != beat.gap_start:
+            return  # the thread came back while the beat was under way
+        if answer.usage:
+            kept.thread = after_beat(kept.thread, answer.start, answer.usage, beat.cost_usd or 0)
+        else:
+            kept.thread = after_failed_beat(kept.thread, answer.status)
+        threads.save_thread(self.db, kept)
+
+    def update(self, session: str, name: str | None, change: Callable[[Thread], Thread]) -> None:
+        """Change one of this owner's threads, or with no name all that it has in the session."""
+        for kept in threads.session_threads(self.db, session):
+            if kept.owner.id == self.owner.id and name in (None, kept.thread.name):
+                before, kept.thread = kept.thread, change(kept.thread)
+                if kept.thread != before:
+                    threads.save_thread(self.db, kept)
+
+    def plan(self, sending: Collection[int] = ()) -> list[Plan]:
+        """Decide for each of this owner's threads, and book the beats that are due.
+
+        Earlier bookings are released, but for those in `sending`. So a route reports every
+        answer that it has, and drops every beat that it has not sent, before it plans again.
+        """
+        under_way = set()
+        for beat in ledger.unconfirmed_beats(self.db, self.owner.id):
+            if beat.id in sending:
+                under_way.add((beat.session, beat.thread))
+            elif beat.latency_s is None:
+                ledger.cancel_beat(self.db, beat)
+        return [
+            self._plan(kept)
+            for kept in threads.owned_threads(self.db, self.owner)
+            if (kept.thread.session, kept.thread.name) not in under_way
+            and not (kept.thread.halt in ENDED and kept.logged_reason is kept.thread.halt)
+        ]
+
+    def _plan(self, kept: Kept) -> Plan:
+        thread, decision = kept.thread, self.judge.decide(kept)
+        if decision.reason not in (kept.logged_reason, Reason.WORKING):
+            change = Change(thread.session, thread.name, kept.project, self.now, decision)
+            ledger.save_change(self.db, change)
+            kept.logged_reason = decision.reason
+            threads.save_thread(self.db, kept)
+        if decision.action is not Action.BEAT:
+            return Plan(kept, decision, None)
+        price = self.judge.price(thread)
+        beat = Beat(
+            session=thread.session,
+            thread=thread.name,
+            project=kept.project,
+            route=self.owner.route,
+            owner=self.owner.id,
+            model=thread.model,
+            gap_start=thread.requested_at,
+            time=decision.beat_at or self.now,
+            ttl_s=thread.lifetime_s,
+            expected_tokens=thread.prefix_tokens,
+            cost_usd=beat_ceiling_usd(thread, price) if price else None,
+        )
+        return Plan(kept, decision, ledger.save_beat(self.db, beat))
+
+    def _settled(self, beat: Beat, answer: Answer, thread: Thread) -> Beat:
+        beat = replace(beat, time=answer.start, latency_s=answer.end - answer.start)
+        if answer.status:
+            return replace(beat, outcome=Outcome.FAILED, status=answer.status, cost_usd=0)
+        if answer.usage is None:
+            return beat  # it may well have been billed, so its expected cost stands
+        price = self.judge.price(replace(thread, model=beat.model))
+        missed = is_miss(answer.usage.cache_read, beat.expected_tokens)
+        return replace(
+            beat,
+            outcome=Outcome.MISSED if missed else Outcome.HIT,
+            usage=answer.usage,
+            cost_usd=price.cost_usd(answer.usage) if price else None,
+        )

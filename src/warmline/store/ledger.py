@@ -1,0 +1,185 @@
+"""The record: every beat, how each beaten gap ended, and each change of decision."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from sqlite3 import Connection
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from warmline.core.policy import Decision
+from warmline.core.savings import Return
+from warmline.core.usage import Usage
+
+
+class Outcome(StrEnum):
+    # Booked before it is sent, at its expected cost: a crash can lose the answer but not the row.
+    UNCONFIRMED = "unconfirmed"
+    HIT = "hit"
+    MISSED = "missed"
+    FAILED = "failed"
+
+
+class Beat(Struct, frozen=True, kw_only=True):
+    id: int | None = None
+    session: str
+    thread: str
+    project: str
+    route: str
+    owner: str
+    model: str
+    gap_start: float
+    time: float
+    ttl_s: int
+    expected_tokens: int
+    outcome: Outcome = Outcome.UNCONFIRMED
+    cost_usd: float | None
+    latency_s: float | None = None
+    status: int | None = None
+    usage: Usage | None = None
+
+
+class Gap(Struct, frozen=True):
+    """A gap with beats in it. It has no end while the thread has not come back."""
+
+    session: str
+    thread: str
+    project: str
+    start: float
+    beats: int
+    cost_usd: float | None
+    end: float | None
+    outcome: Return | None
+    read_tokens: int | None
+    saved_usd: float | None
+
+
+class Change(Struct, frozen=True):
+    session: str
+    thread: str
+    project: str
+    time: float
+    decision: Decision
+
+
+class Totals(Struct, frozen=True):
+    beats: int
+    spent_usd: float
+    saved_usd: float
+    net_usd: float
+    unpriced_beats: int
+
+
+Record = TypeVar("Record", bound=Struct)
+_BEAT_COLUMNS = ", ".join(Beat.__struct_fields__)
+
+
+def save_beat(db: Connection, beat: Beat) -> int:
+    *values, usage = msgspec.structs.astuple(beat)
+    values.append(usage and msgspec.json.encode(usage).decode())
+    slots = ", ".join("?" * len(values))
+    return (
+        db.execute(f"REPLACE INTO beats ({_BEAT_COLUMNS}) VALUES ({slots})", values).lastrowid or 0
+    )
+
+
+def cancel_beat(db: Connection, beat: Beat) -> None:
+    """Release a booking that was never sent."""
+    db.execute("DELETE FROM beats WHERE id = ?", (beat.id,))
+
+
+def unconfirmed_beats(db: Connection, owner: str) -> list[Beat]:
+    return _beats(db, "outcome = 'unconfirmed' AND owner = ?", owner)
+
+
+def beats(db: Connection, since: float = 0, session: str = "") -> list[Beat]:
+    """Oldest first. `session` is an id or the start of one."""
+    return _beats(db, "time >= ? AND instr(session, ?) = 1 ORDER BY time", since, session)
+
+
+def _beats(db: Connection, where: str, *values: object) -> list[Beat]:
+    rows = db.execute(f"SELECT {_BEAT_COLUMNS} FROM beats WHERE {where}", values)
+    return _records(Beat, ((*row, usage and msgspec.json.decode(usage)) for *row, usage in rows))
+
+
+def _records(kind: type[Record], rows: Iterable[Iterable[object]]) -> list[Record]:
+    fields = kind.__struct_fields__
+    return [msgspec.convert(dict(zip(fields, row, strict=True)), kind) for row in rows]
+
+
+def spent_usd(db: Connection, since: float) -> float:
+    """Beats that are booked but not yet sent count, so that sessions cannot overrun together."""
+    query = "SELECT total(cost_usd) FROM beats WHERE time >= ?"
+    return float(db.execute(query, (since,)).fetchone()[0])
+
+
+def misses_in_a_row(db: Connection, since: float, route: str, model: str) -> list[str]:
+    """The session of each beat that has missed since this route last hit on this model."""
+    sessions = []
+    for session, outcome in db.execute(
+        "SELECT session, outcome FROM beats WHERE time >= ? AND route = ? AND model = ?"
+        " AND outcome IN ('hit', 'missed') ORDER BY time DESC",
+        (since, route, model),
+    ):
+        if outcome == Outcome.HIT:
+            break
+        sessions.append(session)
+    return sessions
+
+
+def save_return(
+    db: Connection,
+    gap: tuple[str, str, float],
+    time: float,
+    outcome: Return,
+    read_tokens: int,
+    saved_usd: float | None,
+) -> None:
+    """Record how a gap (session, thread, start) ended, if it had beats."""
+    db.execute(
+        "REPLACE INTO returns SELECT session, thread, gap_start, ?, ?, ?, ? FROM beats"
+        " WHERE session = ? AND thread = ? AND gap_start = ? LIMIT 1",
+        (time, outcome, read_tokens, saved_usd, *gap),
+    )
+
+
+def gaps(db: Connection, now: float, since: float = 0, session: str = "") -> list[Gap]:
+    """The gaps that had a beat or a return since then, oldest first."""
+    rows = db.execute(
+        "SELECT session, thread, project, gap_start, count(*), sum(cost_usd),"
+        " returns.time, returns.outcome, read_tokens, saved_usd"
+        " FROM beats LEFT JOIN returns USING (session, thread, gap_start)"
+        " WHERE beats.time <= ? AND instr(session, ?) = 1 GROUP BY session, thread, gap_start"
+        " HAVING coalesce(returns.time, max(beats.time)) >= ? ORDER BY gap_start",
+        (now, session, since),
+    )
+    return _records(Gap, rows)
+
+
+def totals(db: Connection, now: float, since: float = 0, session: str = "") -> Totals:
+    # A range on the id lets a session's totals use the index, however long the ledger is.
+    where = "time BETWEEN ? AND ?" + (" AND session BETWEEN ? AND ?" if session else "")
+    values = (since, now, *((session, session + "\U0010ffff") if session else ()))
+    count, priced, spent = db.execute(
+        f"SELECT count(*), count(cost_usd), total(cost_usd) FROM beats WHERE {where}", values
+    ).fetchone()
+    saved = db.execute(f"SELECT total(saved_usd) FROM returns WHERE {where}", values).fetchone()[0]
+    return Totals(count, spent, saved, saved - spent, count - priced)
+
+
+def save_change(db: Connection, change: Change) -> None:
+    *values, decision = msgspec.structs.astuple(change)
+    db.execute(
+        "INSERT INTO decisions (session, thread, project, time, decision) VALUES (?, ?, ?, ?, ?)",
+        (*values, msgspec.json.encode(decision).decode()),
+    )
+
+
+def changes(db: Connection, since: float = 0, session: str = "") -> list[Change]:
+    rows = db.execute(
+        "SELECT session, thread, project, time, decision FROM decisions"
+        " WHERE time >= ? AND instr(session, ?) = 1 ORDER BY id",
+        (since, session),
+    )
+    return _records(Change, ((*row, msgspec.json.decode(decision)) for *row, decision in rows))

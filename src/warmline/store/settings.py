@@ -1,0 +1,254 @@
+"""The settings file: what each key means, and how a bad one is refused."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from warmline.core import clock, words
+from warmline.core.limits import DAY_S, Hours, Limits
+from warmline.core.prices import Price, PriceBook
+from warmline.core.usage import TTL_1H, TTL_5M
+from warmline.errors import WarmlineError
+from warmline.store.paths import home
+
+OFF = "off"
+MOST_FILE_BYTES = 1_000_000
+SHORTEST_INTERVAL_S = 60
+_CLOCK_TIME = r"\s*([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)\s*"
+_PRICE_EXAMPLE = "input, output, cache_read, cache_write_5m and cache_write_1h"
+
+
+class Key(NamedTuple):
+    default: object
+    parse: Callable[[Any], Any]  # raises ValueError with the fix
+    meaning: str
+
+
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("Write true or false, without quotes.")
+    return value
+
+
+def _number(fix: str, *, most: float = math.inf, whole: bool = False) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        is_number = type(value) in (int, float) and math.isfinite(value)
+        if not is_number or not 0 <= value <= most or (whole and value % 1):
+            raise ValueError(fix)
+        return int(value) if whole else float(value)
+
+    return parse
+
+
+def _percent(value: object) -> float:
+    fix = "Write a percentage from 1 to 100, such as 80."
+    percent = _number(fix, most=100)(value)
+    if percent < 1:  # 0.8 is far more likely to mean 80%
+        raise ValueError(fix)
+    return percent
+
+
+def _duration(value: object) -> float:
+    seconds = words.parse_duration(value) if isinstance(value, str) else None
+    if seconds is None:
+        raise ValueError('Write a duration with its unit, such as "4m" or "8h".')
+    return seconds
+
+
+def _interval(value: object) -> float:
+    seconds, longest_s = _duration(value), clock.longest_period_s(TTL_1H)
+    if not SHORTEST_INTERVAL_S <= seconds <= longest_s:
+        raise ValueError(
+            f"Choose from 1m to {longest_s // 60}m: no cache lives longer than an hour."
+        )
+    return seconds
+
+
+def _hours(value: object) -> Hours:
+    match = re.fullmatch(f"{_CLOCK_TIME}[-–]{_CLOCK_TIME}", str(value))
+    if not match:
+        raise ValueError('Write 24-hour local times, such as "08:00-22:00" or "22:00-06:00".')
+    opens_s, closes_s = (int(match[i]) * 3600 + int(match[i + 1]) * 60 for i in (1, 3))
+    if (closes_s - opens_s) % DAY_S == 0:
+        raise ValueError(f'The window opens as it closes. For all day, write "{OFF}".')
+    return Hours(opens_s, closes_s)
+
+
+def _or_off(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: None if value == OFF else parse(value)
+
+
+KEYS = {
+    "daily_budget_usd": Key(
+        25,
+        _or_off(_number('Write dollars as a plain number, such as 10, or "off" for no budget.')),
+        "The most that all sessions together may spend on beats in a local day. 0 stops all beats.",
+    ),
+    "rate_limit_percent": Key(
+        80,
+        _or_off(_percent),
+        "No beats while any of a subscription's rate-limit windows is fuller than this.",
+    ),
+    "max_beats": Key(
+        OFF,
+        _or_off(_number('Write a whole number, such as 6, or "off".', whole=True)),
+        "The most beats in one gap, such as 6.",
+    ),
+    "max_idle": Key(
+        OFF, _or_off(_duration), 'No beats once a thread has been idle this long, such as "8h".'
+    ),
+    "active_hours": Key(
+        OFF,
+        _or_off(_hours),
+        'Beats only in this local window, such as "08:00-22:00". It may wrap midnight.',
+    ),
+    "min_context_tokens": Key(
+        0,
+        _number("Write a whole number of tokens, such as 20000.", whole=True),
+        "No beats for a thread smaller than this, such as 20000.",
+    ),
+    "interval": Key(
+        OFF,
+        _or_off(_interval),
+        'A fixed time between beats, such as "50m". A cache that lives less is beaten in time.',
+    ),
+    "keep_full_context": Key(
+        False,
+        _switch,
+        "Keep a 200k+ session warm in full, where Claude Code would compact it at idle minute 54.",
+    ),
+    "beat_unpriced": Key(
+        False,
+        _switch,
+        "Also beat models with no known price, and endpoints that charge nothing extra for writes.",
+    ),
+    "show_status": Key(True, _switch, "Show warmline's line under Claude Code's prompt."),
+}
+
+
+class Settings:
+    """Checked values, as `settings["key"]`, and the core objects that they amount to."""
+
+    def __init__(self, written: Mapping[str, Any]) -> None:
+        self.written = written
+        for key in sorted(written.keys() - {*KEYS, "prices"}):
+            raise WarmlineError(f"{_quote(key, written[key])}: {_no_such_key(key)}")
+        self._values = {key: _parse(key, written.get(key, KEYS[key].default)) for key in KEYS}
+        self.prices = _price_book(written.get("prices", {}))
+        self.limits = Limits(
+            max_beats=self["max_beats"],
+            max_idle_s=self["max_idle"],
+            active_hours=self["active_hours"],
+            min_context_tokens=self["min_context_tokens"],
+            interval_s=self["interval"],
+            daily_budget_usd=self["daily_budget_usd"],
+            rate_limit_percent=self["rate_limit_percent"],
+            keep_full_context=self["keep_full_context"],
+            beat_unpriced=self["beat_unpriced"],
+        )
+        first_beat_s = self["interval"] or clock.longest_period_s(TTL_5M)
+        if self["max_idle"] is not None and self["max_idle"] < first_beat_s:
+            raise WarmlineError(
+                f"{_quote('max_idle', written['max_idle'])}: that ends before the first beat, at "
+                f"{words.duration(first_beat_s)}. Raise max_idle, or set a shorter interval."
+            )
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+
+def settings_path() -> Path:
+    return home() / "config.toml"
+
+
+def read_settings_text() -> str:
+    path = settings_path()
+    try:
+        if path.stat().st_size > MOST_FILE_BYTES:
+            raise WarmlineError(f"{path} is over 1 MB, so it is no settings file. Move it away.")
+        return path.read_text(encoding="utf-8-sig")
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except UnicodeDecodeError:
+        raise WarmlineError(f"{path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+
+
+def parse_settings(text: str) -> Settings:
+    try:
+        return Settings(msgspec.toml.decode(text) if text else {})
+    except msgspec.DecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.rstrip().split("\n")[int(number[1]) - 1 if number else -1 :][:1]
+        raise WarmlineError(
+            f"{settings_path()}: {error}: {''.join(line).strip()!r}. Write each setting once, as "
+            'key = value, with text in straight quotes: max_idle = "8h".'
+        ) from None
+    except WarmlineError as error:
+        raise WarmlineError(f"{settings_path()}: {error}") from None
+
+
+def load_settings() -> Settings:
+    return parse_settings(read_settings_text())
+
+
+def check_key(key: str) -> None:
+    if key not in KEYS and key.partition(".")[0] != "prices":
+        raise WarmlineError(f"{key!r}: {_no_such_key(key)}")
+
+
+def _parse(key: str, value: object) -> Any:
+    try:
+        return KEYS[key].parse(value)
+    except ValueError as fix:
+        raise WarmlineError(f"{_quote(key, value)}: {fix}") from None
+
+
+def _price_book(written: object) -> PriceBook:
+    if not isinstance(written, dict):
+        raise WarmlineError(f"{_quote('prices', written)}: Write a [prices] table.")
+    overrides = {model: _price(model, value) for model, value in written.items()}
+    book = PriceBook(overrides)
+    for model, value in written.items():
+        if book.price(model) is None:
+            raise WarmlineError(
+                f"{_quote(f'prices.{model}', value)}: that model has no price either. "
+                f'Name one that has, such as "claude-opus-5-6", or give {_PRICE_EXAMPLE}.'
+            )
+    return book
+
+
+def _price(model: str, value: object) -> Price | str:
+    setting = _quote(f"prices.{model}", value)
+    if model in KEYS:
+        raise WarmlineError(f"{setting}: Move {model} above the [prices] heading.")
+    if isinstance(value, str):
+        return value
+    try:
+        price = msgspec.convert(value, Price)
+    except msgspec.ValidationError as error:
+        raise WarmlineError(
+            f"{setting}: {error}. Give {_PRICE_EXAMPLE} in dollars per million tokens, and put "
+            "a model name that has a dot in quotes."
+        ) from None
+    if not all(0 < rate < math.inf for rate in msgspec.structs.astuple(price)):
+        raise WarmlineError(f"{setting}: Every price must be above 0.")
+    if price.cache_read > min(price.cache_write_5m, price.cache_write_1h):
+        raise WarmlineError(f"{setting}: A read cannot cost more than a write. Swap them.")
+    return price
+
+
+def _no_such_key(key: str) -> str:
+    from difflib import get_close_matches
+
+    if close := get_close_matches(key.lower(), KEYS, n=1):
+        return f"There is no such setting. Did you mean {close[0]}?"
+    return f"There is no such setting. Choose from {', '.join(KEYS)} and prices."
+
+
+def _quote(key: str, value: object) -> str:
+    shown = repr(value) if isinstance(value, float) else msgspec.json.encode(value).decode()
+    return f"{key if key.isprintable() else repr(key)} = {shown}"

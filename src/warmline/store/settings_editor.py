@@ -1,0 +1,93 @@
+"""Changes to the settings file that keep its comments, and never save a bad one."""
+
+import re
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from warmline.store.changes import announce_change
+from warmline.store.paths import write_private
+from warmline.store.settings import (
+    KEYS,
+    check_key,
+    parse_settings,
+    read_settings_text,
+    settings_path,
+)
+
+_HEADER = """\
+# warmline's settings. Edit them here or with `warmline config`; sessions pick them up at once.
+# A commented line shows the default. "off" means no limit.
+"""
+_PRICES = """
+# Prices for models that warmline does not know, or prices differently from your endpoint:
+# another model's name, or dollars per million tokens.
+# [prices]
+# "my-gateway-model" = "claude-opus-5-6"
+# "my-model" = {input = 4, output = 20, cache_read = 0.2, cache_write_5m = 5, cache_write_1h = 8}
+"""
+
+
+def template() -> str:
+    return _HEADER + "".join(f"\n# {KEYS[key].meaning}\n{_default(key)}" for key in KEYS) + _PRICES
+
+
+def create_settings() -> None:
+    if not settings_path().exists():
+        write_private(settings_path(), template().encode())
+
+
+def set_setting(key: str, typed: str) -> None:
+    """Set a key to a value as typed in a shell, where text needs no quotes."""
+    try:
+        value: object = tomlkit.value(typed)
+    except TOMLKitError:
+        value = typed
+    document = _document(key)
+    if model := key.partition(".")[2]:
+        document.setdefault("prices", tomlkit.table())[model] = value
+    elif key not in document and _default(key) in (text := document.as_string()):
+        # In place of the commented default, under the comment that explains it.
+        line = tomlkit.dumps({key: value})
+        in_place = tomlkit.parse(text.replace(_default(key), line, 1))
+        document = in_place if key in in_place else document.add(key, tomlkit.item(value))
+    else:
+        document[key] = value
+    _save(document.as_string())
+
+
+def unset_setting(key: str) -> None:
+    if key not in KEYS and key in (document := _document()):
+        del document[key]  # so that a mistyped key can be removed
+        return _save(document.as_string())
+    document = _document(key)
+    if model := key.partition(".")[2]:
+        document.get("prices", {}).pop(model, None)
+    else:
+        document.pop(key, None)
+    text = document.as_string()
+    if key in KEYS:
+        comment = re.escape(f"# {KEYS[key].meaning}\n")
+        text = re.sub(f"{comment}(?!# {key} )", lambda match: match[0] + _default(key), text)
+    return _save(text)
+
+
+def _default(key: str) -> str:
+    return f"# {tomlkit.dumps({key: KEYS[key].default})}"
+
+
+def _document(key: str | None = None) -> tomlkit.TOMLDocument:
+    if key is not None:
+        check_key(key)
+    text = read_settings_text() or template()
+    try:
+        return tomlkit.parse(text)
+    except TOMLKitError:
+        parse_settings(text)  # raises the message that names the line and the fix
+        raise
+
+
+def _save(text: str) -> None:
+    parse_settings(text)
+    write_private(settings_path().resolve(), text.encode())
+    announce_change()
