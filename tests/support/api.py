@@ -153,13 +153,15 @@ def _is_invalid(body):
 def _stream_events(message):
     yield "message_start", {"message": {**message, "content": [], "stop_reason": None}}
     for index, block in enumerate(message["content"]):
-        if block["type"] == "tool_use":
+        empty, delta = block, None
+        if "input" in block:
             empty = {**block, "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-        else:
+        elif block["type"] == "text":
             empty, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
         yield "content_block_start", {"index": index, "content_block": empty}
-        yield "content_block_delta", {"index": index, "delta": delta}
+        if delta:
+            yield "content_block_delta", {"index": index, "delta": delta}
         yield "content_block_stop", {"index": index}
     delta = {"stop_reason": message["stop_reason"], "stop_sequence": None}
     yield "message_delta", {"delta": delta, "usage": message["usage"]}

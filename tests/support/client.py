@@ -106,9 +106,9 @@ class Machine(ExitStack):
     def warmline_json(self, *args):
         return json.loads(self.warmline(*args, "--json").stdout)
 
-    def session(self, *args, model=MODEL, **env):
+    def session(self, *args, model=MODEL, launcher=(), **env):
         """Start an interactive client, and wait for its prompt."""
-        session = Session(self, ["claude", "--model", model, *args], env)
+        session = Session(self, [*launcher, "claude", "--model", model, *args], env)
         self.callback(session.close)
         session.wait_to_show("❯")  # noqa: RUF001
         return session
@@ -190,9 +190,12 @@ class Session:
         return carried[0]
 
     def close(self):
+        if self.server is None:
+            return
         for process in self.server.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 if process.name() != "faketime":  # it follows its child, and frees its semaphore
                     process.kill()
         wait_for(lambda: not self.tmux("list-sessions"))
         self.tmux("set", "-s", "exit-empty", "on")
+        self.server = None

@@ -1,5 +1,6 @@
 """Options and argument types that several commands share."""
 
+import os
 from typing import Any
 
 import click
@@ -19,3 +20,8 @@ class Duration(click.ParamType[float]):
         if seconds is None:
             self.fail(f"{value!r} is not a duration. Write it like 90m, 3h or 1h30m.", param, ctx)
         return seconds
+
+
+def this_session() -> str:
+    """The session in which `/warmline` was typed, if it was."""
+    return os.environ.get("WARMLINE_SESSION", "")

@@ -56,7 +56,7 @@ class Decision(Struct, frozen=True, gc=False):
 
 
 def decide(thread: Thread, situation: Situation, now: float) -> Decision:
-    if thread.is_working:
+    if thread.is_working and not thread.has_ended:
         return Decision(Action.WAIT, Reason.WORKING)
     if reason := _unusable(thread, now):
         return Decision(Action.STOP, reason)
@@ -102,6 +102,12 @@ def is_compactable(thread: Thread) -> bool:
     )
 
 
+def keeps_full_context(thread: Thread, situation: Situation) -> bool:
+    """Whether the user has asked for beats in place of the client's idle compaction."""
+    held_past_it = situation.held_until > thread.requested_at + COMPACTION_AT_S
+    return held_past_it or situation.limits.keep_full_context
+
+
 def _unusable(thread: Thread, now: float) -> Reason | None:
     if thread.halt:
         return thread.halt
@@ -117,8 +123,7 @@ def _awaits_compaction(thread: Thread, situation: Situation, now: float) -> bool
         is_compactable(thread)
         and now < thread.requested_at + COMPACTION_OVER_S
         and not situation.paused
-        and not situation.limits.keep_full_context
-        and situation.held_until <= thread.requested_at + COMPACTION_AT_S
+        and not keeps_full_context(thread, situation)
     )
 
 

@@ -36,6 +36,7 @@ class Reason(StrEnum):
 
     # The user's limits
     PAUSED = "paused"
+    UNINSTALLED = "uninstalled"
     BAD_SETTINGS = "bad_settings"
     OVER_BUDGET = "over_budget"
     NEAR_RATE_LIMIT = "near_rate_limit"

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from warmline.core.prices import MILLION, Price
+from warmline.core.reasons import Reason
 from warmline.core.thread import Request, Thread
 from warmline.core.usage import is_miss
 
@@ -24,7 +25,8 @@ def judge_return(
     if request.start >= thread.expires_at:
         return Return.LATE, 0
     read_tokens = min(request.usage.cache_read, request.prefix_tokens)
-    if is_miss(read_tokens, min(thread.prefix_tokens, request.usage.prompt_tokens)):
+    expected_tokens = min(thread.prefix_tokens, request.usage.prompt_tokens)
+    if thread.halt is Reason.COMPACTED or is_miss(read_tokens, expected_tokens):
         return Return.MISSED, 0
     if request.start - thread.requested_at < thread.lifetime_s:
         return Return.EARLY, 0

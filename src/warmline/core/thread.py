@@ -9,6 +9,7 @@ from warmline.core.reasons import Reason
 from warmline.core.usage import TTL_1H, TTL_5M, Usage, is_miss
 
 MAIN = "main"
+ENDINGS = (Reason.FINISHED, Reason.CLOSED)
 
 
 class Wait(StrEnum):
@@ -55,6 +56,10 @@ class Thread(Struct, frozen=True, kw_only=True, gc=False):
     compacts_when_idle: bool = False
     has_draft: bool = False
     background_jobs: int = 0  # those that will wake the thread; a dev server is not one
+
+    @property
+    def has_ended(self) -> bool:
+        return self.halt in ENDINGS
 
     @property
     def lifetime_s(self) -> int:
@@ -106,5 +111,6 @@ def after_failed_beat(thread: Thread, status: int | None) -> Thread:
 
 
 def halted(thread: Thread, reason: Reason) -> Thread:
-    """Stop until the next real request. The first reason stands, as it is the cause."""
-    return thread if thread.halt else replace(thread, halt=reason)
+    """Stop until the next real request. The first reason stands until the thread ends."""
+    keeps_reason = thread.has_ended or (thread.halt and reason not in ENDINGS)
+    return thread if keeps_reason else replace(thread, halt=reason)

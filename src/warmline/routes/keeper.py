@@ -16,8 +16,6 @@ from warmline.store import ledger, threads
 from warmline.store.ledger import Beat, Change, Outcome
 from warmline.store.threads import Kept, Owner
 
-ENDED = (Reason.FINISHED, Reason.CLOSED)
-
 
 class Plan(Struct, frozen=True):
     kept: Kept
@@ -28,11 +26,11 @@ class Plan(Struct, frozen=True):
 class Answer(Struct, frozen=True, kw_only=True):
     """What came of sending a beat: its usage, or a refusal's HTTP status, or neither."""
 
-    beat_id: int
     start: float
     end: float
     usage: Usage | None = None
     status: int | None = None
+    unsent: bool = False  # it never left this machine
 
 
 class Keeper:
@@ -57,11 +55,13 @@ class Keeper:
             self.db, Kept(thread=thread, project=project, owner=self.owner, logged_reason=logged)
         )
 
-    def record_answer(self, answer: Answer) -> None:
+    def booking(self, beat_id: int) -> Beat | None:
         booked = ledger.unconfirmed_beats(self.db, self.owner.id)
-        beat = next((beat for beat in booked if beat.id == answer.beat_id), None)
-        kept = beat and threads.find_thread(self.db, beat.session, beat.thread)
-        if beat is None or kept is None:
+        return next((beat for beat in booked if beat.id == beat_id), None)
+
+    def record_answer(self, beat: Beat, answer: Answer) -> None:
+        kept = threads.find_thread(self.db, beat.session, beat.thread)
+        if kept is None:
             return
         beat = self._settled(beat, answer, kept.thread)
         ledger.save_beat(self.db, beat)
@@ -73,10 +73,10 @@ class Keeper:
             kept.thread = after_failed_beat(kept.thread, answer.status)
         threads.save_thread(self.db, kept)
 
-    def update(self, session: str, name: str | None, change: Callable[[Thread], Thread]) -> None:
-        """Change one of this owner's threads, or with no name all that it has in the session."""
-        for kept in threads.session_threads(self.db, session):
-            if kept.owner.id == self.owner.id and name in (None, kept.thread.name):
+    def update(self, change: Callable[[Thread], Thread], name: str | None = None) -> None:
+        """Change this owner's threads, or those of one name."""
+        for kept in self._live_threads():
+            if name in (None, kept.thread.name):
                 before, kept.thread = kept.thread, change(kept.thread)
                 if kept.thread != before:
                     threads.save_thread(self.db, kept)
@@ -95,9 +95,16 @@ class Keeper:
                 ledger.cancel_beat(self.db, beat)
         return [
             self._plan(kept)
-            for kept in threads.owned_threads(self.db, self.owner)
+            for kept in self._live_threads()
             if (kept.thread.session, kept.thread.name) not in under_way
-            and not (kept.thread.halt in ENDED and kept.logged_reason is kept.thread.halt)
+        ]
+
+    def _live_threads(self) -> list[Kept]:
+        """An ended thread stays for one more plan, which logs its end."""
+        return [
+            kept
+            for kept in threads.owned_threads(self.db, self.owner)
+            if not (kept.thread.has_ended and kept.logged_reason is kept.thread.halt)
         ]
 
     def _plan(self, kept: Kept) -> Plan:
@@ -127,7 +134,7 @@ class Keeper:
 
     def _settled(self, beat: Beat, answer: Answer, thread: Thread) -> Beat:
         beat = replace(beat, time=answer.start, latency_s=answer.end - answer.start)
-        if answer.status:
+        if answer.status or answer.unsent:
             return replace(beat, outcome=Outcome.FAILED, status=answer.status, cost_usd=0)
         if answer.usage is None:
             return beat  # it may well have been billed, so its expected cost stands

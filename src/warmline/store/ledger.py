@@ -39,6 +39,10 @@ class Beat(Struct, frozen=True, kw_only=True):
     status: int | None = None
     usage: Usage | None = None
 
+    def is_ahead(self, now: float) -> bool:
+        """Booked, but not yet due."""
+        return self.outcome is Outcome.UNCONFIRMED and self.time > now
+
 
 class Gap(Struct, frozen=True):
     """A gap with beats in it. It has no end while the thread has not come back."""
@@ -72,6 +76,7 @@ class Totals(Struct, frozen=True):
 
 
 Record = TypeVar("Record", bound=Struct)
+_SENT = "(beats.outcome != 'unconfirmed' OR beats.time <= ?)"
 _BEAT_COLUMNS = ", ".join(Beat.__struct_fields__)
 
 
@@ -150,7 +155,7 @@ def gaps(db: Connection, now: float, since: float = 0, session: str = "") -> lis
         "SELECT session, thread, project, gap_start, count(*), sum(cost_usd),"
         " returns.time, returns.outcome, read_tokens, saved_usd"
         " FROM beats LEFT JOIN returns USING (session, thread, gap_start)"
-        " WHERE beats.time <= ? AND instr(session, ?) = 1 GROUP BY session, thread, gap_start"
+        f" WHERE {_SENT} AND instr(session, ?) = 1 GROUP BY session, thread, gap_start"
         " HAVING coalesce(returns.time, max(beats.time)) >= ? ORDER BY gap_start",
         (now, session, since),
     )
@@ -159,10 +164,11 @@ def gaps(db: Connection, now: float, since: float = 0, session: str = "") -> lis
 
 def totals(db: Connection, now: float, since: float = 0, session: str = "") -> Totals:
     # A range on the id lets a session's totals use the index, however long the ledger is.
-    where = "time BETWEEN ? AND ?" + (" AND session BETWEEN ? AND ?" if session else "")
-    values = (since, now, *((session, session + "\U0010ffff") if session else ()))
+    where = "time >= ?" + (" AND session BETWEEN ? AND ?" if session else "")
+    values = (since, session, session + "\U0010ffff") if session else (since,)
     count, priced, spent = db.execute(
-        f"SELECT count(*), count(cost_usd), total(cost_usd) FROM beats WHERE {where}", values
+        f"SELECT count(*), count(cost_usd), total(cost_usd) FROM beats WHERE {_SENT} AND {where}",
+        (now, *values),
     ).fetchone()
     saved = db.execute(f"SELECT total(saved_usd) FROM returns WHERE {where}", values).fetchone()[0]
     return Totals(count, spent, saved, saved - spent, count - priced)

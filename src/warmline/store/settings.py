@@ -137,8 +137,10 @@ class Settings:
         self.written = written
         for key in sorted(written.keys() - {*KEYS, "prices"}):
             raise WarmlineError(f"{_quote(key, written[key])}: {_no_such_key(key)}")
-        self._values = {key: _parse(key, written.get(key, KEYS[key].default)) for key in KEYS}
-        self.prices = _price_book(written.get("prices", {}))
+        defaults = {name: key.default for name, key in KEYS.items()}
+        self.in_force: dict[str, Any] = {**defaults, "prices": {}, **written}
+        self._values = {key: _parse(key, self.in_force[key]) for key in KEYS}
+        self.prices = _price_book(self.in_force["prices"])
         self.limits = Limits(
             max_beats=self["max_beats"],
             max_idle_s=self["max_idle"],

@@ -46,12 +46,8 @@ def set_setting(key: str, typed: str) -> None:
     document = _document(key)
     if model := key.partition(".")[2]:
         document.setdefault("prices", tomlkit.table())[model] = value
-    elif key not in document and _default(key) in (text := document.as_string()):
-        # In place of the commented default, under the comment that explains it.
-        line = tomlkit.dumps({key: value})
-        in_place = tomlkit.parse(text.replace(_default(key), line, 1))
-        document = in_place if key in in_place else document.add(key, tomlkit.item(value))
     else:
+        document = _uncommented(document, key)
         document[key] = value
     _save(document.as_string())
 
@@ -74,6 +70,14 @@ def unset_setting(key: str) -> None:
 
 def _default(key: str) -> str:
     return f"# {tomlkit.dumps({key: KEYS[key].default})}"
+
+
+def _uncommented(document: tomlkit.TOMLDocument, key: str) -> tomlkit.TOMLDocument:
+    """Bring a commented default to life, so that the value stays under its explanation."""
+    if key in document or key not in KEYS:
+        return document
+    revived = tomlkit.parse(document.as_string().replace(_default(key), _default(key)[2:], 1))
+    return revived if key in revived else document
 
 
 def _document(key: str | None = None) -> tomlkit.TOMLDocument:

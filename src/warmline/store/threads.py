@@ -44,16 +44,12 @@ def find_thread(db: Connection, session: str, name: str) -> Kept | None:
     return next(iter(_threads(db, "session = ? AND thread = ?", session, name)), None)
 
 
-def session_threads(db: Connection, session: str) -> list[Kept]:
-    return _threads(db, "session = ?", session)
-
-
 def owned_threads(db: Connection, owner: Owner) -> list[Kept]:
     return _threads(db, "owner = ?", owner.id)
 
 
-def threads_expiring_after(db: Connection, moment: float) -> list[Kept]:
-    return _threads(db, "expires_at > ? ORDER BY expires_at DESC", moment)
+def all_threads(db: Connection) -> list[Kept]:
+    return _threads(db, "true")
 
 
 def _threads(db: Connection, where: str, *values: object) -> list[Kept]:

@@ -1,0 +1,92 @@
+"""The threads that are alive now, and what will happen to each."""
+
+from sqlite3 import Connection
+
+import psutil
+from msgspec import Struct
+
+from warmline.core.policy import Decision
+from warmline.core.thread import MAIN
+from warmline.routes.judge import Judge, local_midnight
+from warmline.routes.plugin_files import marketplace_path
+from warmline.store import ledger, threads
+from warmline.store.controls import Control
+from warmline.store.threads import Kept
+
+CLOCK_DRIFT_S = 60
+
+
+class ThreadStatus(Struct, frozen=True, kw_only=True):
+    session: str
+    thread: str
+    project: str
+    route: str
+    model: str
+    tokens: int
+    ttl_s: int | None
+    expires_at: float
+    left_s: float
+    beats: int
+    beats_usd: float
+    decision: Decision
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    time: float
+    is_installed: bool
+    threads: list[ThreadStatus]
+    controls: list[Control]
+    today: ledger.Totals
+    daily_budget_usd: float | None
+    settings_problem: str | None
+
+
+def status(db: Connection, now: float, session: str = "") -> Status:
+    judge = Judge(db, now)
+    return Status(
+        time=now,
+        is_installed=marketplace_path().exists(),
+        threads=[
+            _thread_status(kept, judge)
+            for kept in live_threads(db)
+            if kept.thread.session.startswith(session)
+        ],
+        controls=judge.controls,
+        today=ledger.totals(db, now, local_midnight(now)),
+        daily_budget_usd=judge.settings.limits.daily_budget_usd,
+        settings_problem=judge.settings_problem,
+    )
+
+
+def live_threads(db: Connection) -> list[Kept]:
+    """By project and session, each main thread ahead of its subagents."""
+    live = [kept for kept in threads.all_threads(db) if _is_live(kept)]
+    return sorted(live, key=lambda k: (k.project, k.thread.session, k.thread.name != MAIN))
+
+
+def _is_live(kept: Kept) -> bool:
+    """A killed client reports no end, and its process id may since have been reused."""
+    try:
+        return not kept.thread.has_ended and (
+            psutil.Process(kept.owner.pid).create_time() < kept.thread.requested_at + CLOCK_DRIFT_S
+        )
+    except psutil.Error:
+        return False
+
+
+def _thread_status(kept: Kept, judge: Judge) -> ThreadStatus:
+    thread = kept.thread
+    return ThreadStatus(
+        session=thread.session,
+        thread=thread.name,
+        project=kept.project,
+        route=kept.owner.route,
+        model=thread.model,
+        tokens=thread.prefix_tokens,
+        ttl_s=thread.ttl_s,
+        expires_at=thread.expires_at,
+        left_s=max(0, thread.expires_at - judge.now),
+        beats=thread.beats,
+        beats_usd=thread.gap_usd,
+        decision=judge.decide(kept),
+    )

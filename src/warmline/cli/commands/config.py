@@ -1,0 +1,71 @@
+import click
+
+from warmline.cli.options import json_option
+
+
+@click.group("config", invoke_without_command=True)
+@json_option
+@click.pass_context
+def command(ctx: click.Context, as_json: bool) -> None:
+    """Show or change the settings.
+
+    \b
+      warmline config
+      warmline config set active_hours 08:00-22:00
+      warmline config set prices.my-gateway-model claude-opus-5-6
+      warmline config unset active_hours
+    """
+    if ctx.invoked_subcommand:
+        return
+    from warmline.store.settings import load_settings, settings_path
+    from warmline.views.json import show_json
+    from warmline.views.settings import render_settings
+    from warmline.views.terminal import show
+
+    settings = load_settings()
+    if as_json:
+        show_json(settings.in_force)
+    else:
+        show(render_settings(settings, settings_path()))
+
+
+@command.command("get")
+@click.argument("key")
+def get(key: str) -> None:
+    """Print one setting."""
+    from warmline.store.settings import check_key, load_settings
+    from warmline.views.settings import as_typed
+
+    check_key(key)
+    table, _, model = key.partition(".")
+    value = load_settings().in_force[table]
+    click.echo(as_typed(value.get(model, "") if model else value))
+
+
+@command.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("key")
+@click.argument("value")
+def set_(key: str, value: str) -> None:
+    """Change one setting. A bad value is refused, and nothing is saved."""
+    from warmline.store.settings_editor import set_setting
+
+    set_setting(key, value)
+
+
+@command.command("unset")
+@click.argument("key")
+def unset(key: str) -> None:
+    """Return one setting to its default."""
+    from warmline.store.settings_editor import unset_setting
+
+    unset_setting(key)
+
+
+@command.command("path")
+def path() -> None:
+    """Print where the settings file is, and create it if need be."""
+    from warmline.store.settings import settings_path
+    from warmline.store.settings_editor import create_settings
+
+    create_settings()
+    click.echo(settings_path())

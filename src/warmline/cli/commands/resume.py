@@ -1,0 +1,20 @@
+from typing import Any
+
+import click
+
+from warmline.cli.orders import give_order, target_options
+from warmline.store.controls import Mode
+
+
+@click.command("resume")
+@target_options
+def command(**target: Any) -> None:
+    """End a pause or a hold, and let the policy decide.
+
+    With no target, ends them all.
+
+    \b
+      warmline resume
+      warmline resume 1e53815b
+    """
+    give_order(Mode.RESUME, **target)

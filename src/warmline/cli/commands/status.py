@@ -1,0 +1,35 @@
+import time
+
+import click
+
+from warmline.cli.options import json_option, this_session
+
+
+@click.command("status")
+@click.argument("session", default="")
+@click.option("--all", "everything", is_flag=True, help="Inside a session, the others too.")
+@json_option
+def command(session: str, everything: bool, as_json: bool) -> None:
+    """Show each live thread, its next action and why.
+
+    \b
+      warmline status
+      warmline status 1e53815b --json
+    """
+    from warmline.analysis.status import status
+    from warmline.errors import WarmlineError
+    from warmline.store.database import reading
+
+    with reading() as db:
+        result = status(db, time.time(), session or ("" if everything else this_session()))
+    if as_json:
+        from warmline.views.json import show_json
+
+        show_json(result)
+    else:
+        from warmline.views.status import render_status
+        from warmline.views.terminal import show
+
+        show(render_status(result))
+    if result.settings_problem:
+        raise WarmlineError(f"{result.settings_problem} No beats are sent until it is fixed.")

@@ -1,0 +1,59 @@
+"""What `hold`, `pause` and `resume` share: naming their target, and giving the order."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from warmline.cli.options import this_session
+from warmline.store.controls import Control, Mode, Scope, Target, save_control
+
+
+def target_options(command: Callable[..., None]) -> Callable[..., Any]:
+    for decorate in (
+        click.option("--all", "everything", is_flag=True, help="Every session."),
+        click.option("--project", metavar="FOLDER", help="The sessions in this project."),
+        click.option("--session", metavar="ID", help="This session; the start of its id will do."),
+        click.argument("name", metavar="[SESSION|PROJECT]", required=False),
+    ):
+        command = decorate(command)
+    return command
+
+
+def give_order(
+    mode: Mode,
+    duration_s: float | None = None,
+    *,
+    name: str | None,
+    session: str | None,
+    project: str | None,
+    everything: bool,
+) -> None:
+    from warmline.analysis.holds import effects, find_target, nearest_target
+    from warmline.store.changes import announce_change
+    from warmline.store.database import writing
+    from warmline.views.status import describe_control, describe_effect
+    from warmline.views.terminal import show
+
+    names = [given for given in (name, session, project) if given is not None]
+    if len(names) + everything > 1 or "" in names:
+        raise click.UsageError("Name one target: a session, a project or --all.")
+    now = time.time()
+    with writing() as db:
+        if project and Path(project).is_dir():
+            target = Target(Scope.PROJECT, str(Path(project).resolve()))
+        elif names:
+            target = find_target(db, names[0])
+        elif this_session() and not everything:
+            target = Target(Scope.SESSION, this_session())
+        elif mode is Mode.HOLD and not everything:
+            target = nearest_target(db)  # a hold spends money, so it never means all unasked
+        else:
+            target = Target(Scope.ALL)
+        control = Control(target, mode, duration_s and now + duration_s)
+        save_control(db, control)
+        affected = [] if mode is Mode.PAUSE else effects(db, control, now)
+    announce_change()
+    show(describe_control(control), *map(describe_effect, affected))

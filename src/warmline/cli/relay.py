@@ -1,0 +1,28 @@
+"""The process that the mod starts: a report on stdin, orders on stdout. It loads no framework."""
+
+import os
+import sys
+import time
+
+import msgspec
+
+from warmline.routes import mod
+from warmline.routes.plugin_files import refresh_plugin
+from warmline.store.database import writing
+from warmline.views.sentences import session_line
+
+
+def main() -> None:
+    report = msgspec.json.decode(sys.stdin.buffer.read(), type=mod.Report)
+    with writing() as db:
+        exchange = mod.exchange(db, report, os.getppid(), time.time())
+    if exchange.shows_status and exchange.main:
+        main = exchange.main
+        exchange.orders.line = session_line(main.kept.thread, main.decision, exchange.totals)
+    if exchange.is_first:
+        refresh_plugin()
+    sys.stdout.buffer.write(msgspec.json.encode(exchange.orders))
+
+
+if __name__ == "__main__":
+    main()

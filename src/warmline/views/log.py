@@ -1,0 +1,77 @@
+"""The ledger as one timeline, for the terminal."""
+
+from operator import itemgetter
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from warmline.analysis.log import Log
+from warmline.core.savings import Return
+from warmline.core.words import count, dollars, duration, tokens
+from warmline.store.ledger import Beat, Change, Gap, Outcome
+from warmline.views.sentences import verdict
+from warmline.views.status import describe_totals, thread_label
+from warmline.views.terminal import local_time, table
+
+_RETURNS = {
+    Return.HIT: "and hit",
+    Return.EARLY: "before any beat was needed",
+    Return.MISSED: "but missed anyway",
+    Return.LATE: "when the beats had stopped",
+}
+
+
+def render_log(log: Log, most_rows: int) -> RenderableType:
+    entries: list[tuple[float, Beat | Change | Gap]] = [
+        *((beat.time, beat) for beat in log.beats),
+        *((gap.end, gap) for gap in log.gaps if gap.end),
+        *((change.time, change) for change in log.decisions),
+    ]
+    if not entries:
+        return "The ledger has nothing for this period."
+    rows = table("Time", "Thread", "Event")
+    rows.columns[0].no_wrap = True
+    for at, entry in sorted(entries, key=itemgetter(0))[-most_rows:]:
+        label = thread_label(entry.project, entry.session, entry.thread)
+        rows.add_row(Text(local_time(at), "dim"), label, _describe(entry))
+    parts: list[RenderableType] = [rows, ""]
+    if len(entries) > most_rows:
+        parts.append(Text(f"The last {most_rows:,} of {len(entries):,}; -n shows more.", "dim"))
+    if waiting := [gap for gap in log.gaps if not gap.end]:
+        cost = dollars(sum(gap.cost_usd or 0 for gap in waiting))
+        parts.append(f"{count(len(waiting), 'gap')} with no return so far cost {cost}.")
+    return Group(*parts, Text.assemble("In all: ", describe_totals(log.totals)))
+
+
+def _describe(entry: Beat | Change | Gap) -> Text:
+    match entry:
+        case Beat():
+            return _describe_beat(entry)
+        case Gap():
+            return _describe_return(entry)
+        case Change():
+            return Text(verdict(entry.decision), "dim")
+
+
+def _describe_beat(beat: Beat) -> Text:
+    if beat.outcome is Outcome.FAILED:
+        return Text(f"beat failed: {f'HTTP {beat.status}' if beat.status else 'not sent'}", "red")
+    if beat.usage is None:
+        return Text(f"beat unconfirmed, counted at {dollars(beat.cost_usd)}", "yellow")
+    read = tokens(beat.usage.cache_read)
+    if beat.outcome is Outcome.MISSED:
+        read += f" of {tokens(beat.expected_tokens)}"
+    return Text(
+        f"beat {beat.outcome}: read {read}, wrote {tokens(beat.usage.cache_write)}, "
+        f"{beat.latency_s or 0:.1f}s, {dollars(beat.cost_usd)}",
+        "red" if beat.outcome is Outcome.MISSED else "",
+    )
+
+
+def _describe_return(gap: Gap) -> Text:
+    net = None if gap.saved_usd is None or gap.cost_usd is None else gap.saved_usd - gap.cost_usd
+    return Text(
+        f"back after {duration((gap.end or 0) - gap.start)} {_RETURNS[gap.outcome or Return.LATE]}"
+        f": {count(gap.beats, 'beat')}, net {dollars(net)}",
+        "green" if net and net > 0 else "yellow",
+    )
