@@ -1,0 +1,135 @@
+"""Losses and rewrites as reports give them: explained, priced, and with beats counted."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from warmline.core.causes import Basis, Suspect, explain
+from warmline.core.losses import Loss, overpaid_usd
+from warmline.core.prices import Price, PriceBook
+from warmline.core.request_diff import Cause
+from warmline.core.usage import Usage
+from warmline.errors import WarmlineError
+from warmline.history.digest import Rewrite
+from warmline.store import ledger
+from warmline.store.database import reading
+from warmline.store.ledger import Beat, Outcome
+
+
+class Collapse(Struct, frozen=True, gc=False):
+    session: str
+    thread: str
+    time: float
+    cause: Cause
+    lost_tokens: int
+    cost_usd: float | None
+    evidence: str
+    basis: Basis
+    suspects: tuple[Suspect, ...]
+    likely_cause: Cause | None
+    project: str
+    model: str
+    read_tokens: int
+    gap_s: float
+    ttl_s: int | None
+
+
+class Rebuild(Struct, frozen=True, gc=False):
+    session: str
+    thread: str
+    time: float
+    reason: str  # "first_request" or "compaction"
+    written_tokens: int
+    cost_usd: float | None
+
+
+class Beats:
+    """The ledger's beats, by thread."""
+
+    def __init__(self, beats: Iterable[Beat] = ()) -> None:
+        self.by_thread: dict[tuple[str, str], list[Beat]] = {}
+        for beat in beats:
+            self.by_thread.setdefault((beat.session, beat.thread), []).append(beat)
+
+    def between(self, session: str, thread: str, start: float, end: float) -> list[Beat]:
+        beats = self.by_thread.get((session, thread))
+        if not beats:
+            return []
+        first, last = (bisect_left(beats, at, key=lambda beat: beat.time) for at in (start, end))
+        return beats[first:last]
+
+    def last_hit_at(self, loss: Loss) -> float | None:
+        request, previous = loss.request, loss.previous
+        if not self.by_thread:
+            return None
+        hits = (
+            beat.time
+            for session in {previous.session, request.session}
+            for beat in self.between(session, request.thread, previous.start, request.start)
+            if beat.outcome is Outcome.HIT
+        )
+        return max(hits, default=None)
+
+
+def read_beats(now: float, warnings: list[str], session: str = "") -> Beats:
+    try:
+        with reading() as db:
+            return Beats(beat for beat in ledger.beats(db, 0, session) if not beat.is_ahead(now))
+    except (WarmlineError, OSError) as error:
+        warnings.append(f"{error} This report leaves out the ledger's beats.")
+        return Beats()
+
+
+def collapse_of(loss: Loss, beats: Beats, prices: PriceBook) -> Collapse:
+    request, previous, usage = loss.request, loss.previous, loss.request.usage
+    new_day = time.localtime(previous.start)[:3] != time.localtime(request.start)[:3]
+    why = explain(loss, beats.last_hit_at(loss), new_day)
+    price = prices.price(
+        request.first_model,
+        prompt_tokens=usage.prompt_tokens,
+        at=request.start,
+        fast=request.fast,
+        us_only=request.us_only,
+    )
+    return Collapse(
+        request.session,
+        request.thread,
+        request.start,
+        why.cause,
+        loss.lost_tokens,
+        _cost_usd(loss.lost_tokens, usage, price),
+        why.evidence,
+        why.basis,
+        why.suspects,
+        why.likely_cause,
+        request.project,
+        request.first_model,
+        usage.cache_read,
+        round(request.start - previous.start, 3),
+        previous.ttl_s,
+    )
+
+
+def rebuild_of(rewrite: Rewrite, prices: PriceBook) -> Rebuild:
+    usage = rewrite.usage
+    price = prices.price(
+        rewrite.model,
+        prompt_tokens=usage.prompt_tokens,
+        at=rewrite.time,
+        fast=rewrite.fast,
+        us_only=rewrite.us_only,
+    )
+    return Rebuild(
+        rewrite.session,
+        rewrite.thread,
+        rewrite.time,
+        "compaction" if rewrite.after_compact else "first_request",
+        usage.cache_write,
+        _cost_usd(usage.cache_write, usage, price),
+    )
+
+
+def _cost_usd(tokens: int, usage: Usage, price: Price | None) -> float | None:
+    return round(overpaid_usd(tokens, usage, price), 6) if price else None

@@ -1,0 +1,56 @@
+"""`audit --fail-over`: a limit on what collapses may cost."""
+
+import re
+
+from msgspec import Struct
+
+from warmline.analysis.audit import Audit
+from warmline.core.words import count, dollars, tokens
+from warmline.errors import WarmlineError
+
+_LIMIT = re.compile(r"(\$?)\s*(\d+(?:\.\d*)?|\.\d+)\s*(usd|%|(?:[km]\s*)?tokens|k|m|)")
+_TOKENS_IN = {"t": 1, "k": 1e3, "m": 1e6}
+
+
+class Limit(Struct, frozen=True):
+    amount: float
+    unit: str  # "usd", "%" or "tokens"
+
+
+def parse_limit(text: str) -> Limit:
+    match = _LIMIT.fullmatch(text.strip().lower())
+    if not match or (match[1] and match[3] not in ("", "usd")):
+        raise WarmlineError(
+            f"--fail-over {text!r} is not a limit. Write dollars (5), a share of the bill (10%) "
+            "or lost tokens (500k)."
+        )
+    amount, unit = float(match[2]), match[3] or "usd"
+    if unit in ("usd", "%"):
+        return Limit(amount, unit)
+    return Limit(amount * _TOKENS_IN[unit[0]], "tokens")
+
+
+def breach(audit: Audit, limit: Limit) -> str | None:
+    """Why the audit fails, if it does. A gate that cannot see must not pass."""
+    if not audit.transcripts:
+        raise WarmlineError(
+            f"There is no transcript in {', '.join(audit.places)}, so --fail-over has nothing to "
+            "check. Give the path of the run's transcripts, or set CLAUDE_CONFIG_DIR."
+        )
+    toll = audit.toll
+    if limit.unit == "tokens":
+        lost = f"Collapses lost {toll.lost_tokens:,} tokens, over {tokens(limit.amount)}."
+        return lost if toll.lost_tokens > limit.amount else None
+    cost_usd = toll.cost_usd or 0
+    if limit.unit == "usd" and cost_usd > limit.amount:
+        return f"Collapses cost {dollars(cost_usd)}, over {dollars(limit.amount)}."
+    if limit.unit == "%" and audit.bill_usd and 100 * cost_usd > limit.amount * audit.bill_usd:
+        return (
+            f"Collapses were {cost_usd / audit.bill_usd:.1%} of the bill, over {limit.amount:g}%."
+        )
+    if toll.unpriced_collapses:
+        return (
+            f"{count(toll.unpriced_collapses, 'collapse')} cannot be priced. Add the model under "
+            "[prices] in the settings, or give the limit in tokens, such as 500k."
+        )
+    return None

@@ -1,0 +1,73 @@
+import time
+from pathlib import Path
+
+import click
+
+from warmline.cli import histories
+from warmline.cli.options import json_option
+
+
+@click.command("audit")
+@histories.paths_argument
+@histories.since_option
+@histories.until_option
+@histories.project_option
+@click.option(
+    "--by",
+    type=click.Choice(["cause", "project", "model", "day", "session"], case_sensitive=False),
+    default="cause",
+    help="How to group the collapses.",
+)
+@click.option("-n", "most_rows", type=click.IntRange(1), help="Rows to show in the table.")
+@click.option(
+    "--fail-over",
+    metavar="LIMIT",
+    help="Exit 1 if collapses exceed dollars (5), a share of the bill (10%) or tokens (500k).",
+)
+@histories.demo_option
+@json_option
+def command(
+    paths: tuple[Path, ...],
+    since: float,
+    until: float,
+    project: str,
+    by: str,
+    most_rows: int | None,
+    fail_over: str | None,
+    demo: bool,
+    as_json: bool,
+) -> None:
+    """Find every cache collapse, its cause and its cost.
+
+    Reads all of Claude Code's history, or the transcripts and folders given.
+
+    \b
+      warmline audit --since 7d
+      warmline audit --project . --by session
+      warmline audit run/transcripts --fail-over 5%
+    """
+    from warmline.analysis.audit import Scope, audit
+    from warmline.analysis.collapses import read_beats
+    from warmline.analysis.gate import breach, parse_limit
+    from warmline.store.settings import load_settings
+
+    if since >= until:
+        raise click.UsageError("--since is not before --until, so no time is left. Swap them.")
+    limit = None if fail_over is None else parse_limit(fail_over)
+    prices = load_settings().prices
+    with histories.opened(paths, demo) as history:
+        beats = read_beats(time.time(), history.warnings)
+        result = audit(history, prices, beats, Scope(since, until, project), by)
+    failure = limit and breach(result, limit)
+    if as_json:
+        from warmline.views.json import show_json
+
+        show_json(result)
+    else:
+        from warmline.views.audit import render_audit
+        from warmline.views.terminal import show
+
+        show(render_audit(result, most_rows or (4 if by == "cause" else 14)))
+    if failure:
+        click.echo(f"Failed: {failure}", err=True)
+        raise SystemExit(1)

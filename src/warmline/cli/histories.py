@@ -1,0 +1,134 @@
+"""What the commands that read transcripts share: their options, and progress on a long scan."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import date, datetime, timedelta
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from warmline.core.words import parse_duration
+
+if TYPE_CHECKING:
+    from warmline.history.reader import History, Progress
+
+QUIET_BYTES = 200 << 20  # a smaller scan is over before a bar could be read
+
+
+class Moment(click.ParamType[float]):
+    """A local day, an ISO 8601 time, or a duration back from now."""
+
+    name = "when"
+
+    def __init__(self, ends_the_day: bool) -> None:
+        self._days_on = timedelta(days=ends_the_day)
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        if isinstance(value, float):
+            return value
+        text = value.strip()
+        if (ago_s := parse_duration(text)) is not None:
+            return max(0, time.time() - ago_s)
+        days_back = {"today": 0, "yesterday": 1}.get(text.lower())
+        try:
+            if days_back is not None:
+                day = datetime.now().astimezone().date() - timedelta(days=days_back)
+            elif re.fullmatch(r"\d{4}-?\d\d-?\d\d", text):
+                day = date.fromisoformat(text)
+            else:
+                return max(0, datetime.fromisoformat(text).timestamp())
+            return max(0, time.mktime((day + self._days_on).timetuple()))
+        except (ValueError, OverflowError):
+            fix = "Write it like 7d, 12h, yesterday, 2026-12-31 or 2026-12-31T09:00."
+            self.fail(f"{value!r} is not a time. {fix}", param, ctx)
+
+
+def _project(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    is_path = value in (".", "..") or value.startswith(("~", f".{os.sep}", f"..{os.sep}"))
+    return os.path.abspath(os.path.expanduser(value)) if is_path else value
+
+
+paths_argument = click.argument(
+    "paths", nargs=-1, type=click.Path(readable=False, path_type=Path), metavar="[PATH]..."
+)
+since_option = click.option(
+    "--since",
+    type=Moment(ends_the_day=False),
+    default=0.0,
+    help="From this time on: 7d, yesterday, 2026-12-31.",
+)
+until_option = click.option(
+    "--until",
+    type=Moment(ends_the_day=True),
+    default=inf,
+    help="Up to this time, or through this day.",
+)
+project_option = click.option(
+    "--project",
+    default="",
+    metavar="NAME",
+    callback=_project,
+    help="Only this project: a part of its path, or a folder such as `.`.",
+)
+demo_option = click.option("--demo", is_flag=True, help="Use a built-in, made-up history.")
+
+
+@contextmanager
+def opened(paths: Sequence[Path] = (), demo: bool = False) -> Iterator["History"]:
+    """A history whose warnings go to stderr once the command is done with it."""
+    from warmline.history.reader import open_history
+
+    if demo and paths:
+        raise click.UsageError("--demo brings its own history. Give it or a path, not both.")
+    with ExitStack() as stack:
+        if demo:
+            paths = [stack.enter_context(demo_folder())]
+        with progress_bar() as progress:
+            history = stack.enter_context(open_history(paths, progress, indexed=not demo))
+        yield history
+    warn(history.warnings)
+
+
+@contextmanager
+def demo_folder() -> Iterator[Path]:
+    from tempfile import TemporaryDirectory
+
+    from warmline.history.demo import write_demo
+
+    with TemporaryDirectory() as folder:
+        write_demo(Path(folder), time.time())
+        click.echo("This is a demo. Its history is made up.\n", err=True)
+        yield Path(folder)
+
+
+@contextmanager
+def progress_bar() -> Iterator["Progress"]:
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def advance(done: int, total: int) -> None:
+            if total < QUIET_BYTES:
+                return
+            if not bars:
+                label = f"Reading {total / 1e9:.1f} GB of transcripts"
+                bar: Any = click.progressbar(length=total, label=label, file=sys.stderr)
+                bars.append(stack.enter_context(bar))
+            bars[0].update(done - bars[0].pos)
+
+        yield advance
+
+
+def warn(warnings: list[str]) -> None:
+    if warnings:
+        from warmline.views.terminal import plain
+
+        for warning in dict.fromkeys(warnings):
+            click.echo(f"Warning: {plain(warning).plain}", err=True)

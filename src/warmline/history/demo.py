@@ -1,0 +1,49 @@
+"""A made-up week of work, with one collapse of each common kind."""
+
+from pathlib import Path
+
+from warmline.history.synthetic import Script, tool_call
+
+HOUR_S, DAY_S = 3600, 86_400
+HEAD_TOKENS = 16_000
+
+
+class _Session(Script):
+    tools: tuple[str, ...] = ("Bash", "Edit", "Read", "Skill")
+    effort = "high"
+
+    def turn(self, after_s: float = 90, read: int | None = None, calls: int = 6) -> None:
+        """A prompt, and the tool loop that answers it."""
+        self.prompt(after_s)
+        for step in range(calls + 1):
+            shape = {"system": "You are a demo.", "tools": [{"name": name} for name in self.tools]}
+            self.send(shape, [], {"output_config": {"effort": self.effort}})
+            adds = self.random.randint(600, 5000) + (0 if self.cached_tokens else 24_000)
+            content = [tool_call("Read")] if step < calls else None
+            self.reply(adds, read=None if step else read, content=content)
+            if content:
+                self.tool_result(self.random.randint(1, 20))
+
+
+def write_demo(config: Path, now: float) -> None:
+    for day, project in enumerate(("shop", "shop", "billing", "docs", "billing", "shop")):
+        session = _Session(day, at=now - (6 - day) * DAY_S, cwd=f"/demo/{project}")
+        for _ in range(4):
+            session.turn()
+        session.turn(after_s=(1.2 + day / 3) * HOUR_S, read=HEAD_TOKENS)
+        session.turn()
+        if project == "shop":
+            session.tools += ("mcp__db__query",)
+            session.turn(read=0)
+        if project == "billing":
+            session.effort = "low"
+            session.turn(read=HEAD_TOKENS)
+        if day % 2:
+            session.add(
+                "attachment", attachment={"type": "hook_success", "hookEvent": "SessionStart"}
+            )
+            session.turn(after_s=600, read=HEAD_TOKENS)
+        session.turn()
+        session.compact().prompt(text="The story so far.", isCompactSummary=True)
+        session.turn(calls=12)
+        session.save(config)

@@ -1,0 +1,163 @@
+"""What a report needs from a series of requests. It is stored, so a repeat run touches no request.
+
+A digest holds no prices, beats or local times: those can change while a transcript does not.
+"""
+
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+
+from msgspec import Struct
+
+from warmline.core.logged import Event, LoggedRequest
+from warmline.core.losses import Loss, Series
+from warmline.core.thread import MAIN
+from warmline.core.usage import Usage
+from warmline.history.replies import RANDOM_ID_LENGTH
+
+# Every zone's midnight and every change of price falls on a quarter hour,
+QUARTER_S = 900
+# and every long-context price starts at a multiple of this.
+TIER_TOKENS = 100_000
+KEY_BYTES = 8
+
+
+class Tally(Struct, array_like=True, gc=False):
+    """Requests that share a session, a quarter hour and a price."""
+
+    session: str
+    time: int
+    model: str
+    prompt_tokens: int  # the top of their tier
+    fast: bool
+    us_only: bool
+    requests: int
+    usage: Usage
+
+
+class Rewrite(Struct, frozen=True, array_like=True, gc=False):
+    """A request that had nothing of its own thread's to read."""
+
+    session: str
+    thread: str
+    time: float
+    model: str
+    fast: bool
+    us_only: bool
+    usage: Usage
+    after_compact: bool
+
+
+class LongGap(Struct, frozen=True, array_like=True, gc=False):
+    session: str
+    thread: str
+    start: float
+    end: float
+    is_lost: bool
+
+
+class Digest(Struct, array_like=True, gc=False):
+    project: str
+    start: float
+    end: float  # the last request's start
+    keys: bytes  # one for each request, in order
+    is_subagent: bool
+    tallies: list[Tally]
+    losses: list[Loss]
+    rewrites: list[Rewrite]
+    long_gaps: list[LongGap]
+
+
+def keys_of(requests: Sequence[LoggedRequest]) -> bytes:
+    """A key is equal for a request and its copies in forks, side questions and progress rows."""
+    reuses_ids = len({request.message_id for request in requests}) < len(requests)
+    keys = []
+    for request in requests:
+        name = request.message_id
+        is_random = len(name) >= RANDOM_ID_LENGTH or (request.request_id and name[:4] == "msg_")
+        if reuses_ids or not is_random:
+            name += request.row_id
+        keys.append(blake2b(name.encode(), digest_size=KEY_BYTES).digest())
+    return b"".join(keys)
+
+
+def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Digest:
+    """Of the requests at these positions. The others still serve as their predecessors."""
+    requests = series.requests
+    starts = [requests[index].start for index in indexes]
+    digest = Digest(
+        requests[0].project,
+        min(starts),
+        max(starts),
+        keys,
+        requests[0].thread != MAIN,
+        [],
+        [],
+        [],
+        [],
+    )
+    groups: dict[tuple[str, int, str, int, bool, bool], list[Usage]] = {}
+    extra_passes: dict[tuple[str, int, str, int, bool, bool], int] = {}
+    for index in indexes:
+        request = requests[index]
+        quarter = int(request.start // QUARTER_S)
+        if not request.passes:
+            tier = -(-request.usage.prompt_tokens // TIER_TOKENS)
+            group = (request.session, quarter, request.model, tier, request.fast, request.us_only)
+            groups.setdefault(group, []).append(request.usage)
+        for number, each in enumerate(request.passes):
+            tier = -(-each.usage.prompt_tokens // TIER_TOKENS)
+            fast = request.fast and each.model == request.model
+            group = (request.session, quarter, each.model, tier, fast, request.us_only)
+            groups.setdefault(group, []).append(each.usage)
+            extra_passes[group] = extra_passes.get(group, 0) + (number > 0)
+        if request.previous is None or request.events & Event.COMPACTION:
+            digest.rewrites.append(rewrite_of(request))
+            continue
+        if loss := series.loss(index):
+            digest.losses.append(loss)
+        previous = requests[request.previous]
+        if previous.ttl_s and request.start - previous.start > previous.ttl_s:
+            gap = LongGap(
+                request.session, request.thread, previous.start, request.start, bool(loss)
+            )
+            digest.long_gaps.append(gap)
+    for group, usages in groups.items():
+        session, quarter, model, tier, fast, us_only = group
+        count = len(usages) - extra_passes.get(group, 0)
+        digest.tallies.append(
+            Tally(
+                session,
+                quarter * QUARTER_S,
+                model,
+                tier * TIER_TOKENS,
+                fast,
+                us_only,
+                count,
+                total(usages),
+            )
+        )
+    return digest
+
+
+def total(usages: Iterable[Usage]) -> Usage:
+    uncached = read = short = long = output = 0
+    for usage in usages:
+        uncached += usage.input
+        read += usage.cache_read
+        short += usage.cache_write_5m
+        long += usage.cache_write_1h
+        output += usage.output
+    return Usage(uncached, read, short, long, output)
+
+
+def rewrite_of(request: LoggedRequest) -> Rewrite:
+    return Rewrite(
+        request.session,
+        request.thread,
+        request.start,
+        request.first_model,
+        request.fast,
+        request.us_only,
+        request.usage,
+        request.after_compact,
+    )

@@ -1,0 +1,59 @@
+"""What the rows between two requests say happened."""
+
+import msgspec
+
+from warmline.core.logged import Event
+from warmline.history.rows import Row
+
+SYSTEM_EVENTS: dict[str | None, int] = {
+    "compact_boundary": Event.COMPACTION,
+    "microcompact_boundary": Event.MICROCOMPACTION,
+    "api_error": Event.API_ERROR,
+}
+ATTACHMENT_EVENTS: dict[str | None, int] = {
+    "date_change": Event.NEW_DAY,
+    "invoked_skills": Event.SKILL,
+    "deferred_tools_delta": Event.TOOL_LIST,
+    "mcp_instructions_delta": Event.TOOL_LIST,
+    "plan_mode_exit": Event.MODE_CHANGE,
+    "plan_mode_reentry": Event.MODE_CHANGE,
+    "auto_mode_exit": Event.MODE_CHANGE,
+}
+# How the client's own user rows open. Older clients do not mark them apart from a person's.
+_OPENINGS = {
+    "[Request interrupted": Event.INTERRUPT,
+    "Base directory for this skill": Event.SKILL,
+    "Continue from where you left off": Event.RESUME,
+    "<task-notification": 0,
+    "<teammate-message": 0,
+    "<local-command-": 0,
+    "<command-name>": 0,  # a built-in command; one that prompts opens with <command-message>
+    "<bash-": 0,
+    "<channel ": 0,
+    "Stop hook feedback": 0,
+}
+_ANY_OPENING = tuple(_OPENINGS)
+
+
+def user_events(row: Row) -> int:
+    content = row.message.content if row.message else None
+    if isinstance(content, list):
+        for block in content:
+            if block.type == "tool_result":
+                return Event.TOOL_RESULT
+        content = msgspec.json.decode(_opening(bytes(content[0].text))) if content else None
+    if row.is_compact_summary:
+        return Event.OTHER_INPUT | Event.COMPACTION
+    if row.origin and row.origin.kind:
+        return Event.PROMPT if row.origin.kind == "human" else Event.OTHER_INPUT
+    if isinstance(content, str) and content.startswith(_ANY_OPENING):
+        opening = next(each for each in _OPENINGS if content.startswith(each))
+        return Event.OTHER_INPUT | _OPENINGS[opening]
+    if row.is_meta or row.is_sidechain or row.prompt_source == "system":
+        return Event.OTHER_INPUT
+    return Event.PROMPT
+
+
+def _opening(text: bytes) -> bytes:
+    """Skipped JSON is not checked for its encoding."""
+    return text.decode(errors="replace").encode() if text.startswith(b'"') else b"null"

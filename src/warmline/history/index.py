@@ -1,0 +1,129 @@
+"""The content-free record of every transcript read. It outlives them, so it is never discarded.
+
+A report works without it. When it cannot be read or written, that is a warning, not an error.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from warmline.history.scan import Scanned
+from warmline.store.paths import home, touch_private
+
+FORMAT = 1
+LOCK_WAIT_S = 10
+FLUSH_BYTES = 4 << 20
+# Transcripts stand apart, so that loading the entries does not page through them.
+_SCHEMA = f"""
+    PRAGMA page_size = 16384;
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS entries (path BLOB PRIMARY KEY, stamp TEXT, entry BLOB);
+    CREATE TABLE IF NOT EXISTS transcripts (path BLOB PRIMARY KEY, transcript BLOB);
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+
+
+def index_path() -> Path:
+    return home() / "index.db"
+
+
+class Index:
+    """With no path, it holds nothing and keeps nothing."""
+
+    def __init__(self, path: Path | None, warnings: list[str]) -> None:
+        self._path, self._warnings = path, warnings
+        self._db: sqlite3.Connection | None = None
+        self._can_read = self._can_write = path is not None
+        self._unsaved: list[Scanned] = []
+        self._unsaved_bytes = 0
+        self._outdated: set[str] = set()
+        if path and os.path.exists(path):
+            self._open(path)
+
+    def entries(self, place: str) -> Iterator[tuple[str, str, bytes]]:
+        """The path, stamp and entry of this file, or of each file under this folder."""
+        key = os.fsencode(place.rstrip(os.sep))
+        first, last = (key + bytes([ord(os.sep) + step]) for step in (0, 1))
+        query = "SELECT path, stamp, entry FROM entries WHERE path = ? OR (path > ? AND path < ?)"
+        for path, stamp, entry in self._select(query, key, first, last):
+            yield os.fsdecode(path), stamp, entry
+
+    def transcript(self, path: str) -> bytes | None:
+        if path in self._outdated:
+            return None
+        rows = self._select("SELECT transcript FROM transcripts WHERE path = ?", os.fsencode(path))
+        return rows[0][0] if rows else None
+
+    def save(self, scanned: Scanned) -> None:
+        self._unsaved.append(scanned)
+        self._outdated.add(scanned.file.path)
+        self._unsaved_bytes += len(scanned.transcript)
+        if self._unsaved_bytes > FLUSH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        unsaved, self._unsaved, self._unsaved_bytes = self._unsaved, [], 0
+        if not unsaved or not self._can_write or not self._path:
+            return
+        try:
+            db = self._db or self._create(self._path)
+            with db:
+                for file, entry, transcript, _ in unsaved:
+                    key = os.fsencode(file.path)
+                    db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, file.stamp, entry))
+                    db.execute("REPLACE INTO transcripts VALUES (?, ?)", (key, transcript))
+            self._outdated.clear()
+        except (OSError, sqlite3.Error) as error:
+            self._can_write = False
+            self._warnings.append(
+                f"Cannot write {self._path}: {getattr(error, 'strerror', error)}. The report is "
+                "whole, but it will not be kept. Check that the folder is writable and not full."
+            )
+
+    def close(self) -> None:
+        self.flush()
+        if self._db:
+            self._db.close()
+
+    def _open(self, path: Path) -> None:
+        try:
+            db = sqlite3.connect(path, timeout=LOCK_WAIT_S)
+            self._db = db
+            version = db.execute("PRAGMA user_version").fetchone()[0]
+        except sqlite3.Error as error:
+            self._give_up(f"{error}. Move it away to start anew")
+            return
+        if version > FORMAT:
+            self._give_up(f"its format, {version}, is a newer warmline's. Upgrade warmline")
+        elif version == 0:  # its creation was cut short, or is under way
+            db.close()
+            self._db = None
+
+    def _create(self, path: Path) -> sqlite3.Connection:
+        db = sqlite3.connect(touch_private(path), timeout=LOCK_WAIT_S)
+        try:
+            db.executescript(_SCHEMA)
+        except sqlite3.Error:
+            with suppress(sqlite3.Error):
+                db.close()
+            raise
+        self._db = db
+        return db
+
+    def _select(self, query: str, *values: object) -> list[Any]:
+        if self._db and self._can_read:
+            try:
+                return self._db.execute(query, values).fetchall()
+            except sqlite3.Error as error:
+                self._give_up(f"{error}. If that lasts, move it away to start anew")
+        return []
+
+    def _give_up(self, why: str) -> None:
+        self._can_read = self._can_write = False
+        self._warnings.append(
+            f"Cannot use {self._path}: {why}. This report covers only the transcripts on disk."
+        )

@@ -1,0 +1,105 @@
+"""Bytes to rows. A sound block of lines is one call into msgspec; damage takes the slow path."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import msgspec
+from msgspec import Struct
+
+from warmline.history.rows import Row
+
+BLOCK_BYTES = 1 << 18  # small enough to stay in the processor's cache
+# Each failed try can read the rest of the line, so these keep a hopeless line's cost linear.
+MOST_FALSE_STARTS = 100
+MOST_ODD_FIELDS = 50
+
+_ROWS = msgspec.json.Decoder(Row, strict=False)
+_LENIENT = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
+_UNDECODABLE = (ValueError, RecursionError, msgspec.DecodeError)
+_OBJECT_START = re.compile(r'\{\s*"')
+_ERROR_PATH = re.compile(r" - at `\$(.*)`$")
+_PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
+
+
+class Damage(Struct, array_like=True, gc=False):
+    skipped_lines: int = 0  # held no whole record
+    repaired_lines: int = 0  # held whole records among debris
+
+
+def blocks(file: BinaryIO) -> Iterator[bytes | memoryview]:
+    """Runs of whole lines, however long a line is. Only the last can lack its newline."""
+    while data := file.read(BLOCK_BYTES):
+        if end := data.rfind(b"\n") + 1:
+            file.seek(end - len(data), 1)
+            yield memoryview(data)[:end]
+        else:
+            data += file.readline()
+            yield data
+            if not data.endswith(b"\n"):
+                return
+
+
+def decode(block: bytes | memoryview, damage: Damage) -> list[Row]:
+    try:
+        return _ROWS.decode_lines(block)
+    except _UNDECODABLE:
+        pass
+    rows = []
+    for line in bytes(block).split(b"\n"):
+        try:
+            rows += _ROWS.decode_lines(line)
+        except _UNDECODABLE:
+            rows += _recover(line, damage)
+    return rows
+
+
+def _recover(line: bytes, damage: Damage) -> list[Row]:
+    """The standard library takes what msgspec will not, such as half of an emoji."""
+    text = line.replace(b"\0", b"").decode("utf-8-sig", errors="replace").strip()
+    if not text:
+        return []
+    try:
+        records, is_whole = [_LENIENT.decode(text)], True
+    except _UNDECODABLE:
+        records, is_whole = list(_whole_records(text)), False
+    rows = [row for record in records if (row := _row(record))]
+    if not rows:
+        damage.skipped_lines += 1
+    elif not is_whole:
+        damage.repaired_lines += 1
+    return rows
+
+
+def _whole_records(text: str) -> Iterator[dict[str, Any]]:
+    """Records that were joined, or written over the stump of another."""
+    position = false_starts = 0
+    while false_starts < MOST_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
+        try:
+            found, position = _LENIENT.raw_decode(text, start.start())
+        except _UNDECODABLE:
+            position, false_starts = start.end(), false_starts + 1
+            continue
+        # A stump's own inner objects are whole too, but they are not rows.
+        if "type" in found and not {"parentUuid", "sessionId", "shapeHash"}.isdisjoint(found):
+            yield found
+
+
+def _row(record: Any) -> Row | None:
+    """A field of an unexpected type is dropped, unless it is a count that a bill depends on."""
+    for _ in range(MOST_ODD_FIELDS):
+        try:
+            return _ROWS.decode(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
+        except msgspec.ValidationError as error:
+            where = _ERROR_PATH.search(str(error))
+            if not where or (where[1].endswith("_tokens") and record.get("type") == "assistant"):
+                return None
+            *path, last = (key or int(index) for key, index in _PATH_STEP.findall(where[1]))
+            holder = record
+            for step in path:
+                holder = holder[step]
+            del holder[last]
+        except _UNDECODABLE:
+            return None
+    return None

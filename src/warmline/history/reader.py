@@ -1,0 +1,177 @@
+"""A history: every request of some transcripts, each counted once.
+
+with open_history() as history:
+    for request in history.requests(since=last_week):
+        ...
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from math import inf
+from pathlib import Path
+from typing import NamedTuple
+
+from warmline.core.logged import LoggedRequest
+from warmline.core.losses import Series
+from warmline.errors import WarmlineError
+from warmline.history.digest import Digest, digest_of, keys_of
+from warmline.history.files import File, find_files, given_places, project_folders
+from warmline.history.index import Index, index_path
+from warmline.history.scan import Entry, Job, decode, scan, scan_file
+from warmline.history.transcript import Transcript
+
+Progress = Callable[[int, int], None]  # bytes read, of how many
+
+
+class Source(NamedTuple):
+    """One series of one transcript."""
+
+    path: str
+    number: int
+    digest: Digest
+    copies: frozenset[int]  # the keys that an earlier source accounts for
+
+
+class History:
+    def __init__(self, places: list[str], index: Index, warnings: list[str]) -> None:
+        self.places = places
+        self.warnings = warnings
+        self.entries: dict[str, Entry] = {}
+        self.files: dict[str, File] = {}  # an entry without one is a deleted transcript's
+        self._index = index
+        self._sources: list[Source] = []
+
+    def requests(
+        self, since: float = 0, until: float = inf, project: str = ""
+    ) -> Iterator[LoggedRequest]:
+        """Transcript by transcript, so not in order of time."""
+        for source in self.sources(since, until, project):
+            series, indexes = self.select(source, since, until)
+            yield from (series.requests[index] for index in indexes)
+
+    def digests(self, since: float = 0, until: float = inf, project: str = "") -> Iterator[Digest]:
+        for source in self.sources(since, until, project):
+            digest = source.digest
+            if not source.copies and since <= digest.start and digest.end < until:
+                yield digest
+                continue
+            series, indexes = self.select(source, since, until)
+            if indexes:
+                yield digest_of(series, indexes)
+
+    def sources(self, since: float = 0, until: float = inf, project: str = "") -> Iterator[Source]:
+        for source in self._sources:
+            digest = source.digest
+            if digest.end >= since and digest.start < until and is_in(digest.project, project):
+                yield source
+
+    def select(
+        self, source: Source, since: float = 0, until: float = inf
+    ) -> tuple[Series, list[int]]:
+        """A source's series, and the positions in it that are its own and in the period."""
+        series = self.transcript(source.path).series()[source.number]
+        wanted = [i for i, request in enumerate(series.requests) if since <= request.start < until]
+        # Another run may have stored a newer reading, so the keys are not taken from the digest.
+        if source.copies:
+            keys = _numbers(keys_of(series.requests))
+            wanted = [index for index in wanted if keys[index] not in source.copies]
+        return series, wanted
+
+    def transcript(self, path: str) -> Transcript:
+        stored = self._index.transcript(path)
+        transcript = decode(stored, Transcript) if stored else None
+        if transcript is None and path in self.files:
+            transcript = decode(scan_file(Job(self.files[path], None)).transcript, Transcript)
+        if transcript is None:
+            self.warnings.append(f"The index's record of {path} is damaged, so it is left out.")
+        return transcript or Transcript("", "")
+
+    def load(self, files: list[File], keeps_deleted: bool, progress: Progress | None) -> None:
+        self.files = {file.path: file for file in files}
+        indexed = set()
+        for place in self.places:
+            for path, stamp, stored in self._index.entries(place):
+                file = self.files.get(path)
+                indexed.add(path)
+                is_wanted = file.stamp == stamp if file else keeps_deleted
+                if is_wanted and (entry := decode(stored, Entry)):
+                    self.entries[path] = entry
+        jobs = [
+            Job(file, self._index.transcript(file.path) if file.path in indexed else None)
+            for file in files
+            if file.path not in self.entries
+        ]
+        self._scan(jobs, progress or (lambda done, total: None))
+        self._sources = list(self._assign_copies())
+
+    def _scan(self, jobs: list[Job], progress: Progress) -> None:
+        done, total = 0, sum(job.file.size for job in jobs)
+        for scanned in scan(jobs, lambda: progress(0, total)):
+            if scanned.problem:
+                self.warnings.append(scanned.problem)
+            elif entry := decode(scanned.entry, Entry):
+                self.entries[scanned.file.path] = entry
+                self._index.save(scanned)
+            done += scanned.file.size
+            progress(done, total)
+        self._index.flush()
+
+    def _assign_copies(self) -> Iterator[Source]:
+        """A request that several transcripts hold goes to the likeliest original."""
+        ranked = sorted(
+            (number, digest.is_subagent, entry.is_fork, digest.start, digest.end, path, digest)
+            for path, entry in self.entries.items()
+            for number, digest in enumerate(entry.digests)
+            if digest
+        )
+        seen: set[int] = set()
+        for number, *_, path, digest in ranked:
+            keys = _numbers(digest.keys)
+            copies = seen.intersection(keys)
+            if len(copies) < len(keys):
+                yield Source(path, number, digest, frozenset(copies))
+                seen.update(keys)
+
+
+@contextmanager
+def open_history(
+    paths: Sequence[Path] = (), progress: Progress | None = None, *, indexed: bool = True
+) -> Iterator[History]:
+    """These paths as they are now or, with none, all that the config folders have ever held."""
+    warnings: list[str] = []
+    places = given_places(paths) if paths else project_folders()
+    files = find_files(places, warnings)
+    if paths and not files and not warnings:
+        raise WarmlineError(
+            f"There is no transcript (*.jsonl) in {', '.join(map(str, paths))}. Claude Code keeps "
+            f"them in {project_folders()[0]}; give no path to read those."
+        )
+    with open_files(places, files, warnings, progress, not paths, indexed) as history:
+        yield history
+
+
+@contextmanager
+def open_files(
+    places: list[str],
+    files: list[File],
+    warnings: list[str],
+    progress: Progress | None = None,
+    keeps_deleted: bool = False,
+    indexed: bool = True,
+) -> Iterator[History]:
+    with closing(Index(index_path() if indexed else None, warnings)) as index:
+        history = History(places, index, warnings)
+        history.load(files, keeps_deleted, progress)
+        yield history
+
+
+def is_in(project: str, wanted: str) -> bool:
+    """A path takes in the projects under it. Anything else is a part of a name, in any case."""
+    if os.path.isabs(wanted):
+        return f"{project}{os.sep}".startswith(f"{wanted.rstrip(os.sep)}{os.sep}")
+    return wanted.lower() in project.lower()
+
+
+def _numbers(keys: bytes) -> Sequence[int]:
+    return memoryview(keys).cast("q")

@@ -1,0 +1,87 @@
+"""An assistant row's usage, in all the forms that clients and gateways write it."""
+
+from warmline.core.logged import LoggedRequest, Pass
+from warmline.core.usage import Usage
+from warmline.history.rows import Counts, Message
+
+# Ids shorter than this, such as a gateway's "msg_1", do not tell one request from another.
+RANDOM_ID_LENGTH = 20
+_MAIN_PASSES = (None, "message", "fallback_message")
+
+
+def usage_of(counts: Counts) -> Usage:
+    """The total written is the authority: a copied row can be zeroed but for its split."""
+    written, long = counts.cache_creation_input_tokens, 0
+    if split := counts.cache_creation:
+        long = split.ephemeral_1h_input_tokens or 0
+        if written is None:
+            written = long + (split.ephemeral_5m_input_tokens or 0)
+        elif long > written:
+            long = written
+    return Usage(
+        counts.input_tokens or 0,
+        counts.cache_read_input_tokens or 0,
+        (written or 0) - long,
+        long,
+        counts.output_tokens or 0,
+    )
+
+
+def states_ttl(counts: Counts) -> bool:
+    split = counts.cache_creation
+    return bool(
+        split
+        and (split.ephemeral_1h_input_tokens or split.ephemeral_5m_input_tokens)
+        and counts.cache_creation_input_tokens != 0
+    )
+
+
+def adopt_passes(request: LoggedRequest, iterations: list[Counts]) -> None:
+    """With an advisor the top level sums the passes, and after a refusal it shows only the last."""
+    first = next((each for each in iterations if each.type in _MAIN_PASSES), None)
+    if first is None or len(iterations) < len(request.passes):
+        return
+    if iterations[-1].type == "fallback_message":
+        request.model = iterations[-1].model or request.model
+        # A refusal before any output is reported but, in most categories, not billed.
+        iterations = [each for each in iterations if each.output_tokens or each is iterations[-1]]
+        first = next(each for each in iterations if each.type in _MAIN_PASSES)
+    request.usage, request.states_ttl = usage_of(first), states_ttl(first)
+    request.passes = tuple(
+        Pass(each.model or request.model, usage_of(each), each.type not in _MAIN_PASSES)
+        for each in iterations
+    )
+
+
+def same_prompt(one: Usage, other: Usage) -> bool:
+    return (
+        one.cache_read == other.cache_read
+        and one.input == other.input
+        and one.cache_write == other.cache_write
+    )
+
+
+def fullest(one: Usage, other: Usage) -> Usage:
+    """A reply's early rows carry partial counts."""
+    # Some gateways first report the whole prompt as input, and only later say what was read.
+    if one.cached_tokens == 0 < other.cached_tokens:
+        one = Usage(output=one.output)
+    long = max(one.cache_write_1h, other.cache_write_1h)
+    return Usage(
+        max(one.input, other.input),
+        max(one.cache_read, other.cache_read),
+        max(one.cache_write, other.cache_write) - long,
+        long,
+        max(one.output, other.output),
+    )
+
+
+def note_content(request: LoggedRequest, message: Message) -> None:
+    if isinstance(message.content, list):
+        for block in message.content:
+            if block.type == "tool_use":
+                request.tools += (block.name or "",)
+            else:
+                request.blocks += 1
+                if block.type == "thinking":
+                    request.has_thinking = True

@@ -1,0 +1,116 @@
+"""The few fields of a transcript's rows that are read. The decoder skips all others unparsed.
+
+One flat struct serves every row type: a tagged union would scan each line twice to find its tag,
+and would refuse the types that a later client adds.
+"""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+Count = Annotated[int, Meta(ge=0, le=10**12)]
+NO_JSON = Raw(b"null")
+
+
+class Split(Struct, gc=False):
+    ephemeral_5m_input_tokens: Count | None = None
+    ephemeral_1h_input_tokens: Count | None = None
+
+
+class Counts(Struct, gc=False):
+    """A reply's usage, or that of one of its iterations."""
+
+    input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_creation: Split | None = None
+    inference_geo: str | None = None
+    iterations: "list[Counts] | None" = None
+    speed: str | None = None
+    type: str | None = None
+    model: str | None = None
+
+
+class Block(Struct, gc=False):
+    type: str | None = None
+    name: str | None = None
+    text: Raw = NO_JSON
+
+
+class Tagged(Struct, gc=False):
+    type: str | None = None
+
+
+class Diagnostics(Struct, gc=False):
+    cache_miss_reason: Tagged | None = None
+
+
+class Message(Struct, gc=False):
+    model: str | None = None
+    id: str | None = None
+    content: list[Block] | str | None = None
+    usage: Counts | None = None
+    diagnostics: Diagnostics | None = None
+
+
+class Origin(Struct, gc=False):
+    kind: str | None = None
+
+
+class Detail(Struct, gc=False, rename="camel"):
+    """An attachment, or a progress row's data."""
+
+    type: str | None = None
+    hook_event: str | None = None
+    agent_id: str | None = None
+    message: "Row | str | None" = None
+
+
+class Row(Struct, gc=False, rename="camel"):
+    parent_uuid: str | None = ""  # None starts a chain; "" is a row that does not say
+    is_sidechain: bool | None = None
+    agent_id: str | None = None
+    message: Message | None = None
+    attachment: Detail | None = None
+    data: Detail | None = None
+    request_id: str | None = None
+    request_ref: str | None = None
+    type: str | None = None
+    subtype: str | None = None
+    uuid: str | None = None
+    timestamp: datetime | None = None
+    effort: str | Count | None = None
+    permission_mode: str | None = None
+    origin: Origin | None = None
+    prompt_source: str | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
+    entrypoint: str | None = None
+    cwd: str | None = None
+    session_id: str | None = None
+    version: str | None = None
+    forked_from: Raw = NO_JSON
+    request_session_id: str | None = None
+    # Of the api-request rows:
+    id: str | None = None
+    shape_hash: str | None = None
+    shape: Raw = NO_JSON
+    params: Raw = NO_JSON
+    thread: Tagged | None = None
+    base: str | None = None
+    keep: Count | None = None
+    tail: list[str] | None = None
+
+
+LATEST_TIME = 2**33  # the year 2242; far later ones overflow the calendar
+
+
+def seconds(moment: datetime | None) -> float:
+    """0 for a time that is missing or cannot be real."""
+    try:
+        at = moment.timestamp() if moment else 0
+    except (OverflowError, ValueError):
+        return 0
+    return at if 0 < at < LATEST_TIME else 0

@@ -1,0 +1,129 @@
+"""Reads the files that changed, on every core when there is enough to read."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from warmline.errors import WarmlineError
+from warmline.history.digest import Digest, digest_of, keys_of
+from warmline.history.files import File, cannot_read
+from warmline.history.lines import Damage
+from warmline.history.transcript import Transcript, read_transcript
+
+BATCH_BYTES = 8 << 20
+# Below this, starting workers costs more than it saves.
+PARALLEL_BYTES = (32 if sys.platform == "linux" else 256) << 20
+MOST_WORKERS = 4  # each takes about 30 MB
+
+Stored = TypeVar("Stored")
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """What every report loads of a transcript."""
+
+    digests: list[Digest | None]  # one for each of its series
+    damage: Damage
+    is_fork: bool
+
+
+class Scanned(NamedTuple):
+    file: File
+    entry: bytes = b""
+    transcript: bytes = b""
+    problem: str | None = None
+
+
+class Job(NamedTuple):
+    file: File
+    known: bytes | None  # its transcript as last stored
+
+
+def scan(jobs: list[Job], on_start: Callable[[], None]) -> Iterator[Scanned]:
+    """`on_start` is called once no more processes will be forked, so it may start threads."""
+    batches = _batches(jobs)
+    new_bytes = sum(job.file.size for job in jobs if not job.known)
+    workers = min(_cores(), MOST_WORKERS, len(batches))
+    if workers < 2 or new_bytes < PARALLEL_BYTES:
+        on_start()
+        yield from map(scan_file, jobs)
+        return
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    context = get_context("fork" if sys.platform == "linux" else "spawn")
+    try:
+        pool = ProcessPoolExecutor(workers, context, initializer=_prepare_worker)
+    except (OSError, NotImplementedError):  # a sandbox without semaphores
+        on_start()
+        yield from map(scan_file, jobs)
+        return
+    try:
+        results = pool.map(_scan_batch, batches)
+        on_start()
+        for batch in results:
+            yield from batch
+    except BrokenProcessPool:
+        raise WarmlineError(
+            "A process that was reading transcripts was killed, perhaps for lack of memory. "
+            "Run the command again: it goes on where it stopped."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def scan_file(job: Job) -> Scanned:
+    known = decode(job.known, Transcript) if job.known else None
+    if known and known.offset >= job.file.size:
+        known = None  # touched but not grown, so it may have been edited in place
+    try:
+        transcript = read_transcript(job.file.path, known)
+    except OSError as error:
+        return Scanned(job.file, problem=cannot_read(job.file.path, error))
+    digests = [
+        digest_of(series, range(len(series.requests)), keys_of(series.requests))
+        if series.requests
+        else None
+        for series in transcript.series()
+    ]
+    entry = Entry(digests, transcript.damage, transcript.is_fork)
+    return Scanned(job.file, msgspec.msgpack.encode(entry), msgspec.msgpack.encode(transcript))
+
+
+def decode(stored: bytes, kind: type[Stored]) -> Stored | None:
+    try:
+        return msgspec.msgpack.decode(stored, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _scan_batch(jobs: list[Job]) -> list[Scanned]:
+    return [scan_file(job) for job in jobs]
+
+
+def _batches(jobs: list[Job]) -> list[list[Job]]:
+    """Largest first, so that no core is left alone with a big file at the end."""
+    batches: list[list[Job]] = []
+    room = 0
+    for job in sorted(jobs, key=lambda job: -job.file.size):
+        if room <= 0:
+            batches.append([])
+            room = BATCH_BYTES
+        batches[-1].append(job)
+        room -= job.file.size
+    return batches
+
+
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops them, without their tracebacks
+    gc.disable()  # a scan makes no cycles
+
+
+def _cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1

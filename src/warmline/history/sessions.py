@@ -1,0 +1,124 @@
+"""Opens one session's transcripts, without reading the rest of the history."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from warmline.errors import WarmlineError
+from warmline.history.files import SUFFIX, File, find_files, given_places, project_folders
+from warmline.history.index import Index, index_path
+from warmline.history.lines import Damage, decode
+from warmline.history.reader import History, open_files, open_history
+from warmline.history.rows import seconds
+
+MOST_NAMED = 5
+TAIL_BYTES = 8192
+
+
+@contextmanager
+def open_session(name: str, folders: list[str], indexed: bool) -> Iterator[tuple[History, str]]:
+    """A history that holds the session, and its id; "" where all of the history is meant.
+
+    `name` is the start of an id, a path, or "" for the latest.
+    """
+    if os.sep in name or name.endswith(SUFFIX) or os.path.isfile(name):
+        path = Path(name).expanduser()
+        if path.is_dir() and os.path.isfile(f"{path}{SUFFIX}"):
+            path = Path(f"{path}{SUFFIX}")
+        if not path.is_dir():
+            with open_history([path], indexed=indexed) as history:
+                yield history, ""
+            return
+        name, folders = "", given_places([path])
+    folders = folders or project_folders()
+    paths = _named(name, folders, indexed) if name else _latest(folders)
+    # Without a file of that name, the id may still be inside one.
+    places = [place for path in paths for place in _places_of(path)] or folders
+    warnings: list[str] = []
+    with open_files(places, find_files(places, warnings), warnings, None, True, indexed) as history:
+        yield history, _session_in(history, name, paths, folders)
+
+
+def _session_files(folders: list[str]) -> Iterator[Path]:
+    for folder in folders:
+        for pattern in (f"*{SUFFIX}", f"*/*{SUFFIX}", f"projects/*/*{SUFFIX}"):
+            found = Path(folder).glob(pattern)
+            yield from (path for path in found if not path.name.startswith("agent-"))
+
+
+def _named(name: str, folders: list[str], indexed: bool) -> list[Path]:
+    paths = {path for path in _session_files(folders) if path.name.startswith(name.lower())}
+    if not paths and indexed:
+        with closing(Index(index_path(), [])) as index:
+            kept = (path for folder in folders for path, _, _ in index.entries(folder))
+            paths = {Path(p) for p in kept if os.path.basename(p).startswith(name.lower())}
+    _require_one({path.stem for path in paths}, name)
+    return sorted(path for path in paths if not path.name.startswith("agent-"))
+
+
+def _latest(folders: list[str]) -> list[Path]:
+    """A file is touched without a request, so its own time only bounds that of its last reply."""
+    files = find_files(map(str, _session_files(folders)), [])
+    latest: list[Path] = []
+    latest_at = 0.0
+    for file in sorted(files, key=lambda file: file.modified_at, reverse=True):
+        if file.modified_at < latest_at:
+            break
+        with suppress(OSError):
+            if (at := _last_reply_at(file)) > latest_at:
+                latest, latest_at = [Path(file.path)], at
+    return latest
+
+
+def _last_reply_at(file: File) -> float:
+    with open(file.path, "rb") as opened:
+        end, size = file.size, TAIL_BYTES
+        while end:
+            start = max(0, end - size)
+            opened.seek(start)
+            if start:
+                opened.readline()
+            first_line = min(opened.tell(), end)
+            for row in reversed(decode(opened.read(end - first_line), Damage())):
+                if row.type == "assistant" and row.message and row.message.model != "<synthetic>":
+                    return seconds(row.timestamp)
+            end, size = first_line, size * 2
+    return 0
+
+
+def _places_of(path: Path) -> list[str]:
+    """Before 2.1, subagents' files lay beside their session's, with nothing in the name to tell."""
+    return [str(path), str(path.with_suffix("")), *map(str, path.parent.glob(f"agent-*{SUFFIX}"))]
+
+
+def _session_in(history: History, name: str, paths: list[Path], folders: list[str]) -> str:
+    tallies = [
+        tally
+        for source in history.sources()
+        if not paths or Path(source.path) in paths
+        for tally in source.digest.tallies
+        if paths or tally.session.startswith(name)
+    ]
+    if name and not paths:
+        _require_one({tally.session for tally in tallies}, name)
+    if tallies:
+        return max(tallies, key=lambda tally: tally.time).session
+    if paths:
+        raise WarmlineError(" ".join(history.warnings) or f"{paths[0]} holds no request yet.")
+    if name:
+        raise WarmlineError(
+            f"No session's id starts with {name!r} in {', '.join(folders)}. "
+            "`warmline audit --by session` lists them."
+        )
+    raise WarmlineError(
+        f"There is no session in {', '.join(folders)}. Give a transcript's path, or try --demo."
+    )
+
+
+def _require_one(ids: set[str], name: str) -> None:
+    if len(ids) > 1:
+        some = ", ".join(sorted(ids)[:MOST_NAMED]) + (", …" if len(ids) > MOST_NAMED else "")
+        raise WarmlineError(
+            f"{len(ids)} sessions start with {name!r}: {some}. Give more of the id."
+        )

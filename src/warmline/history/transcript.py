@@ -1,0 +1,157 @@
+"""One transcript file, read as far as it goes and able to go on from there."""
+
+import os
+from typing import BinaryIO
+from zlib import crc32
+
+from msgspec import Struct, field
+
+from warmline.core.logged import Event
+from warmline.core.losses import Series, settle_ttls
+from warmline.history import lines
+from warmline.history.chain import Chain, ForgottenRowError, thread_of
+from warmline.history.events import ATTACHMENT_EVENTS, SYSTEM_EVENTS, user_events
+from warmline.history.lines import Damage
+from warmline.history.rows import NO_JSON, Detail, Row, seconds
+from warmline.history.wire import Wire
+
+SAMPLES, SAMPLE_BYTES = 4, 4096
+
+
+class Transcript(Struct, array_like=True):
+    """The index stores this by position: add fields at the end, with defaults."""
+
+    session: str  # from the file's name, for rows that do not give theirs
+    folder: str
+    cwd: str = ""
+    own: Chain = field(default_factory=Chain)
+    # Clients from 2.1.12 to 2.1.84 repeat a subagent's rows inside the parent's progress rows.
+    relayed: Chain = field(default_factory=Chain)
+    relay_tips: dict[str, str] = {}
+    wire: Wire = field(default_factory=Wire)
+    damage: Damage = field(default_factory=Damage)
+    mode: str | None = None
+    is_fork: bool = False
+    unnamed_rows: int = 0
+    offset: int = 0
+    checksum: int | None = None  # of samples up to the offset; None if reading cannot go on there
+
+    def series(self) -> list[Series]:
+        return [Series(chain.requests, self.wire.changes) for chain in (self.own, self.relayed)]
+
+    def read_on(self, file: BinaryIO) -> None:
+        file.seek(self.offset)
+        ends_a_line = True
+        for block in lines.blocks(file):
+            if block[-1:] == b"\n":
+                self._add(lines.decode(block, self.damage))
+            elif rows := lines.decode(block, Damage()):
+                self._add(rows)
+                ends_a_line = False
+            else:
+                break  # the client is still writing this line
+            self.offset += len(block)
+        self.checksum = _checksum(file, self.offset) if ends_a_line else None
+        for chain in (self.own, self.relayed):
+            chain.finish()
+            chain.trim()
+            settle_ttls(chain.requests)
+        if sent := self.wire.sent:
+            for request in self.own.requests:
+                if request.wire_id in sent:
+                    request.start = sent[request.wire_id].start or request.start
+
+    def _add(self, rows: list[Row]) -> None:
+        own, steps = self.own, self.own.steps
+        for row in rows:
+            kind, uuid = row.type, row.uuid
+            if not uuid:
+                if kind == "api-request":
+                    self.wire.add_request(row)
+                elif kind == "api-request-shape":
+                    self.wire.add_shape(row)
+                if kind not in ("assistant", "user", "system"):
+                    continue
+                uuid = self._name_row(row)
+            if kind == "assistant":
+                if not self.cwd and row.cwd and not own.requests:
+                    self.cwd = row.cwd
+                if row.request_session_id or row.forked_from is not NO_JSON:
+                    self.is_fork = True
+                own.add_reply(row, uuid, self.session, self.cwd or self.folder)
+            elif kind == "user":
+                steps[uuid] = (row.parent_uuid, self._user_events(row), seconds(row.timestamp))
+            elif detail := row.attachment or row.data:
+                events = ATTACHMENT_EVENTS.get(detail.type, 0)
+                if detail.hook_event == "SessionStart":
+                    events = Event.RESUME
+                steps[uuid] = (row.parent_uuid, events, 0)
+                if detail.message:
+                    self._add_relayed(row, detail)
+            else:
+                events = SYSTEM_EVENTS.get(row.subtype, 0)
+                if events == Event.COMPACTION:
+                    own.compacted.add(thread_of(row))
+                steps[uuid] = (row.parent_uuid, events, seconds(row.timestamp))
+
+    def _user_events(self, row: Row) -> int:
+        events = user_events(row)
+        if not self.cwd and row.cwd and not self.own.requests:
+            self.cwd = row.cwd
+        if row.permission_mode and row.permission_mode != self.mode:
+            events |= Event.MODE_CHANGE if self.mode else 0
+            self.mode = row.permission_mode
+        return events
+
+    def _add_relayed(self, outer: Row, detail: Detail) -> None:
+        row = detail.message
+        if not isinstance(row, Row) or outer.type != "progress":
+            return
+        agent = row.agent_id = detail.agent_id or "sidechain"
+        row.session_id, row.version, row.is_sidechain = outer.session_id, outer.version, True
+        row.timestamp, row.entrypoint = row.timestamp or outer.timestamp, outer.entrypoint
+        uuid = row.uuid or self._name_row(row)
+        row.parent_uuid = self.relay_tips.get(agent)
+        if row.parent_uuid == uuid:  # a row is relayed once for each of its blocks
+            return
+        self.relay_tips[agent] = uuid
+        if row.type == "assistant":
+            self.relayed.add_reply(row, uuid, self.session, self.cwd or self.folder)
+        else:
+            self.relayed.steps[uuid] = (row.parent_uuid, user_events(row), seconds(row.timestamp))
+
+    def _name_row(self, row: Row) -> str:
+        self.unnamed_rows += 1
+        return f"{row.session_id or self.session}/{seconds(row.timestamp)}/{self.unnamed_rows}"
+
+
+def read_transcript(path: str, known: Transcript | None = None) -> Transcript:
+    """Reads only the bytes appended since `known`, where that gives what a whole reading would."""
+    with open(path, "rb") as file:
+        if known and known.checksum == _checksum(file, known.offset):
+            try:
+                known.read_on(file)
+            except ForgottenRowError:
+                pass
+            else:
+                return known
+        transcript = Transcript(*_names(path))
+        transcript.read_on(file)
+        return transcript
+
+
+def _names(path: str) -> tuple[str, str]:
+    """The session and the project's folder, as the client lays them out."""
+    parts = path.encode(errors="replace").decode().removesuffix(".jsonl").split(os.sep)
+    if "subagents" in parts[2:]:
+        parts = parts[: parts.index("subagents", 2)]
+    return parts[-1], parts[-2] if len(parts) > 1 else ""
+
+
+def _checksum(file: BinaryIO, end: int) -> int:
+    """Any edit that moves a byte shows in the last sample."""
+    checksum, last = 0, max(0, end - SAMPLE_BYTES)
+    for start in sorted({last * number // (SAMPLES - 1) for number in range(SAMPLES)}):
+        file.seek(start)
+        checksum = crc32(file.read(min(SAMPLE_BYTES, end)), checksum)
+    return checksum

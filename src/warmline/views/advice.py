@@ -1,0 +1,43 @@
+"""Each cause's name, and what to do about it."""
+
+from warmline.analysis.audit import CauseGroup
+from warmline.core.causes import SUSPECT_WORDS, Suspect
+from warmline.core.request_diff import Cause
+
+_FOR_CAUSE = {
+    Cause.EXPIRED: "`warmline install` bridges the gaps that pay. Or /compact before a break.",
+    Cause.MODEL_CHANGED: "Each model has its own cache. Switch early, or use a subagent.",
+    Cause.TOOLS_CHANGED: "Leave tool search on, and settle MCP servers and deny rules beforehand.",
+    Cause.SYSTEM_CHANGED: "Keep the system prompt fixed. Put what varies into a message.",
+    Cause.HISTORY_REWRITTEN: "Upgrade Claude Code, and check for a proxy that edits earlier turns.",
+    Cause.SETTING_CHANGED: "Choose effort, thinking and fast mode at the start of a session.",
+    Cause.UNEXPLAINED: "Look with `warmline show`. Newer clients record more evidence.",
+}
+_FOR_SUSPECT = {
+    Suspect.SERVER: "Nothing on your side: the cache was still there a turn later.",
+    Suspect.MICROCOMPACTION: "Old tool results were cleared. /compact sooner, or upgrade.",
+    Suspect.UPGRADE: "Start a new session after an upgrade, rather than resume a long one.",
+    Suspect.RESUME: "Leave long sessions open, and resume with the same flags and MCP servers.",
+    Suspect.REWIND: "Rewind soon or not far: older points of a conversation expire on their own.",
+    Suspect.LOOKBACK: "One turn added over 20 blocks. Send fewer, larger ones.",
+    Suspect.TTL_CHANGE: "The TTL drops to 5m on usage credits. Pin it with promptCacheTtl.",
+    Suspect.TOOL_LIST: "Let MCP servers connect before the first prompt, and upgrade the client.",
+    Suspect.MODE_CHANGE: "Choose the permission mode early. Current clients keep the cache.",
+    Suspect.SKILL: "Load skills early, and check them for a `model:` or `effort:` of their own.",
+    Suspect.MIDNIGHT: "Older clients put the date in the prefix. Upgrade Claude Code.",
+    Suspect.API_ERROR: "Little on your side: a retry can reach a server without the cache.",
+    Suspect.INTERRUPT: "Queue a correction rather than interrupt, or upgrade the client.",
+    Suspect.THINKING: "Older models drop their thinking at each prompt. Newer ones keep it.",
+}
+_WHILE_BEATING = "`warmline log` says why beats stopped; `warmline hold 3h` covers a known break."
+
+
+def cause_name(cause: Cause, suspect: Suspect | None = None) -> str:
+    name = cause.replace("_", " ")
+    return f"{name}, likely {SUSPECT_WORDS[suspect]}" if suspect else name
+
+
+def advice(group: CauseGroup, is_beating: bool) -> str:
+    if group.cause is Cause.EXPIRED and is_beating:
+        return _WHILE_BEATING
+    return _FOR_SUSPECT[group.suspect] if group.suspect else _FOR_CAUSE[group.cause]

@@ -1,0 +1,137 @@
+"""An audit, for the terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from warmline.analysis.audit import Audit, CauseGroup, Toll
+from warmline.core.words import count, dollars, tokens
+from warmline.views.advice import advice, cause_name
+from warmline.views.terminal import local_time, plain, table
+
+LEADING_CAUSES = 3
+DAY = "%b %d %Y"
+
+
+def render_audit(audit: Audit, most_rows: int) -> RenderableType:
+    if not audit.requests:
+        return Group(*nothing_found(audit), *_notes(audit))
+    parts: list[RenderableType] = [headline(audit), Text(coverage(audit), "dim"), ""]
+    if audit.by == "cause":
+        rest = audit.causes[LEADING_CAUSES:]
+        parts += leading_causes(audit, with_examples=True)
+        parts += (
+            [_other_causes(rest[:most_rows]), *_more(len(rest) - most_rows), ""] if rest else []
+        )
+    else:
+        parts += [_groups(audit, most_rows), *_more(len(audit.groups) - most_rows), ""]
+    return Group(*parts, *_health(audit), *_notes(audit))
+
+
+def nothing_found(audit: Audit) -> Iterator[RenderableType]:
+    if audit.transcripts:
+        yield f"No requests match in {count(audit.transcripts, 'transcript')} under:"
+    else:
+        yield "No Claude Code history was found in:"
+    yield from (plain(f"  {place}") for place in audit.places)
+    if not audit.transcripts:
+        yield "If it is elsewhere, set CLAUDE_CONFIG_DIR or run `warmline audit PATH`."
+        yield "To see a report on a made-up history, run `warmline audit --demo`."
+
+
+def headline(audit: Audit) -> Text:
+    toll = audit.toll
+    if not toll.collapses:
+        return Text("No collapses: every request read what had been cached for it.", "bold green")
+    collapses = count(toll.collapses, "collapse")
+    if toll.cost_usd is None or not audit.bill_usd:
+        return Text(f"{collapses} lost {tokens(toll.lost_tokens)} tokens, unpriced.", "bold")
+    return Text.assemble(
+        (f"{collapses} cost {_cost(toll)}", "bold"),
+        f", {toll.cost_usd / audit.bill_usd:.1%} of a {dollars(audit.bill_usd)} bill",
+        (" (API-equivalent)", "dim"),
+    )
+
+
+def coverage(audit: Audit) -> str:
+    days = dict.fromkeys(local_time(at or 0, DAY) for at in (audit.start, audit.end))
+    sessions = count(audit.sessions, "session")
+    return f"{count(audit.requests, 'request')} in {sessions}, {' to '.join(days)}"
+
+
+def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType]:
+    for rank, group in enumerate(audit.causes[:LEADING_CAUSES], 1):
+        toll, worst = group.toll, group.costliest
+        yield Text.assemble(
+            (f"{rank}. {cause_name(group.cause, group.suspect)}: {_cost(toll)}", "bold"),
+            f" · {count(toll.collapses, 'collapse')}, {tokens(toll.lost_tokens)} tokens",
+        )
+        lines = [Text(advice(group, is_beating=bool(audit.beats)), "cyan")]
+        if with_examples:
+            where = f"{worst.session[:8]}, {local_time(worst.time)}"
+            lines.insert(0, plain(f"Worst ({where}): {worst.evidence}", "dim"))
+        yield Padding(Group(*lines), (0, 0, 0, 3), expand=False)
+    if audit.causes:
+        yield ""
+
+
+def _cost(toll: Toll) -> str:
+    is_partial = toll.unpriced_collapses and toll.cost_usd is not None
+    return dollars(toll.cost_usd) + ("+" if is_partial else "")
+
+
+def _toll_cells(toll: Toll) -> tuple[str, str, str]:
+    return f"{toll.collapses:,}", tokens(toll.lost_tokens), _cost(toll)
+
+
+def _other_causes(groups: list[CauseGroup]) -> Table:
+    rows = table("Other causes", ">Collapses", ">Lost", ">Cost")
+    for group in groups:
+        rows.add_row(cause_name(group.cause, group.suspect), *_toll_cells(group.toll))
+    return rows
+
+
+def _groups(audit: Audit, most_rows: int) -> Table:
+    rows = table(audit.by.title(), ">Requests", ">Hit", ">Bill", ">Collapses", ">Lost", ">Cost")
+    rows.columns[0].overflow = "fold"
+    for group in audit.groups[-most_rows:] if audit.by == "day" else audit.groups[:most_rows]:
+        rows.add_row(
+            plain(group.name[:8] if audit.by == "session" else group.name),
+            f"{group.requests:,}",
+            f"{group.hit_ratio or 0:.1%}",
+            dollars(group.bill_usd),
+            *_toll_cells(group.toll),
+        )
+    return rows
+
+
+def _more(hidden: int) -> list[Text]:
+    return [Text(f"and {hidden:,} more; -n shows them", "dim")] if hidden > 0 else []
+
+
+def _health(audit: Audit) -> Iterator[str]:
+    gaps = audit.long_gaps
+    rebuilds = count(len(audit.rebuilds), "expected rebuild")
+    yield f"Hit ratio {audit.hit_ratio or 0:.1%} · {rebuilds}, not counted above"
+    outlasted = f"{count(gaps.count, 'gap')} longer than the TTL"
+    outlasted += f", {gaps.lost:,} ending cold" if gaps.count else ""
+    sent = f"{count(audit.beats, 'beat')} sent"
+    if audit.beats and gaps.count:
+        sent += f", in {gaps.with_beats:,} of them, keeping {gaps.kept_warm:,} warm"
+    yield f"{outlasted} · {sent}"
+
+
+def _notes(audit: Audit) -> Iterator[Text]:
+    if audit.unpriced_models:
+        models = ", ".join(audit.unpriced_models[:5])
+        yield plain(f"Dollars leave out {models}: add a price under [prices].", "yellow")
+    if audit.skipped_lines or audit.repaired_lines:
+        skipped = count(audit.skipped_lines, "damaged line")
+        yield Text(f"{skipped} skipped, {audit.repaired_lines:,} repaired", "yellow")
+    if audit.deleted_transcripts:
+        yield Text(
+            f"{count(audit.deleted_transcripts, 'deleted transcript')} kept by the index", "dim"
+        )
