@@ -1,0 +1,150 @@
+"""What each policy, and each TTL, would have done to one person's bill."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warmline.analysis.trial import Headline, History, Outcome, Question, Trial
+from warmline.core.gaps import Gap, Row
+from warmline.core.logged import LoggedRequest
+from warmline.core.replay import Replay
+from warmline.core.usage import TTL_1H, TTL_5M, TTL_NAMES
+from warmline.history.traces import trace_rows
+from warmline.store import habits
+from warmline.store.database import reading, writing
+from warmline.store.settings import Settings
+
+# A change of TTL is not worth advising for less than this share of the bill.
+WORTH_SWITCHING = 0.01
+
+
+class TtlBill(Struct, frozen=True):
+    ttl: str
+    without_usd: float
+    with_usd: float
+
+
+class TtlAdvice(Struct, frozen=True):
+    ttl: str
+    with_warmline: bool
+    saving_usd: float  # over the better bill on the current TTL
+    setting: str | None  # None where there is nothing to change
+
+
+class Assumed(Struct, frozen=True):
+    survival: float
+    head_tokens: int
+    idle_compaction: bool
+
+
+class BeatSent(Struct, frozen=True):
+    session: str
+    thread: str
+    time: float
+
+
+class Backtest(Struct, kw_only=True, omit_defaults=True):
+    requests: int
+    sessions: int
+    unpriced_requests: int
+    start: float | None
+    end: float | None
+    ttl: str | None
+    price_as: str | None
+    assumed: Assumed
+    bill_usd: float
+    headline: Headline | None
+    policies: list[Outcome]
+    ttls: list[TtlBill]
+    ttl_advice: TtlAdvice | None
+    beats: list[BeatSent] | None = None
+
+
+def backtest(
+    rows: Sequence[Row], settings: Settings, question: Question, *, lists_beats: bool = False
+) -> Backtest:
+    history = History(rows, settings, question)
+    trial, gaps, evidence = Trial(history, history.world), history.gaps, history.world.evidence
+    top = trial.headline()
+    bills = _ttl_bills(trial) if top and not question.ttl_s else []
+    return Backtest(
+        requests=len(rows),
+        sessions=len({gap.request.session for gap in gaps}),
+        unpriced_requests=sum(gap.price is None for gap in gaps),
+        start=gaps[0].request.start if gaps else None,
+        end=gaps[-1].request.start if gaps else None,
+        ttl=TTL_NAMES[question.ttl_s] if question.ttl_s else None,
+        price_as=question.price_as,
+        assumed=Assumed(
+            evidence.survival, round(evidence.head_tokens), history.world.compacts_when_idle
+        ),
+        bill_usd=trial.bill_usd,
+        headline=top,
+        policies=trial.outcomes() if top else [],
+        ttls=bills,
+        ttl_advice=_advice(bills, gaps) if bills else None,
+        beats=_beats(trial.replay) if lists_beats else None,
+    )
+
+
+def headline(logged: Iterable[LoggedRequest], settings: Settings, now: float) -> Headline | None:
+    """The backtest's answer alone. None where there is nothing with a price to play."""
+    return _own_trial(logged, settings, now).headline()
+
+
+def first_lesson(
+    logged: Iterable[LoggedRequest], settings: Settings, now: float
+) -> Headline | None:
+    """The headline. What its replay learned is where the live routes start, if they have not."""
+    trial = _own_trial(logged, settings, now)
+    learned = trial.replay.habits
+    with writing() as db:
+        if not habits.load_habits(db).requests:
+            habits.save_habits(db, learned)
+    return trial.headline()
+
+
+def own_question(now: float, ttl_s: int | None = None, price_as: str | None = None) -> Question:
+    """For this machine's history, which runs up to now and may have had real beats in it."""
+    with reading() as db:
+        return Question(ttl_s=ttl_s, price_as=price_as, until=now, renewals=habits.renewals(db))
+
+
+def _own_trial(logged: Iterable[LoggedRequest], settings: Settings, now: float) -> Trial:
+    history = History(trace_rows(logged), settings, own_question(now))
+    return Trial(history, history.world)
+
+
+def _ttl_bills(logged: Trial) -> list[TtlBill]:
+    history = logged.history
+    in_use = {gap.thread.ttl_s for gap in history.gaps if gap.price} - {None}
+    bills = []
+    for ttl_s in (TTL_5M, TTL_1H) if in_use else ():
+        world = replace(logged.world, ttl_s=ttl_s)
+        trial = logged if in_use == {ttl_s} else Trial(history, world)
+        with_usd = trial.bill_usd - trial.outcome.net_usd
+        bills.append(TtlBill(TTL_NAMES[ttl_s], trial.bill_usd, with_usd))
+    return bills
+
+
+def _advice(bills: list[TtlBill], gaps: list[Gap]) -> TtlAdvice:
+    def cheapest_usd(bill: TtlBill) -> float:
+        return min(bill.with_usd, bill.without_usd)
+
+    latest = next(TTL_NAMES[gap.thread.ttl_s] for gap in reversed(gaps) if gap.thread.ttl_s)
+    current, best = next(bill for bill in bills if bill.ttl == latest), min(bills, key=cheapest_usd)
+    saving_usd = cheapest_usd(current) - cheapest_usd(best)
+    if saving_usd <= WORTH_SWITCHING * current.without_usd:
+        return TtlAdvice(current.ttl, current.with_usd < current.without_usd, 0, None)
+    setting = f'"promptCacheTtl": "{best.ttl}"'
+    return TtlAdvice(best.ttl, best.with_usd < best.without_usd, saving_usd, setting)
+
+
+def _beats(replay: Replay) -> list[BeatSent]:
+    beats = (
+        BeatSent(played.thread.session, played.thread.name, at)
+        for played in replay.played
+        for at in played.beat_times
+    )
+    return sorted(beats, key=lambda beat: beat.time)

@@ -1,0 +1,73 @@
+import time
+from pathlib import Path
+
+import click
+
+from warmline.cli import histories
+from warmline.cli.options import json_option
+
+TTLS = {"5m": 300, "1h": 3600}
+
+
+@click.command("backtest")
+@histories.paths_argument
+@click.option(
+    "--trace",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Replay this trace file in place of your transcripts.",
+)
+@click.option("--ttl", type=click.Choice(list(TTLS)), help="Play every session on this TTL.")
+@click.option("--price-as", metavar="MODEL", help="Price every request as this model.")
+@click.option("--beats", "lists_beats", is_flag=True, help="List each beat of warmline's.")
+@histories.since_option
+@histories.until_option
+@histories.project_option
+@histories.demo_option
+@json_option
+def command(
+    paths: tuple[Path, ...],
+    trace: Path | None,
+    ttl: str | None,
+    price_as: str | None,
+    lists_beats: bool,
+    since: float,
+    until: float,
+    project: str,
+    demo: bool,
+    as_json: bool,
+) -> None:
+    """Replay your history to see whether keeping warm would pay, and on which TTL.
+
+    Nothing is sent. With both --ttl and --price-as, fixed rules stand in for your settings and
+    your cache's record, so that the results of different people compare.
+
+    \b
+      warmline backtest --since 30d
+      warmline backtest --price-as claude-fable-5-2
+      warmline backtest --trace me.csv.gz --ttl 1h --price-as claude-opus-5-6 --beats --json
+    """
+    from warmline.analysis.backtest import backtest, own_question
+    from warmline.analysis.trial import Question
+    from warmline.history.traces import read_trace, trace_rows
+    from warmline.store.settings import load_settings
+
+    if trace and (paths or project or demo):
+        raise click.UsageError("--trace is a whole history. Give no path, --project or --demo.")
+    settings, ttl_s = load_settings(), TTLS[ttl] if ttl else None
+    if trace:
+        rows = [row for row in read_trace(trace) if since <= row.request.start < until]
+        question = Question(ttl_s=ttl_s, price_as=price_as, until=until)
+    else:
+        with histories.opened(paths, demo) as history:
+            rows = trace_rows(history.requests(since, until, project))
+        question = own_question(min(until, time.time()), ttl_s, price_as)
+    result = backtest(rows, settings, question, lists_beats=lists_beats)
+    if as_json:
+        from warmline.views.json import show_json
+
+        show_json(result)
+    else:
+        from warmline.views.backtest import render_backtest
+        from warmline.views.terminal import show
+
+        show(render_backtest(result))

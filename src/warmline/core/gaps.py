@@ -1,0 +1,93 @@
+"""A history as a backtest sees it: each main conversation's requests, and the gaps they open."""
+
+from bisect import bisect
+from collections.abc import Callable, Iterable, Mapping
+from math import inf
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warmline.core.evidence import Sighting, continues, sight
+from warmline.core.logged import Trigger
+from warmline.core.prices import Price
+from warmline.core.thread import MAIN, Request, Thread, after_request
+
+# When real beats hit each session, in order.
+Renewals = Mapping[str, list[float]]
+
+
+class Row(Struct, frozen=True, gc=False):
+    """One line of a trace."""
+
+    request: Request
+    trigger: Trigger
+    after_compact: bool = False
+    miss_reason: str = ""
+    is_cut: bool = False  # the record stops here, though the session went on
+    is_last_of_run: bool = False  # a headless run exits after it
+    is_brief_run: bool = False  # headless, and over before any beat could be due
+
+    @property
+    def is_played(self) -> bool:
+        return self.request.thread == MAIN and not self.is_brief_run
+
+
+class Gap(Struct, gc=False):
+    """From a request's start to the start of its session's next.
+
+    A policy may see the first five fields. The rest are the future, and are for scoring it.
+    """
+
+    request: Request
+    thread: Thread  # as the request left it
+    price: Price | None
+    sighting: Sighting | None  # how the request found the cache
+    is_last_of_run: bool
+    is_cut: bool
+    end: float = inf
+    next: "Gap | None" = None
+    is_continued: bool = False  # the next request could have used the cache
+    next_session_at: float = inf
+
+    @property
+    def length_s(self) -> float:
+        return self.end - self.request.start
+
+
+def main_gaps(
+    rows: Iterable[Row], price: Callable[[Request], Price | None], renewals: Renewals
+) -> list[Gap]:
+    """In the order of their starts."""
+    gaps: list[Gap] = []
+    latest: dict[str, Gap] = {}
+    session_starts = []
+    for row in sorted((row for row in rows if row.is_played), key=_start):
+        request = row.request
+        before = latest.get(request.session)
+        thread = after_request(before.thread if before else None, request)
+        gap = Gap(request, thread, price(request), None, row.is_last_of_run, row.is_cut)
+        latest[request.session] = gap
+        gaps.append(gap)
+        if before is None:
+            session_starts.append(request.start)
+            continue
+        before.end, before.next = request.start, gap
+        if not row.after_compact and continues(before.thread, request):
+            before.is_continued = True
+            gap.sighting = sight(_as_renewed(before, renewals), request)
+    for gap in latest.values():
+        position = bisect(session_starts, gap.request.start)
+        gap.next_session_at = session_starts[position] if position < len(session_starts) else inf
+    return gaps
+
+
+def _start(row: Row) -> float:
+    return row.request.start
+
+
+def _as_renewed(gap: Gap, renewals: Renewals) -> Thread:
+    """So that a cache which was kept warm is not taken for one that outlives its TTL."""
+    times = renewals.get(gap.request.session)
+    if times and (position := bisect(times, gap.end)) and times[position - 1] > gap.request.start:
+        return replace(gap.thread, renewed_at=times[position - 1])
+    return gap.thread

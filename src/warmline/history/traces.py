@@ -1,0 +1,218 @@
+"""The trace format: one person's requests as CSV, with times and counts but no text."""
+
+import csv
+import gzip
+import hashlib
+import secrets
+import zlib
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cache
+from operator import itemgetter
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import msgspec
+from msgspec import Meta, Struct
+
+from warmline.core.gaps import Row
+from warmline.core.habits import QUIET_S
+from warmline.core.logged import LoggedRequest, Trigger
+from warmline.core.thread import MAIN, Request, Wait
+from warmline.core.usage import Usage
+from warmline.errors import WarmlineError
+
+MOST_ROWS = 2_000_000
+MOST_LINE_CHARACTERS = 10_000
+
+Count = Annotated[int, Meta(ge=0, le=100_000_000)]
+Name = Annotated[str, Meta(min_length=1)]
+
+
+class Line(Struct, array_like=True, gc=False):
+    """The columns, in order."""
+
+    session: Name
+    thread: Name
+    start: Annotated[datetime, Meta(tz=True)]
+    end: Annotated[datetime, Meta(tz=True)]
+    trigger: Trigger
+    waits_on: Wait
+    model: Name
+    input: Count
+    cache_read: Count
+    cache_write_5m: Count
+    cache_write_1h: Count
+    output: Count
+    after_compact: bool
+    miss_reason: str
+    cut: bool
+
+
+COLUMNS = Line.__struct_fields__
+_TIME = "a time with its zone, such as 2027-01-02T09:30:00Z"
+_EXPECTED = {
+    **dict.fromkeys(COLUMNS, "a whole number of tokens, such as 18899"),
+    **dict.fromkeys(("session", "thread", "model"), "a name"),
+    **dict.fromkeys(("after_compact", "cut"), "0 or 1"),
+    "start": _TIME,
+    "end": _TIME,
+    "trigger": "prompt, tool_result or other",
+    "waits_on": "tool or user",
+}
+
+
+def read_trace(path: Path) -> list[Row]:
+    """Plain or, if its name ends in .gz, gzipped. Columns may come in any order."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            return _rows(file, path)
+    except (UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error, csv.Error) as error:
+        raise WarmlineError(
+            f"Cannot read {path}: {error}. A trace is UTF-8 CSV, gzipped if its name ends in .gz."
+        ) from error
+
+
+def _rows(file: TextIO, path: Path) -> list[Row]:
+    reader = csv.reader(_lines(file, path), skipinitialspace=True)
+    records = (record for record in reader if any(record))
+    header = [name.strip().lower() for name in next(records, [])]
+    if missing := [name for name in COLUMNS if header.count(name) != 1]:
+        raise WarmlineError(
+            f"{path} is not a trace: its first line must name each column once, with commas "
+            f"between, and does not for {', '.join(missing)}. `warmline export --trace` writes one."
+        )
+    in_order = itemgetter(*map(header.index, COLUMNS))
+    rows = []
+    for record in records:
+        if len(record) < len(header) or any(record[len(header) :]):
+            raise WarmlineError(
+                f"{path}, line {reader.line_num}: {len(record)} values for {len(header)} columns. "
+                "Mend or remove that line."
+            )
+        values = tuple(map(str.strip, in_order(record)))
+        try:
+            rows.append(_row(msgspec.convert(values, Line, strict=False)))
+        except msgspec.ValidationError as error:
+            raise WarmlineError(f"{path}, line {reader.line_num}: {_fault(values)}") from error
+    return rows
+
+
+def _lines(file: TextIO, path: Path) -> Iterator[str]:
+    """Bounded, as a small gzip file can hold a huge one."""
+    for number, line in enumerate(iter(lambda: file.readline(MOST_LINE_CHARACTERS), "")):
+        if len(line) == MOST_LINE_CHARACTERS:
+            raise WarmlineError(f"{path} is not a trace: line {number + 1} is far too long.")
+        if number > MOST_ROWS:
+            raise WarmlineError(f"{path} has over {MOST_ROWS:,} rows. Export less, with --since.")
+        yield line
+
+
+def _fault(values: tuple[str, ...]) -> str:
+    for column, value in zip(msgspec.structs.fields(Line), values, strict=True):
+        try:
+            msgspec.convert(value, column.type, strict=False)
+        except msgspec.ValidationError:
+            return f"{column.name} is {value[:40]!r}. Write {_EXPECTED[column.name]}."
+    raise AssertionError("a line fails only if one of its values does")
+
+
+def _row(line: Line) -> Row:
+    request = Request(
+        line.session,
+        MAIN if line.thread.lower() == MAIN else line.thread,
+        line.start.timestamp(),
+        line.end.timestamp(),
+        line.model,
+        Usage(line.input, line.cache_read, line.cache_write_5m, line.cache_write_1h, line.output),
+        line.waits_on,
+        line.trigger is Trigger.PROMPT,
+    )
+    return Row(request, line.trigger, line.after_compact, line.miss_reason, line.cut)
+
+
+def trace_rows(logged: Iterable[LoggedRequest]) -> list[Row]:
+    """A history's requests, in order.
+
+    A conversation that stops at a tool call was not left waiting on it for ever, and nor was a
+    headless run left open, so the gap after either is marked as cut.
+    """
+    requests = sorted(logged, key=lambda each: each.start)
+    last: dict[str, LoggedRequest] = {}
+    paused = set()
+    for each in requests:
+        if each.thread == MAIN:
+            if each.start - last.get(each.session, each).start > QUIET_S:
+                paused.add(each.session)
+            last[each.session] = each
+    return [
+        _logged_row(each, each is last.get(each.session), each.session in paused)
+        for each in requests
+    ]
+
+
+def _logged_row(logged: LoggedRequest, is_last: bool, has_pause: bool) -> Row:
+    trigger = logged.trigger
+    request = Request(
+        logged.session,
+        logged.thread,
+        logged.start,
+        logged.end,
+        logged.model,
+        logged.usage,
+        Wait.TOOL if logged.tools else Wait.USER,
+        trigger is Trigger.PROMPT,
+        logged.fast,
+        logged.last_usage.cached_tokens if logged.passes else None,
+    )
+    return Row(
+        request,
+        trigger,
+        logged.after_compact,
+        logged.miss_reason or "",
+        is_cut=is_last and bool(logged.tools or logged.is_headless),
+        is_last_of_run=is_last and logged.is_headless,
+        is_brief_run=logged.is_headless and not has_pause,
+    )
+
+
+def write_trace(rows: Iterable[Row], file: TextIO) -> None:
+    """Ids are hashed with a key that is then dropped, so they lead back to no session."""
+    key = secrets.token_bytes(16)
+
+    @cache
+    def opaque(name: str) -> str:
+        # The letter keeps a spreadsheet from reading an id such as 1246e5 as a number.
+        data = name.encode(errors="replace")
+        return "x" + hashlib.blake2s(data, key=key, digest_size=6).hexdigest()
+
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for row in rows:
+        request = row.request
+        writer.writerow(
+            (
+                opaque(request.session),
+                MAIN if request.thread == MAIN else opaque(request.thread),
+                _iso(request.start),
+                _iso(request.end),
+                row.trigger,
+                request.waits_on,
+                _inert(request.model) or "unknown",
+                *msgspec.structs.astuple(request.usage),
+                int(row.after_compact),
+                _inert(row.miss_reason),
+                int(row.is_cut),
+            )
+        )
+
+
+def _iso(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _inert(text: str) -> str:
+    """Text from a gateway, which a terminal must not obey nor a spreadsheet take for a formula."""
+    text = "".join(filter(str.isprintable, text[:200])).strip()
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
