@@ -1,5 +1,6 @@
 """What the commands that read transcripts share: their options, and progress on a long scan."""
 
+import gc
 import os
 import re
 import sys
@@ -89,6 +90,9 @@ def opened(paths: Sequence[Path] = (), demo: bool = False) -> Iterator["History"
     if demo and paths:
         raise click.UsageError("--demo brings its own history. Give it or a path, not both.")
     with ExitStack() as stack:
+        if gc.isenabled():  # reports make many objects and no cycles
+            gc.disable()
+            stack.callback(gc.enable)
         if demo:
             paths = [stack.enter_context(demo_folder())]
         with progress_bar() as progress:

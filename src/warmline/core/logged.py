@@ -61,14 +61,14 @@ class LoggedRequest(Struct, array_like=True, gc=False):
     states_ttl: bool  # old clients and gateways do not split writes by TTL
     start: float
     end: float
+    previous: int | None  # the request before it on its chain, by position in its series
+    events: int
+    inputs: int  # user rows since that request, apart from tool results
     miss_reason: str | None = None
     passes: tuple[Pass, ...] = ()
     tools: tuple[str, ...] = ()  # called by the reply
     has_thinking: bool = False
     blocks: int = 0  # in the reply, apart from tool calls
-    previous: int | None = None  # the request before it on its chain, by position in its series
-    events: int = 0
-    inputs: int = 0  # user rows since that request, apart from tool results
     ttl_s: int | None = None
 
     @property

@@ -1,13 +1,13 @@
 """Finds, from usage alone, the requests that did not read what had been cached for them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
 from warmline.core.logged import LoggedRequest
 from warmline.core.prices import MILLION, Price
 from warmline.core.request_diff import Change
-from warmline.core.usage import TTL_1H, TTL_5M, Usage, is_miss
+from warmline.core.usage import MISS_TOKENS, TTL_1H, TTL_5M, Usage, is_miss
 
 Differ = Callable[[LoggedRequest, LoggedRequest], list[Change] | None]
 
@@ -47,17 +47,28 @@ class Series:
 
     def left_tokens(self, request: LoggedRequest) -> int:
         """The prefix that the request after this one should find."""
-        usage = request.last_usage if request.passes else request.usage
+        usage = request.last_usage
         return usage.prompt_tokens if request.model in self._implicit else usage.cached_tokens
+
+    def losses(self, indexes: Iterable[int]) -> list[Loss]:
+        requests, found = self.requests, []
+        for index in indexes:
+            request = requests[index]
+            if request.previous is None:
+                continue
+            previous = requests[request.previous]
+            # Nearly every request passes this test, which is much the quicker.
+            shortfall = previous.usage.prompt_tokens - request.usage.cache_read
+            if (shortfall >= MISS_TOKENS or previous.passes) and (loss := self.loss(index)):
+                found.append(loss)
+        return found
 
     def loss(self, index: int) -> Loss | None:
         request = self.requests[index]
-        if request.previous is None:
+        if request.previous is None or request.after_compact:
             return None
         previous = self.requests[request.previous]
         left_tokens, usage = self.left_tokens(previous), request.usage
-        if usage.cache_read >= left_tokens or request.after_compact:
-            return None
         expected_tokens = min(left_tokens, usage.prompt_tokens)
         if not is_miss(usage.cache_read, expected_tokens):
             return None
@@ -90,10 +101,10 @@ class Series:
 def settle_ttls(requests: Sequence[LoggedRequest]) -> None:
     """Give each request the TTL of the latest write on its chain that stated one."""
     for index, request in enumerate(requests):
-        usage, previous = request.usage, request.previous
         if request.states_ttl:
-            request.ttl_s = TTL_1H if usage.cache_write_1h else TTL_5M
+            request.ttl_s = TTL_1H if request.usage.cache_write_1h else TTL_5M
             continue
+        usage, previous = request.usage, request.previous
         request.ttl_s = None
         if previous is not None and previous < index:
             before = requests[previous]

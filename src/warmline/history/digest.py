@@ -3,6 +3,7 @@
 A digest holds no prices, beats or local times: those can change while a transcript does not.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
@@ -19,6 +20,8 @@ QUARTER_S = 900
 # and every long-context price starts at a multiple of this.
 TIER_TOKENS = 100_000
 KEY_BYTES = 8
+
+_Group = tuple[str, float, str, int, bool, bool]
 
 
 class Tally(Struct, array_like=True, gc=False):
@@ -83,60 +86,55 @@ def keys_of(requests: Sequence[LoggedRequest]) -> bytes:
 def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Digest:
     """Of the requests at these positions. The others still serve as their predecessors."""
     requests = series.requests
-    starts = [requests[index].start for index in indexes]
-    digest = Digest(
+    chosen = [requests[index] for index in indexes]
+    starts = [request.start for request in chosen]
+    losses = series.losses(indexes)
+    lost = {id(loss.request) for loss in losses}
+    rewrites, long_gaps = [], []
+    for request in chosen:
+        if request.previous is None or request.events & Event.COMPACTION:
+            rewrites.append(rewrite_of(request))
+            continue
+        previous = requests[request.previous]
+        if previous.ttl_s and request.start - previous.start > previous.ttl_s:
+            gap = (previous.start, request.start, id(request) in lost)
+            long_gaps.append(LongGap(request.session, request.thread, *gap))
+    return Digest(
         requests[0].project,
         min(starts),
         max(starts),
         keys,
         requests[0].thread != MAIN,
-        [],
-        [],
-        [],
-        [],
+        _tallies(chosen),
+        losses,
+        rewrites,
+        long_gaps,
     )
-    groups: dict[tuple[str, int, str, int, bool, bool], list[Usage]] = {}
-    extra_passes: dict[tuple[str, int, str, int, bool, bool], int] = {}
-    for index in indexes:
-        request = requests[index]
-        quarter = int(request.start // QUARTER_S)
+
+
+def _tallies(requests: list[LoggedRequest]) -> list[Tally]:
+    groups: defaultdict[_Group, list[Usage]] = defaultdict(list)
+    later_passes: Counter[_Group] = Counter()
+    for request in requests:
+        quarter, usage = request.start // QUARTER_S, request.usage
         if not request.passes:
-            tier = -(-request.usage.prompt_tokens // TIER_TOKENS)
+            tier = -(-usage.prompt_tokens // TIER_TOKENS)
             group = (request.session, quarter, request.model, tier, request.fast, request.us_only)
-            groups.setdefault(group, []).append(request.usage)
+            groups[group].append(usage)
+            continue
         for number, each in enumerate(request.passes):
             tier = -(-each.usage.prompt_tokens // TIER_TOKENS)
             fast = request.fast and each.model == request.model
             group = (request.session, quarter, each.model, tier, fast, request.us_only)
-            groups.setdefault(group, []).append(each.usage)
-            extra_passes[group] = extra_passes.get(group, 0) + (number > 0)
-        if request.previous is None or request.events & Event.COMPACTION:
-            digest.rewrites.append(rewrite_of(request))
-            continue
-        if loss := series.loss(index):
-            digest.losses.append(loss)
-        previous = requests[request.previous]
-        if previous.ttl_s and request.start - previous.start > previous.ttl_s:
-            gap = LongGap(
-                request.session, request.thread, previous.start, request.start, bool(loss)
-            )
-            digest.long_gaps.append(gap)
+            groups[group].append(each.usage)
+            later_passes[group] += number > 0
+    tallies = []
     for group, usages in groups.items():
         session, quarter, model, tier, fast, us_only = group
-        count = len(usages) - extra_passes.get(group, 0)
-        digest.tallies.append(
-            Tally(
-                session,
-                quarter * QUARTER_S,
-                model,
-                tier * TIER_TOKENS,
-                fast,
-                us_only,
-                count,
-                total(usages),
-            )
-        )
-    return digest
+        count = len(usages) - later_passes.get(group, 0)
+        at, tokens = int(quarter) * QUARTER_S, tier * TIER_TOKENS
+        tallies.append(Tally(session, at, model, tokens, fast, us_only, count, total(usages)))
+    return tallies
 
 
 def total(usages: Iterable[Usage]) -> Usage:

@@ -99,7 +99,10 @@ def _row(record: Any) -> Row | None:
             holder = record
             for step in path:
                 holder = holder[step]
-            del holder[last]
+            if "timezone" in str(error):
+                holder[last] += "Z"  # the client writes UTC
+            else:
+                del holder[last]
         except _UNDECODABLE:
             return None
     return None

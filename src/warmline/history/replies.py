@@ -1,5 +1,7 @@
 """An assistant row's usage, in all the forms that clients and gateways write it."""
 
+from msgspec.structs import replace
+
 from warmline.core.logged import LoggedRequest, Pass
 from warmline.core.usage import Usage
 from warmline.history.rows import Counts, Message
@@ -61,8 +63,21 @@ def same_prompt(one: Usage, other: Usage) -> bool:
     )
 
 
-def fullest(one: Usage, other: Usage) -> Usage:
-    """A reply's early rows carry partial counts."""
+def complete(request: LoggedRequest, counts: Counts, usage: Usage) -> None:
+    """Take in a later row of the same reply. Early rows carry partial counts."""
+    if counts.speed == "fast":
+        request.fast = True
+    if counts.iterations and len(counts.iterations) > 1:
+        adopt_passes(request, counts.iterations)
+    elif not request.passes:
+        known = request.usage
+        if not request.states_ttl and states_ttl(counts):
+            request.states_ttl = True  # so far, its split was a guess
+            known = replace(known, cache_write_5m=known.cache_write, cache_write_1h=0)
+        request.usage = _fullest(known, usage)
+
+
+def _fullest(one: Usage, other: Usage) -> Usage:
     # Some gateways first report the whole prompt as input, and only later say what was read.
     if one.cached_tokens == 0 < other.cached_tokens:
         one = Usage(output=one.output)
@@ -76,7 +91,9 @@ def fullest(one: Usage, other: Usage) -> Usage:
     )
 
 
-def note_content(request: LoggedRequest, message: Message) -> None:
+def note_reply(request: LoggedRequest, message: Message) -> None:
+    if message.diagnostics and message.diagnostics.cache_miss_reason:
+        request.miss_reason = message.diagnostics.cache_miss_reason.type
     if isinstance(message.content, list):
         for block in message.content:
             if block.type == "tool_use":

@@ -4,7 +4,7 @@ One flat struct serves every row type: a tagged union would scan each line twice
 and would refuse the types that a later client adds.
 """
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
@@ -80,7 +80,7 @@ class Row(Struct, gc=False, rename="camel"):
     type: str | None = None
     subtype: str | None = None
     uuid: str | None = None
-    timestamp: datetime | None = None
+    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
     effort: str | Count | None = None
     permission_mode: str | None = None
     origin: Origin | None = None
@@ -104,13 +104,13 @@ class Row(Struct, gc=False, rename="camel"):
     tail: list[str] | None = None
 
 
-LATEST_TIME = 2**33  # the year 2242; far later ones overflow the calendar
+_EPOCH = datetime.fromtimestamp(0, UTC)
+LATEST_TIME = 2.0**33  # the year 2242; far later ones overflow the calendar
 
 
 def seconds(moment: datetime | None) -> float:
     """0 for a time that is missing or cannot be real."""
-    try:
-        at = moment.timestamp() if moment else 0
-    except (OverflowError, ValueError):
+    if moment is None:
         return 0
-    return at if 0 < at < LATEST_TIME else 0
+    at = (moment - _EPOCH).total_seconds()
+    return at if 0.0 < at < LATEST_TIME else 0

@@ -8,8 +8,9 @@ from msgspec import Struct, field
 
 from warmline.core.logged import Event
 from warmline.core.losses import Series, settle_ttls
+from warmline.core.thread import MAIN
 from warmline.history import lines
-from warmline.history.chain import Chain, ForgottenRowError, thread_of
+from warmline.history.chain import SIDECHAIN, Chain, ForgottenRowError
 from warmline.history.events import ATTACHMENT_EVENTS, SYSTEM_EVENTS, user_events
 from warmline.history.lines import Damage
 from warmline.history.rows import NO_JSON, Detail, Row, seconds
@@ -23,7 +24,7 @@ class Transcript(Struct, array_like=True):
 
     session: str  # from the file's name, for rows that do not give theirs
     folder: str
-    cwd: str = ""
+    project: str = ""
     own: Chain = field(default_factory=Chain)
     # Clients from 2.1.12 to 2.1.84 repeat a subagent's rows inside the parent's progress rows.
     relayed: Chain = field(default_factory=Chain)
@@ -62,52 +63,52 @@ class Transcript(Struct, array_like=True):
                     request.start = sent[request.wire_id].start or request.start
 
     def _add(self, rows: list[Row]) -> None:
-        own, steps = self.own, self.own.steps
+        add_reply, steps = self.own.add_reply, self.own.steps
         for row in rows:
-            kind, uuid = row.type, row.uuid
-            if not uuid:
+            kind = row.type
+            if not (uuid := row.uuid):
                 if kind == "api-request":
                     self.wire.add_request(row)
                 elif kind == "api-request-shape":
                     self.wire.add_shape(row)
-                if kind not in ("assistant", "user", "system"):
+                if kind not in {"assistant", "user", "system"}:
                     continue
                 uuid = self._name_row(row)
             if kind == "assistant":
-                if not self.cwd and row.cwd and not own.requests:
-                    self.cwd = row.cwd
                 if row.request_session_id or row.forked_from is not NO_JSON:
                     self.is_fork = True
-                own.add_reply(row, uuid, self.session, self.cwd or self.folder)
+                add_reply(row, uuid, self.session, self.project or self._settle_project(row))
             elif kind == "user":
-                steps[uuid] = (row.parent_uuid, self._user_events(row), seconds(row.timestamp))
+                events = user_events(row)
+                if row.permission_mode and row.permission_mode != self.mode:
+                    events |= Event.MODE_CHANGE if self.mode else 0
+                    self.mode = row.permission_mode
+                steps[uuid] = (row.parent_uuid, events, row.timestamp)
             elif detail := row.attachment or row.data:
-                events = ATTACHMENT_EVENTS.get(detail.type, 0)
-                if detail.hook_event == "SessionStart":
-                    events = Event.RESUME
-                steps[uuid] = (row.parent_uuid, events, 0)
+                is_start = detail.hook_event == "SessionStart"
+                events = Event.RESUME if is_start else ATTACHMENT_EVENTS.get(detail.type, 0)
+                steps[uuid] = (row.parent_uuid, events, None)
                 if detail.message:
                     self._add_relayed(row, detail)
             else:
                 events = SYSTEM_EVENTS.get(row.subtype, 0)
                 if events == Event.COMPACTION:
-                    own.compacted.add(thread_of(row))
-                steps[uuid] = (row.parent_uuid, events, seconds(row.timestamp))
+                    self.own.compacted.add(
+                        row.agent_id or (SIDECHAIN if row.is_sidechain else MAIN)
+                    )
+                retried_at = row.timestamp if events == Event.API_ERROR else None
+                steps[uuid] = (row.parent_uuid, events, retried_at)
 
-    def _user_events(self, row: Row) -> int:
-        events = user_events(row)
-        if not self.cwd and row.cwd and not self.own.requests:
-            self.cwd = row.cwd
-        if row.permission_mode and row.permission_mode != self.mode:
-            events |= Event.MODE_CHANGE if self.mode else 0
-            self.mode = row.permission_mode
-        return events
+    def _settle_project(self, row: Row) -> str:
+        """Where the first reply came. A later `cd` does not move a session to another project."""
+        self.project = row.cwd or self.folder or "unknown"
+        return self.project
 
     def _add_relayed(self, outer: Row, detail: Detail) -> None:
         row = detail.message
         if not isinstance(row, Row) or outer.type != "progress":
             return
-        agent = row.agent_id = detail.agent_id or "sidechain"
+        agent = row.agent_id = detail.agent_id or SIDECHAIN
         row.session_id, row.version, row.is_sidechain = outer.session_id, outer.version, True
         row.timestamp, row.entrypoint = row.timestamp or outer.timestamp, outer.entrypoint
         uuid = row.uuid or self._name_row(row)
@@ -116,9 +117,11 @@ class Transcript(Struct, array_like=True):
             return
         self.relay_tips[agent] = uuid
         if row.type == "assistant":
-            self.relayed.add_reply(row, uuid, self.session, self.cwd or self.folder)
+            self.relayed.add_reply(
+                row, uuid, self.session, self.project or self._settle_project(outer)
+            )
         else:
-            self.relayed.steps[uuid] = (row.parent_uuid, user_events(row), seconds(row.timestamp))
+            self.relayed.steps[uuid] = (row.parent_uuid, user_events(row), row.timestamp)
 
     def _name_row(self, row: Row) -> str:
         self.unnamed_rows += 1
