@@ -13,13 +13,17 @@ import numpy as np
 from fit_prior import fit, read_people, sample
 
 from warmline.analysis.backtest import backtest
-from warmline.analysis.trial import Question
+from warmline.analysis.trial import History, Question, Trial
+from warmline.core.scoring import optimum, score
 from warmline.core.usage import TTL_1H, TTL_5M, TTL_NAMES
 from warmline.store.settings import Settings
 
 MODELS = ("claude-opus-5", "claude-opus-5-6", "claude-fable-5-2")  # reads at 0.1, 0.05 and 0.025
 TTLS = (TTL_1H, TTL_5M)
 ENOUGH_SESSIONS = 10
+FIXED_PERIOD_S = {TTL_1H: 3300, TTL_5M: 280}
+CAPS = range(1, 21)
+FLOORS = (0, 20_000, 50_000, 100_000, 150_000)
 
 
 def left_out_priors(people):
@@ -62,7 +66,29 @@ def interval(table):
     return np.nanpercentile([share(table, "warmline", draw)[0] for draw in draws], [5, 95])
 
 
-def report(results):
+def hindsight(people, ttl_s):
+    """The share, open and tidy, of the best cap and size floor for each price and world."""
+    shares = []
+    for model in MODELS:
+        question = Question(ttl_s=ttl_s, price_as=model)
+        histories = [History(rows, Settings({}), question) for rows in people.values()]
+        stakes = [each for one in histories for each in Trial(one, one.world).stakes]
+        stakes = [each for each in stakes if each.gap.length_s > FIXED_PERIOD_S[ttl_s]]
+        sizes = np.array([each.gap.thread.prefix_tokens for each in stakes])
+        net_usd = np.array([capped_nets(each, FIXED_PERIOD_S[ttl_s]) for each in stakes])
+        best_usd = np.max([net_usd[sizes >= floor].sum(axis=0) for floor in FLOORS], axis=(0, 1))
+        shares.append(best_usd / sum(score(each, optimum(each)).net_usd for each in stakes))
+    return np.mean(shares, axis=0)
+
+
+def capped_nets(stake, period_s):
+    times = [stake.gap.request.start + period_s * beat for beat in CAPS]
+    return [
+        [score(stake, times[:cap], tidy=tidy).net_usd for tidy in (False, True)] for cap in CAPS
+    ]
+
+
+def report(people, results):
     tables = {ttl_s: nets(results, ttl_s) for ttl_s in TTLS}
     print(f"{'Share of the optimum':26}  1h open  1h tidy  5m open  5m tidy")
     for policy in tables[TTL_1H]:
@@ -72,16 +98,18 @@ def report(results):
             for each in (share(table, policy) if policy in table else (0, 0))
         ]
         print(f"{policy:26}{''.join(cells)}")
+    cells = [f"{each:9.1%}" for ttl_s in TTLS for each in hindsight(people, ttl_s)]
+    print(f"{'best cap, with hindsight':26}{''.join(cells)}")
     for ttl_s, table in tables.items():
         low, high = interval(table)
         print(f"\n{TTL_NAMES[ttl_s]}, open: 90% interval {low:.0%} to {high:.0%}. Of the bill:")
         for m, model in enumerate(MODELS):
-            people = results[ttl_s, model]
-            bill_usd = sum(result.bill_usd for result in people.values())
+            each_one = results[ttl_s, model]
+            bill_usd = sum(result.bill_usd for result in each_one.values())
             ours, best = (table[key][m, :, 0].sum() for key in ("warmline", "clairvoyant optimum"))
             worst, name = min(
                 (result.headline.share_of_bill, name)
-                for name, result in people.items()
+                for name, result in each_one.items()
                 if result.sessions >= ENOUGH_SESSIONS
             )
             print(
@@ -94,4 +122,4 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     people = read_people(sys.argv[1])
-    report(play(people, left_out_priors(people)))
+    report(people, play(people, left_out_priors(people)))

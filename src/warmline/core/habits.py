@@ -15,19 +15,19 @@ from warmline.core.evidence import Evidence, Sighting, continues
 from warmline.core.forecast import PRIOR, Forecast, Signs, Weights, waits_on_work
 from warmline.core.guard import Account
 from warmline.core.limits import DAY_S
-from warmline.core.policy import Action, Situation, decide
+from warmline.core.policy import Action, Situation, decide, is_compactable
 from warmline.core.prices import Price
 from warmline.core.rhythm import HOUR_S, Rhythm
-from warmline.core.tendency import Tendency, cell
+from warmline.core.tendency import MARKS_S, Tendency, cell
 from warmline.core.thread import MAIN, Request, Thread, after_beat
 from warmline.core.usage import TTL_5M, Usage
 from warmline.core.worth import Outlook, beat_cost_usd
 
-MARKS_S = tuple(60 * minutes for minutes in (5, 10, 20, 40, 60, 120, 240, 480, 960, 1920))
 WATCH_FOR_S = 3 * DAY_S
 MOST_WATCHES = 200
 # Nothing can be due in a gap before this.
 QUIET_S = 240
+LIVE_FACTS = ("halt", "waits_on", "has_draft", "background_jobs")
 RHYTHM_HALF_LIFE_DAYS = 14
 ACCOUNT_HALF_LIFE_DAYS = 30
 COUNTS_HALF_LIFE_DAYS = 60
@@ -110,8 +110,11 @@ class Habits(Struct, kw_only=True):
         watch = self.watches.get(thread.session) if thread.name == MAIN else None
         if watch is None or watch.thread.requested_at != thread.requested_at:
             return
-        self._catch_up(now, prior)
-        watch.thread = _in_the_state_of(watch.thread, thread)
+        watch.thread = replace(watch.thread, compacts_when_idle=thread.compacts_when_idle)
+        news = {fact: getattr(thread, fact) for fact in LIVE_FACTS}
+        if replace(watch.thread, **news) != watch.thread:
+            self._catch_up(now, prior)
+            watch.thread = replace(watch.thread, **news)
         if thread.has_ended:
             self.account.book(-watch.owed_usd)
             watch.owed_usd, watch.marks, watch.cell = 0, len(MARKS_S), None
@@ -152,13 +155,13 @@ class Habits(Struct, kw_only=True):
             if watch.marks < len(MARKS_S):
                 forecast = Forecast(prior, watch.thread, signs, self.rhythm)
                 chance = forecast.chance(from_s, MARKS_S[watch.marks])
-                watch.cell = cell(from_s, signs.newer_sessions > 0)
+                watch.cell = cell(watch.marks - 1, signs.newer_sessions > 0)
                 self.tendency = self.tendency.expecting(watch.cell, chance)
         return inf
 
     def _shadow(self, watch: Watch, signs: Signs, now: float, prior: Weights) -> float:
         """Book the beats that an unguarded policy would have sent, and say when the next is."""
-        while watch.is_shadowed and (price := watch.price):
+        while watch.is_shadowed and (price := watch.price) and not is_compactable(watch.thread):
             thread = watch.thread
             beat_at = thread.renewed_at + clock.period_s(thread, thread.lifetime_s)
             if beat_at > now:
@@ -205,14 +208,3 @@ def after_hit(thread: Thread, at: float, price: Price) -> Thread:
     """The thread after an imagined beat."""
     usage = Usage(cache_read=thread.prefix_tokens)
     return after_beat(thread, at, usage, beat_cost_usd(thread, price))
-
-
-def _in_the_state_of(shadow: Thread, live: Thread) -> Thread:
-    return replace(
-        shadow,
-        halt=live.halt,
-        waits_on=live.waits_on,
-        compacts_when_idle=live.compacts_when_idle,
-        has_draft=live.has_draft,
-        background_jobs=live.background_jobs,
-    )

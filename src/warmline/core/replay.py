@@ -17,7 +17,14 @@ from warmline.core.forecast import PRIOR, Weights
 from warmline.core.gaps import Gap
 from warmline.core.habits import QUIET_S, Habits, after_hit
 from warmline.core.limits import DAY_S, Limits
-from warmline.core.policy import Action, Situation, beat_ceiling_usd, decide
+from warmline.core.policy import (
+    COMPACTION_AT_S,
+    Action,
+    Situation,
+    beat_ceiling_usd,
+    decide,
+    is_compactable,
+)
 from warmline.core.reasons import Reason
 from warmline.core.scoring import World
 from warmline.core.thread import Thread, halted
@@ -95,6 +102,8 @@ class Replay:
 
     def _review(self, played: Played, now: float) -> None:
         thread, price, offset_s = played.thread, played.gap.price, self._utc_offset_s(now)
+        if is_compactable(thread) and now >= thread.requested_at + COMPACTION_AT_S:
+            thread = halted(thread, Reason.COMPACTED)  # as the client would have reported by now
         day = (now + offset_s) // DAY_S
         situation = Situation(
             price=price,

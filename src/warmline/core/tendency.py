@@ -1,27 +1,37 @@
 """How much more or less often one person comes back than the prior expects."""
 
 from bisect import bisect
+from functools import lru_cache
+from math import exp, lgamma, log
 
 from msgspec import Struct
 
-# Short breaks, errands, meals and meetings, then nights. People differ in each.
-BAND_EDGES_S = (20 * 60, 3600, 4 * 3600)
-# The prior counts as this many returns in each cell, so that a few gaps cannot swing it.
-PRIOR_RETURNS = 10
-_CELLS = 2 * (len(BAND_EDGES_S) + 1)
+# The edges of the bands of idle time: people differ in their breaks, lunches and nights.
+MARKS_S = tuple(60 * minutes for minutes in (5, 10, 20, 40, 60, 120, 240, 480, 960, 1920))
+BANDS = len(MARKS_S) - 1
+# Most people are near the prior, which then counts as many returns. A few have a fixed habit, and
+# for them it counts as few. So noise moves the factor little, and a plain pattern moves it fast.
+USUAL_RETURNS = 40
+UNUSUAL_RETURNS = 1
+UNUSUAL_SHARE = 0.03
 
 
-def cell(idle_s: float, moved_on: bool) -> int:
+def cell(band: int, moved_on: bool) -> int:
     """Those who run sessions side by side come back after starting a newer one; most do not."""
-    return 2 * bisect(BAND_EDGES_S, idle_s) + moved_on
+    return 2 * band + moved_on
 
 
 class Tendency(Struct, frozen=True, gc=False):
-    seen: tuple[float, ...] = (0.0,) * _CELLS
-    expected: tuple[float, ...] = (0.0,) * _CELLS
+    seen: tuple[float, ...] = (0.0,) * 2 * BANDS
+    expected: tuple[float, ...] = (0.0,) * 2 * BANDS
 
-    def factor(self, cell: int) -> float:
-        return (self.seen[cell] + PRIOR_RETURNS) / (self.expected[cell] + PRIOR_RETURNS)
+    def factor(self, from_s: float, to_s: float, moved_on: bool) -> float:
+        """On the prior's rate. Across an edge the keener band counts, to cover it to its end."""
+        first, last = (cell(bisect(MARKS_S, s, 1, BANDS) - 1, moved_on) for s in (from_s, to_s))
+        factor = _ratio(self.seen[first], self.expected[first])
+        return (
+            factor if first == last else max(factor, _ratio(self.seen[last], self.expected[last]))
+        )
 
     def expecting(self, cell: int, chance: float) -> "Tendency":
         return Tendency(self.seen, _added(self.expected, cell, chance))
@@ -34,6 +44,20 @@ class Tendency(Struct, frozen=True, gc=False):
             tuple(count * kept for count in self.seen),
             tuple(count * kept for count in self.expected),
         )
+
+
+@lru_cache(maxsize=256)
+def _ratio(seen: float, expected: float) -> float:
+    """The posterior mean for Poisson counts, under a mixture of two gamma priors with mean 1."""
+
+    def log_evidence(count: float) -> float:
+        gained = lgamma(count + seen) - lgamma(count)
+        return gained + count * log(count) - (count + seen) * log(count + expected)
+
+    evidence = log_evidence(UNUSUAL_RETURNS) - log_evidence(USUAL_RETURNS)
+    odds = UNUSUAL_SHARE / (1 - UNUSUAL_SHARE) * exp(min(evidence, 50))
+    usual, unusual = ((seen + n) / (expected + n) for n in (USUAL_RETURNS, UNUSUAL_RETURNS))
+    return (usual + odds * unusual) / (1 + odds)
 
 
 def _added(counts: tuple[float, ...], cell: int, amount: float) -> tuple[float, ...]:

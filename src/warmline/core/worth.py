@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import chain, count
-from math import ceil
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.core import clock
 from warmline.core.evidence import Evidence, read_usd
 from warmline.core.forecast import PRIOR, Forecast, Signs, Weights, waits_on_work
 from warmline.core.prices import MILLION, Price
 from warmline.core.reasons import Reason
 from warmline.core.rhythm import Rhythm
-from warmline.core.tendency import Tendency, cell
+from warmline.core.tendency import Tendency
 from warmline.core.thread import Thread
 
 # Enough to see across a night on 1h, and across a long lunch on 5m.
@@ -74,16 +72,14 @@ def appraise(
 ) -> Appraisal:
     """Beat if some run of beats, starting with this one, is expected to save more than it costs."""
     ttl_s, evidence = thread.lifetime_s, outlook.evidence
-    # A shorter interval of the user's changes when beats go, not how long a thread is kept.
-    step_s = clock.longest_period_s(ttl_s)
     outliving = evidence.outliving(ttl_s)
     bet = Bet(
         beat_usd=beat_cost_usd(thread, price),
         hurdle_usd=HURDLE_TOKENS * price.input / MILLION,
         prize_usd=evidence.prize_usd(thread.prefix_tokens, price, ttl_s) * (1 - outliving),
-        from_s=ttl_s + max(0, beat_at - thread.requested_at - step_s),
-        step_s=step_s,
-        most_steps=min(LOOK_AHEAD_BEATS, ceil(most_beats * period_s / step_s)),
+        from_s=ttl_s + max(0, beat_at - thread.requested_at - period_s),
+        step_s=period_s,
+        most_steps=min(LOOK_AHEAD_BEATS, most_beats),
     )
     appraisal = _shortest_run(bet, _chances(thread, outlook, bet), trust=1)
     if outliving >= OUTLIVES_SHARE:
@@ -102,8 +98,9 @@ def _chances(thread: Thread, outlook: Outlook, bet: Bet) -> Iterator[float]:
     forecast = Forecast(outlook.prior, thread, signs, outlook.rhythm)
     on_work, moved_on = waits_on_work(thread), signs.newer_sessions > 0
     for from_s in count(bet.from_s, bet.step_s):
-        factor = 1 if on_work else eagerness * outlook.tendency.factor(cell(from_s, moved_on))
-        yield forecast.chance(from_s, from_s + bet.step_s, factor)
+        to_s = from_s + bet.step_s
+        factor = 1 if on_work else eagerness * outlook.tendency.factor(from_s, to_s, moved_on)
+        yield forecast.chance(from_s, to_s, factor)
 
 
 def _shortest_run(bet: Bet, chances: Iterator[float], trust: float) -> Appraisal:

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import hashlib
-import secrets
 import zlib
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -24,6 +23,7 @@ from warmline.errors import WarmlineError
 
 MOST_ROWS = 2_000_000
 MOST_LINE_CHARACTERS = 10_000
+YEARS = range(1971, 2200)
 
 Count = Annotated[int, Meta(ge=0, le=100_000_000)]
 Name = Annotated[str, Meta(min_length=1)]
@@ -76,7 +76,7 @@ def read_trace(path: Path) -> list[Row]:
 
 def _rows(file: TextIO, path: Path) -> list[Row]:
     reader = csv.reader(_lines(file, path), skipinitialspace=True)
-    records = (record for record in reader if any(record))
+    records = (record for record in reader if any(map(str.strip, record)))
     header = [name.strip().lower() for name in next(records, [])]
     if missing := [name for name in COLUMNS if header.count(name) != 1]:
         raise WarmlineError(
@@ -93,9 +93,15 @@ def _rows(file: TextIO, path: Path) -> list[Row]:
             )
         values = tuple(map(str.strip, in_order(record)))
         try:
-            rows.append(_row(msgspec.convert(values, Line, strict=False)))
+            line = msgspec.convert(values, Line, strict=False)
         except msgspec.ValidationError as error:
             raise WarmlineError(f"{path}, line {reader.line_num}: {_fault(values)}") from error
+        if line.start.year not in YEARS or line.end.year not in YEARS:
+            raise WarmlineError(
+                f"{path}, line {reader.line_num}: start is {values[2]} and end {values[3]}. "
+                f"Both must be from {YEARS[0]} to {YEARS[-1]}."
+            )
+        rows.append(_row(line))
     return rows
 
 
@@ -178,14 +184,13 @@ def _logged_row(logged: LoggedRequest, is_last: bool, has_pause: bool) -> Row:
 
 
 def write_trace(rows: Iterable[Row], file: TextIO) -> None:
-    """Ids are hashed with a key that is then dropped, so they lead back to no session."""
-    key = secrets.token_bytes(16)
+    """Ids are hashed, so that a trace can be shared without them."""
 
     @cache
     def opaque(name: str) -> str:
         # The letter keeps a spreadsheet from reading an id such as 1246e5 as a number.
         data = name.encode(errors="replace")
-        return "x" + hashlib.blake2s(data, key=key, digest_size=6).hexdigest()
+        return "x" + hashlib.blake2s(data, digest_size=6).hexdigest()
 
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(COLUMNS)
