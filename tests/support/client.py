@@ -20,7 +20,7 @@ from tests.support.api import Api, Clock
 CLAUDE = Path(find_spec("claude_agent_sdk").origin).parent / "_bundled" / "claude"
 KEY = "sk-ant-made-up-0123456789abcdefghij"
 MODEL = "claude-opus-5-6"
-PATIENCE_S = 90  # real seconds; only a failing test waits this long
+PATIENCE_S = 45  # real seconds; only a failing test waits this long
 
 # Opens a port inside the new namespace, hands it out, and holds the namespace until told to stop.
 _HOLDER = """

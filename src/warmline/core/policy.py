@@ -153,6 +153,10 @@ def _judge(
     if beat_usd > allowance_usd:
         return Reason.SPENT_A_REWRITE, None
     most_beats = _beats_within_limits(thread, limits, beat_at, period_s)
+    if limits.interval_s:
+        # A fixed interval says when to beat. Whether to is still judged at the cache's own pace.
+        period_s = clock.period_s(thread, ttl_s)
+        beat_at = max(beat_at, thread.renewed_at + period_s)
     appraisal = appraise(
         thread,
         situation.outlook,

@@ -1,6 +1,7 @@
 """What a gap's beats turned out to be worth. A saving is booked only when the return hits."""
 
 from enum import StrEnum
+from math import inf
 
 from warmline.core.prices import MILLION, Price
 from warmline.core.reasons import Reason
@@ -24,7 +25,7 @@ def judge_return(
     """How the request that ends a gap fared, and the dollars saved before the cost of beats."""
     if request.start >= thread.expires_at:
         return Return.LATE, 0
-    read_tokens = min(request.usage.cache_read, request.prefix_tokens)
+    read_tokens = int(min(request.usage.cache_read, request.last_pass_tokens or inf))
     expected_tokens = min(thread.prefix_tokens, request.usage.prompt_tokens)
     if thread.halt is Reason.COMPACTED or is_miss(read_tokens, expected_tokens):
         return Return.MISSED, 0

@@ -30,10 +30,11 @@ class Request(Struct, frozen=True, gc=False):
     by_person: bool  # a person's prompt or answer led to it, not a tool result, cron job or loop
     fast: bool = False
     last_pass_tokens: int | None = None  # the true size, where usage sums several server passes
+    unreachable_tokens: int = 0  # the end of the prompt, where the route's beat cannot renew it
 
     @property
     def prefix_tokens(self) -> int:
-        return self.last_pass_tokens or self.usage.cached_tokens
+        return (self.last_pass_tokens or self.usage.cached_tokens) - self.unreachable_tokens
 
 
 class Thread(Struct, frozen=True, kw_only=True, gc=False):
@@ -50,6 +51,7 @@ class Thread(Struct, frozen=True, kw_only=True, gc=False):
     gap_usd: float = 0  # their cost
     unattended_usd: float = 0  # the cost of beats since a person last acted
     halt: Reason | None = None  # why nothing more can be sent in this gap
+    resent_tokens: int = 0  # beyond the prefix, and billed as plain input with every beat
     reply_tokens: int = 0  # not cached yet, so the next beat writes them
     # What only a live route can know.
     is_working: bool = False  # a request of its own is under way
@@ -78,6 +80,7 @@ def after_request(thread: Thread | None, request: Request) -> Thread:
         model=request.model,
         fast=request.fast,
         prefix_tokens=request.prefix_tokens,
+        resent_tokens=request.unreachable_tokens,
         reply_tokens=request.usage.output,
         ttl_s=request.usage.written_ttl_s or (thread.ttl_s if thread else None),
         waits_on=request.waits_on,

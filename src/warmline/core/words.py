@@ -16,7 +16,8 @@ def parse_duration(text: str) -> float | None:
 
 def duration(seconds: float) -> str:
     """The two largest units: "45s", "4m 30s", "1h 5m", "3d"."""
-    left, parts = max(0, round(seconds)), []
+    left = max(0, round(seconds))
+    parts: list[str] = []
     for unit, size in _UNIT_S.items():
         amount, left = divmod(left, size)
         if amount or parts:
@@ -32,7 +33,7 @@ def dollars(usd: float | None) -> str:
 
 
 def tokens(amount: float) -> str:
-    """ "950", "9.5k", "150k", "1.2M"."""
+    """Two or three figures: 950, 9.5k, 150k, 1.2M."""
     for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if amount >= size * 0.9995:
             return f"{amount / size:.{1 if amount < 9.95 * size else 0}f}{suffix}"

@@ -51,6 +51,7 @@ class Requested(Event, frozen=True, tag="request"):
     usage: ClientUsage
     calls_tool: bool
     by_person: bool
+    has_text: bool = True
     fast: bool = False
     last_pass_tokens: int | None = None
 
@@ -177,6 +178,9 @@ def _take_request(keeper: Keeper, event: Requested, project: str) -> None:
         by_person=event.by_person,
         fast=event.fast,
         last_pass_tokens=event.last_pass_tokens,
+        # The client (2.1.358) leaves a reply with no text, such as a bare tool call, out of the
+        # beat, and puts the marker one message earlier: only what this request read is renewed.
+        unreachable_tokens=0 if event.has_text else event.usage.cache_creation_input_tokens,
     )
     keeper.record_request(request, project)
     if BUDGET_THINKING.fullmatch(canonical_model(request.model)):

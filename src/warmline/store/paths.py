@@ -25,7 +25,9 @@ def touch_private(path: Path) -> Path:
     """Make sure that a state file exists and is its owner's alone."""
     # Closing a descriptor would drop the locks that SQLite holds on the file in this process.
     if not path.exists():
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir(mode=0o700, exist_ok=True)
         path.touch(mode=0o600)
     return path
 

@@ -21,6 +21,7 @@ const KEY_CHANGING_COMMANDS = {
 }
 const BATCH_S = 15 // a busy turn starts Python no more often than this
 const WATCH_S = 5
+const SHORTEST_WAIT_S = 0.025
 const RETRY_S = 60
 const CLOCK_STEP_S = 2
 const MOST_EVENTS = 2000
@@ -33,6 +34,7 @@ let lastEvent = 0
 let orders = { beats: [] }
 let syncAt = Infinity
 let retryAt = 0
+let tickedAt = 0
 let timer
 let ticks = Promise.resolve()
 let watched
@@ -153,7 +155,11 @@ export function register(on) {
   })
 
   on("command.run", async ($, e, next) => {
-    if (e.command === "warmline") return { text: await runCommand($, e), isTextDisplayOnly: true }
+    if (e.command === "warmline") {
+      // Answering with text, even display-only, would put the typed line into the conversation.
+      for (const line of (await runCommand($, e)).split("\n")) if (line) $.ui.log(line)
+      return {}
+    }
     if (Object.hasOwn(KEY_CHANGING_COMMANDS, e.command)) halt($, KEY_CHANGING_COMMANDS[e.command])
     return next(e)
   })
@@ -200,6 +206,7 @@ async function noteRequest($, name, start, [session, settings], response) {
     end: now(),
     usage: response.usage,
     calls_tool: response.toolUses.length > 0,
+    has_text: response.answer.trim() !== "",
     by_person: isMain && personActed,
     fast: settings.fast === true,
     last_pass_tokens: window?.tokens,
@@ -231,12 +238,16 @@ function syncWithin($, seconds) {
   schedule($)
 }
 
-// Timers stand still while a laptop sleeps, so none is trusted for long: each tick reads the wall.
+// A long timer can fire late, and stands still while a laptop sleeps. So this closes in on the
+// due time with ever shorter ones, and reads the wall clock after each.
 function schedule($) {
   timer?.cancel()
   const dueAt = Math.min(Math.max(syncAt, retryAt), ...orders.beats.map((beat) => beat.at))
   if (dueAt === Infinity) return
-  timer = $.clock.after(Math.max(0, Math.min(dueAt - now(), WATCH_S)) * 1000, () => tickNow($))
+  const waitS = Math.min(Math.max((dueAt - now()) / 50, SHORTEST_WAIT_S), WATCH_S)
+  timer = $.clock.after(waitS * 1000, () =>
+    now() >= dueAt || Math.abs(now() - tickedAt) >= WATCH_S ? tickNow($) : schedule($),
+  )
 }
 
 function tickNow($) {
@@ -245,6 +256,7 @@ function tickNow($) {
 }
 
 async function tick($) {
+  tickedAt = now()
   const stamp = await readStamp($)
   const isBeatDue = orders.beats.some((beat) => now() >= beat.at)
   if (isBeatDue || now() >= syncAt) noticeSettings($, await readSettings($))
@@ -337,7 +349,7 @@ async function runCommand($, e) {
   const env = {
     WARMLINE_SESSION: await $.session.id(),
     NO_COLOR: "1",
-    COLUMNS: String((e.presentation?.columns ?? 100) - 8),
+    COLUMNS: String((e.presentation?.columns ?? 100) - 14),
   }
   try {
     const argv = ["warmline", ...(args.length ? args : ["status"])]

@@ -1,0 +1,92 @@
+import pytest
+
+from tests.support.command import warmline, warmline_json
+from warmline.store.paths import write_private
+from warmline.store.settings import load_settings, settings_path
+from warmline.store.settings_editor import template
+
+
+def test_by_default_only_the_budget_and_the_rate_limit_bind():
+    limits = load_settings().limits
+    assert (limits.daily_budget_usd, limits.rate_limit_percent) == (25, 80)
+    assert limits.max_beats is limits.max_idle_s is limits.active_hours is limits.interval_s is None
+
+
+def test_set_keeps_comments_and_unset_restores_the_file():
+    write_private(settings_path(), f"# mine\n{template()}".encode())
+
+    warmline("config", "set", "active_hours", "22:00-06:00")
+    assert 'wrap midnight.\nactive_hours = "22:00-06:00"\n' in settings_path().read_text()
+    assert warmline("config", "get", "active_hours").stdout == "22:00-06:00\n"
+
+    warmline("config", "unset", "active_hours")
+    assert settings_path().read_text() == f"# mine\n{template()}"
+
+
+def test_a_key_set_after_a_price_does_not_fall_into_the_prices_table():
+    write_private(settings_path(), b'[prices]\n"glm-5.3" = "claude-haiku-4-5"\n')
+    warmline("config", "set", "prices.my.model", "claude-opus-5-6")
+    warmline("config", "set", "max_beats", "3")
+
+    assert warmline_json("config")["max_beats"] == 3
+    assert load_settings().prices.price("my.model").input == 4
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "fix"),
+    [
+        ("max_beat", "3", "Did you mean max_beats?"),
+        ("max_beats", "-1", "whole number"),
+        ("max_beats", "2.5", "whole number"),
+        ("max_idle", "480", "with its unit"),
+        ("max_idle", "2m", "before the first beat"),
+        ("interval", "60m", "1m to 58m"),
+        ("active_hours", "9-5", "24-hour"),
+        ("active_hours", "09:00-09:00", "For all day"),
+        ("daily_budget_usd", "$5", "plain number"),
+        ("daily_budget_usd", "nan", "plain number"),
+        ("rate_limit_percent", "0.8", "1 to 100"),
+        ("keep_full_context", "yes", "true or false"),
+        ("prices.mine", "claude-opus-9", "no price either"),
+    ],
+)
+def test_a_bad_value_is_refused_with_its_key_and_fix_and_nothing_is_saved(key, value, fix):
+    result = warmline("config", "set", key, value)
+
+    assert result.exit_code == 2
+    assert key in result.stderr
+    assert value in result.stderr or "mean" in fix
+    assert fix in result.stderr
+    assert not settings_path().exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'interval = "50m"\nmax_idle = "30m"', 'max_idle = "30m": that ends before'),
+        (b"max_idle = 8h\n", "'max_idle = 8h'"),
+        ("max_idle = “8h”".encode(), "straight quotes"),
+        (b"[prices]\nmax_beats = 3", "Move max_beats above"),
+        (b"[prices.mine]\ninput = 1", "missing required field `output`"),
+        ("max_beats = 3".encode("utf-16"), "Save it as UTF-8"),
+        pytest.param(b"#" * 2_000_000, "over 1 MB", id="huge"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(content, cause):
+    write_private(settings_path(), content)
+    for command in ("config", "status"):
+        result = warmline(command)
+        assert result.exit_code == 2
+        assert cause in result.stderr
+
+
+def test_a_file_saved_on_windows_reads_the_same():
+    write_private(settings_path(), b"\xef\xbb\xbfmax_beats = 3\r\n")
+    warmline("config", "set", "interval", "4m")
+    assert (load_settings()["max_beats"], load_settings()["interval"]) == (3, 240)
+
+
+def test_a_bad_file_can_be_mended_from_the_command_line():
+    write_private(settings_path(), b"max_beets = 3\n")
+    assert warmline("config", "unset", "max_beets").exit_code == 0
+    assert warmline("config").exit_code == 0

@@ -1,0 +1,17 @@
+import pytest
+
+from tests.support.command import warmline
+from warmline.store.paths import home
+
+
+@pytest.mark.parametrize(("version", "fix"), [("2.1.338", "claude update"), (None, "PATH")])
+def test_install_refuses_an_old_or_missing_client_and_names_the_fix(tmp_path, version, fix):
+    if version:
+        (tmp_path / "claude").write_text(f"#!/bin/sh\necho '{version} (Claude Code)'\n")
+        (tmp_path / "claude").chmod(0o755)
+
+    result = warmline("install", env={"PATH": str(tmp_path)})
+
+    assert result.exit_code == 2
+    assert fix in result.stderr
+    assert not home().exists()

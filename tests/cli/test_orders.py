@@ -1,0 +1,78 @@
+import time
+
+import pytest
+
+from tests.support.command import warmline, warmline_json
+from tests.support.mod import Mod
+
+
+@pytest.fixture
+def sessions(tmp_path):
+    mods = []
+    for session, project in [("aa11", "shop"), ("aa22", "shop"), ("bb33", "blog")]:
+        (tmp_path / project).mkdir(exist_ok=True)
+        mods.append(Mod(session, str(tmp_path / project)))
+        mods[-1].request()
+    return mods
+
+
+def reasons():
+    threads = warmline_json("status")["threads"]
+    return [row["decision"]["reason"] for row in sorted(threads, key=lambda row: row["session"])]
+
+
+def said(*args):
+    return " ".join(warmline(*args).output.split())
+
+
+def test_an_order_reaches_a_session_a_project_or_all_and_the_newest_wins(sessions):
+    warmline("pause", "--all")
+    warmline("hold", "1h", "shop")
+    warmline("resume", "aa2")
+    assert reasons() == ["held", "worth_it", "paused"]
+
+    warmline("resume")
+    assert reasons() == ["worth_it"] * 3
+
+
+def test_a_bare_hold_means_this_folder_and_never_everything(sessions, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "pass --all" in said("hold", "1h")
+
+    monkeypatch.chdir(tmp_path / "blog")
+    warmline("hold", "1h")
+    assert reasons() == ["worth_it", "worth_it", "held"]
+
+
+def test_inside_a_session_an_order_is_for_that_session(sessions):
+    warmline("pause", env={"WARMLINE_SESSION": "aa22"})
+    assert reasons() == ["worth_it", "paused", "worth_it"]
+
+
+def test_a_hold_says_what_it_will_cost_and_that_is_what_it_costs(sessions):
+    assert "against $0.72 for a rewrite" in said("hold", "30m", "bb33")
+    quote = said("hold", "3h", "bb33")
+    assert "past break-even" in quote
+
+    mod, until = sessions[2], time.time() + 3 * 3600
+    mod.sync()
+    while mod.last.main.kept.thread.expires_at < until:
+        assert mod.beat()
+    assert f"up to {mod.last.totals.beats} beats" in quote
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["pause", "aa"], "could be any of aa11, aa22"),
+        (["pause", "nowhere"], "neither a live session nor a project"),
+        (["pause", "aa11", "--all"], "Name one target"),
+        (["hold", "3", "--all"], "not a duration"),
+        (["hold", "30d", "--all"], "at most 7d"),
+    ],
+)
+def test_an_unclear_order_is_refused(sessions, args, message):
+    result = warmline(*args)
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert reasons() == ["worth_it"] * 3

@@ -1,0 +1,50 @@
+import pytest
+
+from scripts import generate_prices
+from warmline.core.prices import Price, PriceBook
+from warmline.core.usage import Usage
+
+BOOK = PriceBook()
+
+
+def test_the_table_is_what_the_script_generates():
+    assert generate_prices.TABLE.read_text() == generate_prices.render()
+
+
+@pytest.mark.parametrize(
+    ("model", "cache_read"),
+    [
+        ("claude-opus-5", 0.5),
+        ("claude-opus-5-6[1m]", 0.2),
+        ("claude-sonnet-4-20250514", 0.3),
+        ("us.anthropic.claude-haiku-4-5-20251001-v1:0", 0.1),
+        ("claude-opus-4-5@20251101", 0.5),
+        ("anthropic/claude-opus-5.5", 0.2),
+    ],
+)
+def test_a_model_is_found_under_any_of_its_spellings(model, cache_read):
+    assert BOOK.price(model).cache_read == cache_read
+
+
+@pytest.mark.parametrize("model", ["claude-opus-5-9", "glm-5", "arn:aws:bedrock:x:1:profile/a", ""])
+def test_an_unknown_model_is_unpriced_however_close_its_name(model):
+    assert BOOK.price(model) is None
+
+
+def test_size_date_and_speed_choose_the_rate():
+    assert BOOK.price("claude-haiku-5-5", prompt_tokens=100_000).input == 0.1
+    assert BOOK.price("claude-haiku-5-5", prompt_tokens=100_001).input == 0.5
+    assert BOOK.price("claude-opus-4-6", prompt_tokens=300_000, at=1_770_000_000).input == 10
+    assert BOOK.price("claude-opus-4-6", prompt_tokens=300_000).input == 5
+    assert BOOK.price("claude-opus-5-5", fast=True).input == 8
+
+
+def test_writes_are_priced_by_their_ttl():
+    usage = Usage(cache_write_5m=1_000_000, cache_write_1h=1_000_000)
+    assert BOOK.price("claude-opus-5-6").cost_usd(usage) == 5 + 8
+
+
+def test_overrides_win_and_may_name_another_model():
+    cheap = Price(1, 5, 0.1, 1.25, 2)
+    book = PriceBook({"claude-opus-5-6": cheap, "Gateway": "claude-opus-5-6"})
+    assert book.price("claude-opus-5-6[1m]") == book.price("gateway") == cheap
