@@ -18,7 +18,7 @@ DAY = "%b %d %Y"
 
 def render_audit(audit: Audit, most_rows: int) -> RenderableType:
     if not audit.requests:
-        return Group(*nothing_found(audit), *_notes(audit))
+        return Group(*nothing_found(audit), *notes(audit))
     parts: list[RenderableType] = [headline(audit), Text(coverage(audit), "dim"), ""]
     if audit.by == "cause":
         rest = audit.causes[LEADING_CAUSES:]
@@ -28,7 +28,7 @@ def render_audit(audit: Audit, most_rows: int) -> RenderableType:
         )
     else:
         parts += [_groups(audit, most_rows), *_more(len(audit.groups) - most_rows), ""]
-    return Group(*parts, *_health(audit), *_notes(audit))
+    return Group(*parts, *_health(audit), *notes(audit))
 
 
 def nothing_found(audit: Audit) -> Iterator[RenderableType]:
@@ -124,7 +124,7 @@ def _health(audit: Audit) -> Iterator[str]:
     yield f"{outlasted} · {sent}"
 
 
-def _notes(audit: Audit) -> Iterator[Text]:
+def notes(audit: Audit) -> Iterator[Text]:
     if audit.unpriced_models:
         models = ", ".join(audit.unpriced_models[:5])
         yield plain(f"Dollars leave out {models}: add a price under [prices].", "yellow")

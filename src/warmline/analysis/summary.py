@@ -1,0 +1,53 @@
+"""What plain `warmline` says: the recent collapses, and what keeping warm does about them."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warmline.analysis.audit import Audit, Scope, audit
+from warmline.analysis.backtest import headline
+from warmline.analysis.collapses import read_beats
+from warmline.analysis.trial import Headline
+from warmline.errors import WarmlineError
+from warmline.history.reader import History
+from warmline.routes.plugin_files import marketplace_path
+from warmline.store import ledger
+from warmline.store.database import reading
+from warmline.store.settings import Settings
+
+RECENT_DAYS = 30
+RECENT_S = RECENT_DAYS * 86_400
+
+
+class Summary(Struct, frozen=True):
+    since: float
+    is_installed: bool
+    ledger: ledger.Totals | None  # where beats have been sent
+    backtest: Headline | None  # where none have
+    audit: Audit  # without its lists of collapses and rebuilds
+
+
+def summarise(history: History, settings: Settings, now: float, is_demo: bool = False) -> Summary:
+    """Of the last 30 days or, where they are empty, of the last 30 in which there was work."""
+    latest = max((source.digest.end for source in history.sources()), default=now)
+    since = max(0, (now if latest > now - RECENT_S else latest) - RECENT_S)
+    recent = audit(history, settings.prices, read_beats(now, history.warnings), Scope(since))
+    totals = None if is_demo else _totals(now, since)
+    backtest = None
+    if recent.requests and not totals:
+        try:
+            backtest = headline(history.requests(since), settings, now)
+        except WarmlineError as error:
+            history.warnings.append(f"{error} This summary leaves out the backtest.")
+    is_installed = not is_demo and marketplace_path().exists()
+    return Summary(
+        since, is_installed, totals, backtest, replace(recent, collapses=[], rebuilds=[])
+    )
+
+
+def _totals(now: float, since: float) -> ledger.Totals | None:
+    try:
+        with reading() as db:
+            totals = ledger.totals(db, now, since)
+    except (WarmlineError, OSError):
+        return None  # reading the beats has warned of it
+    return totals if totals.beats else None

@@ -1,0 +1,33 @@
+import time
+
+import click
+
+from warmline.cli import histories
+from warmline.cli.options import json_option
+
+
+@click.command("summary")
+@histories.demo_option
+@json_option
+def command(demo: bool, as_json: bool) -> None:
+    """Say what collapses cost lately, and what keeping warm would save or has saved.
+
+    This is what plain `warmline` prints.
+
+    \b
+      warmline
+      warmline summary --demo
+    """
+    from warmline.analysis.summary import summarise
+    from warmline.store.settings import load_settings
+    from warmline.views.json import show_json
+    from warmline.views.summary import render_summary
+    from warmline.views.terminal import show
+
+    settings = load_settings()
+    with histories.opened(demo=demo) as history:
+        summary = summarise(history, settings, time.time(), demo)
+    if as_json:
+        show_json(summary)
+    else:
+        show(render_summary(summary))
