@@ -26,6 +26,9 @@ def backwards(line):
     "text",
     [
         f"{HEADER}\n{LINE}\n",
+        f"{HEADER}\n{LINE}\n".replace(",", ";"),
+        f"{HEADER}\n{LINE}\n".replace(",", "\t"),
+        f"{HEADER}\n{LINE}\n{LINE}\n",
         f"\ufeff{HEADER}\r\n{LINE}",
         f"\n{HEADER.upper()}\n\n{LINE}\n,,,\n  \n",
         f"{HEADER}\n{LINE}\n".replace(",", " , "),
@@ -55,6 +58,7 @@ def test_a_gzipped_trace_is_read(tmp_path):
         (f"{HEADER}\n{LINE.replace('149500', '-1')}", "cache_read is '-1'"),
         (f"{HEADER}\n{LINE.replace('149500', '149.5')}", "cache_read is '149.5'"),
         (f"{HEADER}\n{LINE.replace('user', 'boss')}", "Write tool or user"),
+        (f"{HEADER}\n{LINE.replace('main', 'main.')}", "thread is 'main.'"),
         (b"\xff\xfe\x00", "UTF-8"),
         ("x" * 20_000, "far too long"),
     ],

@@ -90,19 +90,15 @@ def backtest(
 
 def headline(logged: Iterable[LoggedRequest], settings: Settings, now: float) -> Headline | None:
     """The backtest's answer alone. None where there is nothing with a price to play."""
-    return _own_trial(logged, settings, now).headline()
+    return own_trial(logged, settings, now).headline()
 
 
-def first_lesson(
-    logged: Iterable[LoggedRequest], settings: Settings, now: float
-) -> Headline | None:
-    """The headline. What its replay learned is where the live routes start, if they have not."""
-    trial = _own_trial(logged, settings, now)
+def hand_on_habits(trial: Trial) -> None:
+    """Start the live routes from what a replay learned, unless they have begun to learn."""
     learned = trial.replay.habits
     with writing() as db:
         if not habits.load_habits(db).requests:
             habits.save_habits(db, learned)
-    return trial.headline()
 
 
 def own_question(now: float, ttl_s: int | None = None, price_as: str | None = None) -> Question:
@@ -111,7 +107,7 @@ def own_question(now: float, ttl_s: int | None = None, price_as: str | None = No
         return Question(ttl_s=ttl_s, price_as=price_as, until=now, renewals=habits.renewals(db))
 
 
-def _own_trial(logged: Iterable[LoggedRequest], settings: Settings, now: float) -> Trial:
+def own_trial(logged: Iterable[LoggedRequest], settings: Settings, now: float) -> Trial:
     history = History(trace_rows(logged), settings, own_question(now))
     return Trial(history, history.world)
 

@@ -41,6 +41,7 @@ class Signs(Struct, frozen=True, kw_only=True, gc=False):
     active_elsewhere: bool = False  # any other session has made a request since
     reply_s: float = 0  # a quick "done" ends a task; a long reply asks to be answered
     earlier_pauses: int = 0  # of over five minutes, in this session
+    tidiness: float = 0  # how often they are seen to close one session before starting the next
 
 
 def waits_on_work(thread: Thread) -> bool:
@@ -53,7 +54,9 @@ def lasting_inputs(thread: Thread, signs: Signs) -> tuple[float, ...]:
     if waits_on_work(thread):
         return 1, 1, 0, 0, 0, 0, 0
     reply = log1p(min(max(signs.reply_s, 0), LONGEST_REPLY_S) / 5)
-    newer, pauses = log1p(signs.newer_sessions), log1p(signs.earlier_pauses)
+    # Someone who closes what they have finished has left this one open on purpose.
+    newer = log1p(signs.newer_sessions) * (1 - signs.tidiness)
+    pauses = log1p(signs.earlier_pauses)
     least, most = SIZES_TOKENS
     size = log(min(max(thread.prefix_tokens, least), most) / most)
     return 1, 0, newer, signs.active_elsewhere, reply, pauses, size

@@ -28,6 +28,7 @@ MOST_WATCHES = 200
 # Nothing can be due in a gap before this.
 QUIET_S = 240
 LIVE_FACTS = ("halt", "waits_on", "has_draft", "background_jobs")
+TIDINESS_SESSIONS = 8  # about how many of the latest it is judged on
 RHYTHM_HALF_LIFE_DAYS = 14
 ACCOUNT_HALF_LIFE_DAYS = 30
 COUNTS_HALF_LIFE_DAYS = 60
@@ -57,6 +58,7 @@ class Habits(Struct, kw_only=True):
     watches: dict[str, Watch] = {}  # by session, the longest idle first
     sessions: int = 0
     requests: int = 0
+    tidiness: float = 0
     hour: int = 0  # of the latest request, since the epoch
     due_at: float = 0
 
@@ -70,6 +72,7 @@ class Habits(Struct, kw_only=True):
             active_elsewhere=self.requests > watch.requests_then,
             reply_s=watch.reply_s,
             earlier_pauses=watch.earlier_pauses,
+            tidiness=self.tidiness,
         )
 
     def observe(
@@ -90,9 +93,7 @@ class Habits(Struct, kw_only=True):
             pauses = watch.earlier_pauses + (now - watch.thread.requested_at > TTL_5M)
             self._settle(watch, request)
         else:
-            self.sessions += 1
-            if len(self.watches) >= MOST_WATCHES:
-                del self.watches[next(iter(self.watches))]
+            self._count_session()
         if not 0 <= self.hour - now // HOUR_S <= 1:  # sessions report a little out of order
             self._enter_hour(now)
         if sighting:
@@ -193,6 +194,13 @@ class Habits(Struct, kw_only=True):
         if is_bridged and not thread.halt and continues(thread, request):
             won_usd = self.evidence.prize_usd(thread.prefix_tokens, price, ttl_s)
         self.account.book(won_usd - watch.owed_usd)
+
+    def _count_session(self) -> None:
+        self.sessions += 1
+        if latest := next(reversed(self.watches.values()), None):
+            self.tidiness += (latest.thread.has_ended - self.tidiness) / TIDINESS_SESSIONS
+        if len(self.watches) >= MOST_WATCHES:
+            del self.watches[next(iter(self.watches))]
 
     def _enter_hour(self, now: float) -> None:
         hour = int(now // HOUR_S)

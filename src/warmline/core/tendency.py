@@ -27,11 +27,10 @@ class Tendency(Struct, frozen=True, gc=False):
 
     def factor(self, from_s: float, to_s: float, moved_on: bool) -> float:
         """On the prior's rate. Across an edge the keener band counts, to cover it to its end."""
-        first, last = (cell(bisect(MARKS_S, s, 1, BANDS) - 1, moved_on) for s in (from_s, to_s))
-        factor = _ratio(self.seen[first], self.expected[first])
-        return (
-            factor if first == last else max(factor, _ratio(self.seen[last], self.expected[last]))
-        )
+        first = cell(bisect(MARKS_S, from_s, 1, BANDS) - 1, moved_on)
+        last = cell(bisect(MARKS_S, to_s, 1, BANDS) - 1, moved_on)
+        seen, expected = self.seen, self.expected
+        return max(_ratio(seen[first], expected[first]), _ratio(seen[last], expected[last]))
 
     def expecting(self, cell: int, chance: float) -> "Tendency":
         return Tendency(self.seen, _added(self.expected, cell, chance))

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -33,7 +34,7 @@ class Line(Struct, array_like=True, gc=False):
     """The columns, in order."""
 
     session: Name
-    thread: Name
+    thread: Annotated[str, Meta(pattern=r"^[!-~]*[0-9A-Za-z]$")]  # a mangled "main" is no subagent
     start: Annotated[datetime, Meta(tz=True)]
     end: Annotated[datetime, Meta(tz=True)]
     trigger: Trigger
@@ -53,7 +54,8 @@ COLUMNS = Line.__struct_fields__
 _TIME = "a time with its zone, such as 2027-01-02T09:30:00Z"
 _EXPECTED = {
     **dict.fromkeys(COLUMNS, "a whole number of tokens, such as 18899"),
-    **dict.fromkeys(("session", "thread", "model"), "a name"),
+    **dict.fromkeys(("session", "model"), "a name"),
+    "thread": "main, or a subagent's id",
     **dict.fromkeys(("after_compact", "cut"), "0 or 1"),
     "start": _TIME,
     "end": _TIME,
@@ -75,13 +77,16 @@ def read_trace(path: Path) -> list[Row]:
 
 
 def _rows(file: TextIO, path: Path) -> list[Row]:
-    reader = csv.reader(_lines(file, path), skipinitialspace=True)
+    lines = _lines(file, path)
+    opening = list(islice(lines, 5))
+    delimiter = max(",;\t", key="".join(opening).count)  # as a spreadsheet may have saved it
+    reader = csv.reader(chain(opening, lines), delimiter=delimiter, skipinitialspace=True)
     records = (record for record in reader if any(map(str.strip, record)))
     header = [name.strip().lower() for name in next(records, [])]
     if missing := [name for name in COLUMNS if header.count(name) != 1]:
         raise WarmlineError(
-            f"{path} is not a trace: its first line must name each column once, with commas "
-            f"between, and does not for {', '.join(missing)}. `warmline export --trace` writes one."
+            f"{path} is not a trace: its first line must name each column once, and "
+            f"does not for {', '.join(missing)}. `warmline export --trace` writes one."
         )
     in_order = itemgetter(*map(header.index, COLUMNS))
     rows = []
@@ -102,7 +107,7 @@ def _rows(file: TextIO, path: Path) -> list[Row]:
                 f"Both must be from {YEARS[0]} to {YEARS[-1]}."
             )
         rows.append(_row(line))
-    return rows
+    return list(dict.fromkeys(rows))  # exports that overlap can be joined
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[str]:
