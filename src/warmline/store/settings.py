@@ -126,6 +126,11 @@ KEYS = {
         _switch,
         "Also beat models with no known price, and endpoints that charge nothing extra for writes.",
     ),
+    "notice_min_usd": Key(
+        0.25,
+        _or_off(_number('Write dollars as a plain number, such as 0.5, or "off" for no notices.')),
+        "In a session, mention a collapse or a cold send only if it costs at least this much.",
+    ),
     "show_status": Key(True, _switch, "Show warmline's line under Claude Code's prompt."),
 }
 
