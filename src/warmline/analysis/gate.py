@@ -32,10 +32,10 @@ def parse_limit(text: str) -> Limit:
 
 def breach(audit: Audit, limit: Limit) -> str | None:
     """Why the audit fails, if it does. A gate that cannot see must not pass."""
-    if not audit.transcripts:
+    if not audit.requests:
         raise WarmlineError(
-            f"There is no transcript in {', '.join(audit.places)}, so --fail-over has nothing to "
-            "check. Give the path of the run's transcripts, or set CLAUDE_CONFIG_DIR."
+            f"No request matches in {', '.join(audit.places)}, so --fail-over has nothing to "
+            "check. Give the path of the run's transcripts, or widen the filters."
         )
     toll = audit.toll
     if limit.unit == "tokens":

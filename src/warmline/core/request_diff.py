@@ -127,8 +127,8 @@ def _tools(before: Shape, after: Shape) -> Iterator[str]:
         {tool.name: tool.digest for tool in shape.tools if not tool.is_deferred}
         for shape in (before, after)
     )
-    yield from (f"tool {name} added" for name in new if name not in old)
     yield from (f"tool {name} removed" for name in old if name not in new)
+    yield from (f"tool {name} added" for name in new if name not in old)
     yield from (f"tool {name} changed" for name in new if old.get(name, new[name]) != new[name])
     if [name for name in old if name in new] != [name for name in new if name in old]:
         yield "tools reordered"

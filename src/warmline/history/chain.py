@@ -60,8 +60,11 @@ class Chain(Struct, array_like=True, dict=True):
             request = self._begin(row, message, counts, usage, uuid, session, project)
         else:
             request = self.requests[index]
+            if self.is_trimmed and request.row_id not in self.steps:
+                raise ForgottenRowError
             request.end = max(request.end, seconds(row.timestamp))
-        replies.note_reply(request, message)
+        if uuid not in self.steps:  # else the row was written twice
+            replies.note_reply(request, message)
         self.steps[uuid] = (row.parent_uuid, ~index, None)
         self._latest = (index, counts)
 

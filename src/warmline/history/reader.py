@@ -16,7 +16,7 @@ from warmline.core.logged import LoggedRequest
 from warmline.core.losses import Series
 from warmline.errors import WarmlineError
 from warmline.history.digest import Digest, digest_of, keys_of
-from warmline.history.files import File, find_files, given_places, project_folders
+from warmline.history.files import SUFFIX, File, find_files, given_places, project_folders
 from warmline.history.index import Index, index_path
 from warmline.history.scan import Entry, Job, decode, scan, scan_file
 from warmline.history.transcript import Transcript
@@ -148,6 +148,12 @@ def open_history(
             f"them in {project_folders()[0]}; give no path to read those."
         )
     with open_files(places, files, warnings, progress, not paths, indexed) as history:
+        for path, entry in history.entries.items():
+            if not path.endswith(SUFFIX) and not any(entry.digests):
+                raise WarmlineError(
+                    f"{path} is not a Claude Code transcript: it holds no request. "
+                    f"Give a {SUFFIX} file, uncompressed, or a folder of them."
+                )
         yield history
 
 

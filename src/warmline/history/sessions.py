@@ -103,7 +103,8 @@ def _session_in(history: History, name: str, paths: list[Path], folders: list[st
     if name and not paths:
         _require_one({tally.session for tally in tallies}, name)
     if tallies:
-        return max(tallies, key=lambda tally: tally.time).session
+        stems = {path.stem for path in paths}
+        return max(tallies, key=lambda tally: (tally.session in stems, tally.time)).session
     if paths:
         raise WarmlineError(" ".join(history.warnings) or f"{paths[0]} holds no request yet.")
     if name:

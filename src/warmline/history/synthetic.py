@@ -102,7 +102,8 @@ class Script:
             **(usage or {}),
         }
         name = f"{self.random.getrandbits(96):024x}"
-        message: Record = {"model": self.model, "id": f"msg_{name}", "role": "assistant"}
+        message: Record = {"model": self.model, "id": f"msg_{name}", "type": "message"}
+        message |= {"role": "assistant", "stop_reason": None, "stop_sequence": None}
         message |= {"diagnostics": {"cache_miss_reason": {"type": label}}} if label else {}
         fields = {"requestId": f"req_{name}", **fields}
         fields |= {"requestRef": self._wire_id} if self._wire_id else {}

@@ -1,0 +1,123 @@
+"""Times `warmline audit` and `show` beside ccusage's native binary, on a generated history.
+
+    npm install ccusage@20.0.24 && npx ccusage --version
+    python -m benchmarks.audit --ccusage node_modules/@ccusage/ccusage-linux-x64/bin/ccusage
+
+Runs alternate between the tools, with the files in the page cache. Times are medians.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks.history import generate
+
+WARMLINE = [sys.executable, "-m", "warmline"]
+
+
+class Bench:
+    def __init__(self, root):
+        self.config, self.state = root / "config", root / "state"
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(root),
+            "CLAUDE_CONFIG_DIR": str(self.config),
+            "WARMLINE_HOME": str(self.state),
+        }
+
+    def forget(self):
+        shutil.rmtree(self.state, ignore_errors=True)
+
+    def run(self, *argv):
+        return subprocess.run(argv, env=self.env, capture_output=True, check=True).stdout
+
+    def seconds(self, *argv):
+        start = time.perf_counter()
+        self.run(*argv)
+        return time.perf_counter() - start
+
+    def peak_mb(self, *argv):
+        """Resident memory of all the command's processes together, shared pages counted twice."""
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process, peak = psutil.Popen(argv, env=self.env, **quiet), 0
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children()]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+            time.sleep(0.005)
+        return peak / 1e6
+
+
+def measure(bench, ccusage, runs):
+    sessions = sorted(bench.config.glob("projects/*/*.jsonl"), key=lambda p: p.stat().st_size)
+    largest, audit = sessions[-1], [*WARMLINE, "audit"]
+    commands = {
+        "ccusage claude daily": (False, ccusage),
+        "show, largest session, no index": (True, [*WARMLINE, "show", largest.stem]),
+        "audit --json, first run": (True, [*audit, "--json"]),
+        "audit, first run": (True, audit),
+        "audit, repeat": (False, audit),
+        "audit --json, repeat": (False, [*audit, "--json"]),
+        "show, largest session": (False, [*WARMLINE, "show", largest.stem]),
+        "show, latest session": (False, [*WARMLINE, "show"]),
+    }
+    times = {name: [] for name, (_, argv) in commands.items() if argv}
+    for _ in range(runs):
+        for name, samples in times.items():
+            is_cold, argv = commands[name]
+            if is_cold:
+                bench.forget()
+            samples.append(bench.seconds(*argv))
+    print(f"Largest session: {largest.stat().st_size / 1e6:.0f} MB")
+    for name, samples in times.items():
+        is_cold, argv = commands[name]
+        if is_cold:
+            bench.forget()
+        line = f"{name:32} {median(samples):6.2f} s {bench.peak_mb(*argv):6.0f} MB"
+        if ccusage and name.startswith("audit"):
+            line += f" {median(times['ccusage claude daily']) / median(samples):5.1f}x"
+        print(line)
+    print(f"Index: {(bench.state / 'index.db').stat().st_size / 1e6:.0f} MB")
+
+
+def check_totals(bench, ccusage):
+    ours = json.loads(bench.run(*WARMLINE, "audit", "--json"))
+    counts = (ours["transcripts"], ours["requests"], len(ours["collapses"]))
+    print("{:,} transcripts, {:,} requests, {:,} collapses".format(*counts))
+    if ccusage:
+        theirs = json.loads(bench.run(*ccusage, "--json"))["totals"]["totalTokens"]
+        if theirs != sum(ours["tokens"].values()):
+            sys.exit(f"The totals differ: {ours['tokens']} against ccusage's {theirs:,}.")
+        print("Token totals equal ccusage's.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--ccusage", type=Path, help="the native binary; without it, no comparison")
+    parser.add_argument("--gb", type=float, default=1)
+    parser.add_argument("--text-scale", type=float, default=1, help="less text means more rows")
+    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--keep", type=Path, help="a folder to keep the history in, and reuse")
+    options = parser.parse_args()
+    ccusage = options.ccusage and [options.ccusage.resolve(), "claude", "daily", "--offline"]
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench((options.keep or Path(scratch)).resolve())
+        if not bench.config.exists():
+            generate(bench.config, int(options.gb * 1e9), options.text_scale)
+            os.sync()
+        check_totals(bench, ccusage)
+        measure(bench, ccusage, options.runs)
+
+
+if __name__ == "__main__":
+    main()

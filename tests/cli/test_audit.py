@@ -1,0 +1,202 @@
+import json
+import os
+import time
+from datetime import datetime
+
+import pytest
+
+from tests.support.command import warmline, warmline_json
+from tests.support.histories import HOUR_S, audited, config, expired, record_beat, warm
+from warmline.cli import histories
+from warmline.history.synthetic import Script
+from warmline.store.database import ledger_path
+from warmline.store.settings import settings_path
+
+NOON = datetime(2026, 12, 1, 12).timestamp()  # noqa: DTZ001 - days are local
+DAY_S = 24 * HOUR_S
+
+
+@pytest.fixture
+def two_projects():
+    shop = expired(1, at=NOON, cwd="/work/shop")
+    docs = expired(2, at=NOON + DAY_S, cwd="/work/docs", model="claude-sonnet-4-6")
+    audited(shop, docs)
+    return shop, docs
+
+
+def test_the_json_has_the_promised_fields(two_projects):
+    audit = warmline_json("audit")
+    assert (audit["requests"], audit["skipped_lines"]) == (8, 0)
+    assert audit["tokens"] == {
+        "input": 16,
+        "cache_read": 400_000,
+        "cache_write": 404_000,
+        "output": 2400,
+    }
+    collapse = audit["collapses"][0]
+    assert (collapse["session"], collapse["thread"]) == (two_projects[0].session, "main")
+    assert datetime.fromisoformat(collapse["time"]).timestamp() == NOON + 48 + 2 * HOUR_S
+    assert not ledger_path().exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "requests", "collapses"),
+    [
+        (["--since", "2026-12-02"], 4, 1),
+        (["--until", "2026-12-01"], 4, 1),
+        (["--since", "20261201", "--until", "2026-12-01T13:00"], 2, 0),
+        (["--since", "2026-12-02 13:00"], 2, 1),
+        (["--since", "36500d", "--until", "today"], 8, 2),
+        (["--project", "SHOP"], 4, 1),
+        (["--project", "/work"], 8, 2),
+        (["--project", "/work/sho"], 0, 0),
+    ],
+)
+def test_filters_choose_requests_without_losing_their_predecessors(
+    two_projects, options, requests, collapses
+):
+    audit = warmline_json("audit", *options)
+    assert (audit["requests"], len(audit["collapses"])) == (requests, collapses)
+
+
+@pytest.mark.parametrize(
+    ("by", "names"),
+    [
+        ("project", ["/work/shop", "/work/docs"]),
+        ("model", ["claude-opus-4-6", "claude-sonnet-4-6"]),
+        ("day", ["2026-12-01", "2026-12-02"]),
+        ("session", None),
+    ],
+)
+def test_groups_share_out_the_requests_and_the_cost(two_projects, by, names):
+    groups = warmline_json("audit", "--by", by)["groups"]
+    assert [each["name"] for each in groups] == (names or [each.session for each in two_projects])
+    assert [(each["requests"], each["toll"]["cost_usd"]) for each in groups] == [
+        (4, 0.95),
+        (4, 0.57),
+    ]
+    assert groups[0]["name"][:8] in warmline("audit", "--by", by).stdout
+
+
+def test_the_screen_leads_with_three_causes_and_what_to_do():
+    result = warmline("audit", "--demo")
+    lines = result.stdout.splitlines()
+    assert len(lines) <= 24
+    ranks = [line.partition(":")[0] for line in lines if line[1:3] == ". "]
+    assert ranks == ["1. expired", "2. tools changed", "3. unexplained, likely a resume"]
+    assert "tool mcp__db__query added" in result.stdout
+    assert "`warmline install`" in result.stdout
+    assert "made up" in result.stderr
+    assert not os.path.exists(os.environ["WARMLINE_HOME"])
+
+
+def test_beats_are_set_against_the_gaps_that_needed_them():
+    script = warm()
+    record_beat(script, script.at + 3500)
+    record_beat(Script("of another config folder"), script.at)
+    audit = audited(script.prompt(7000).reply().prompt(7000).reply(read=0))
+    assert audit["long_gaps"] == {"count": 2, "lost": 1, "with_beats": 1, "kept_warm": 1}
+    assert audit["beats"] == 1
+    assert "1 beat sent, in 1 of them, keeping 1 warm" in " ".join(warmline("audit").stdout.split())
+
+
+def test_a_damaged_ledger_does_not_stop_a_report():
+    audited(expired())
+    ledger_path().write_text("not a database" * 99)
+    for command in ("audit", "show", "summary"):
+        result = warmline(command)
+        assert (result.exit_code, "leaves out the ledger" in result.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"),
+    [
+        ("0", 1),
+        ("1.51", 1),
+        ("$1.52", 0),
+        ("10%", 1),
+        ("60%", 0),
+        ("199k", 1),
+        ("200000 tokens", 0),
+    ],
+)
+def test_the_gate_fails_only_above_its_limit(two_projects, limit, status):
+    result = warmline("audit", "--json", "--fail-over", limit)
+    assert (result.exit_code, "Failed" in result.stderr) == (status, bool(status))
+    assert json.loads(result.stdout)["requests"] == 8
+
+
+def test_an_unpriced_collapse_fails_a_gate_in_dollars_until_it_has_a_price():
+    assert audited(expired(model="mystery"))["toll"]["cost_usd"] is None
+    assert "cannot be priced" in warmline("audit", "--fail-over", "99").stderr
+    settings_path().write_text('[prices]\nmystery = "claude-opus-4-6"')
+    assert warmline_json("audit", "--fail-over", "99")["toll"]["cost_usd"] == 0.95
+
+
+@pytest.mark.parametrize(
+    ("args", "says"),
+    [
+        (["nowhere"], "nowhere does not exist"),
+        ([os.devnull], "not a regular file"),
+        ([__file__], "is not a Claude Code transcript"),
+        (["--since", "01/02/2026"], "is not a time"),
+        (["--since", "1d", "--until", "2d"], "not before"),
+        (["--fail-over", "lots"], "is not a limit"),
+        (["--fail-over", "5"], "nothing to check"),
+        (["--demo", "."], "not both"),
+    ],
+)
+def test_bad_usage_is_explained(args, says):
+    result = warmline("audit", *args)
+    assert (result.exit_code, says in result.stderr) == (2, True)
+
+
+def test_a_folder_without_transcripts_is_a_wrong_path(tmp_path):
+    result = warmline("audit", tmp_path)
+    assert (result.exit_code, "There is no transcript" in result.stderr) == (2, True)
+
+
+def test_an_unreadable_file_is_named_and_the_rest_audited():
+    path = expired().save(config())
+    path.with_name("gone.jsonl").symlink_to("nowhere")
+    result = warmline("audit")
+    assert (result.exit_code, "1 collapse" in result.stdout) == (0, True)
+    assert "gone.jsonl: No such file" in result.stderr
+
+
+def test_a_sessions_file_brings_its_subagents():
+    main = warm()
+    expired(1, parent=main).save(config())
+    assert warmline_json("audit", main.save(config()))["requests"] == 6
+
+
+def test_names_cannot_drive_the_terminal():
+    audited(expired(cwd="/work/[red]\x1b[2J", model="\x1b[31m"))
+    for args in (["audit", "--by", "project"], ["show"]):
+        printed = warmline(*args, color=True).stdout
+        assert ("[red]" in printed, "\x1b" in printed) == (True, False)
+
+
+def test_a_long_scan_shows_progress_on_stderr(monkeypatch):
+    monkeypatch.setattr(histories, "QUIET_BYTES", 1)
+    expired().save(config())
+    assert "Reading" in warmline("audit", "--json").stderr
+    assert warmline("audit", "--json").stderr == ""
+
+
+def test_with_no_history_the_summary_says_where_it_looked_and_offers_the_demo():
+    result = warmline()
+    assert result.exit_code == 0
+    assert str(config() / "projects") in result.stdout.replace("\n", "")
+    assert "--demo" in result.stdout
+    assert "would have saved" in " ".join(warmline("summary", "--demo").stdout.split())
+
+
+def test_the_summary_covers_the_last_30_days_and_prefers_the_ledger_to_the_backtest():
+    recent = expired(1, at=time.time() - DAY_S)
+    audited(recent, expired(2, at=time.time() - 40 * DAY_S))
+    summary = warmline_json()
+    assert (summary["audit"]["requests"], summary["ledger"]) == (4, None)
+    assert summary["backtest"]["days"] >= 1
+    record_beat(recent, recent.at + 3500)
+    assert "1 beat cost $0.05" in warmline().stdout
