@@ -40,7 +40,7 @@ def test_a_key_set_after_a_price_does_not_fall_into_the_prices_table():
         ("max_beats", "2.5", "whole number"),
         ("max_idle", "480", "with its unit"),
         ("max_idle", "2m", "before the first beat"),
-        ("interval", "60m", "1m to 58m"),
+        ("interval", "60m", "1m to 59m"),
         ("active_hours", "9-5", "24-hour"),
         ("active_hours", "09:00-09:00", "For all day"),
         ("daily_budget_usd", "$5", "plain number"),

@@ -12,7 +12,7 @@ def sessions(tmp_path):
     for session, project in [("aa11", "shop"), ("aa22", "shop"), ("bb33", "blog")]:
         (tmp_path / project).mkdir(exist_ok=True)
         mods.append(Mod(session, str(tmp_path / project)))
-        mods[-1].request()
+        mods[-1].request(calls_tool=True)  # which a newer session does not make less likely to end
     return mods
 
 

@@ -63,6 +63,11 @@ def test_each_sign_moves_the_chance_the_way_one_would_expect(less, more):
     assert chance(**less) < chance(**more)
 
 
+def test_a_tail_that_every_beat_sends_again_is_paid_as_input():
+    dearer = appraised(replace(idle(), resent_tokens=1000))
+    assert dearer.beat_usd - appraised().beat_usd == pytest.approx(0.004)
+
+
 def test_a_background_job_is_waited_for_like_a_tool():
     assert chance(replace(idle(), background_jobs=1)) == chance(idle(tool=True))
 
@@ -74,10 +79,14 @@ def test_a_newer_session_stops_beats_unless_a_draft_or_a_tool_is_waiting():
     assert appraised(idle(tool=True), signs=moved_on).reason is Reason.WORTH_IT
 
 
-def test_lunch_is_bridged_but_the_evening_is_not():
-    lunch, evening = idle(NOON), idle(MIDNIGHT + 19 * HOUR)
-    assert appraised(lunch, rhythm=office_hours()).reason is Reason.WORTH_IT
-    assert appraised(evening, rhythm=office_hours()).reason is Reason.NOT_WORTH_IT
+def test_the_chance_follows_the_person_s_hours_from_lunch_through_the_night():
+    lunch, evening = idle(NOON), idle(MIDNIGHT + 17 * HOUR)
+    after_lunch = chance(lunch, beat=2, rhythm=office_hours())
+    after_work, night, morning = (
+        chance(evening, beat, rhythm=office_hours()) for beat in (2, 8, 17)
+    )
+    assert after_lunch > 3 * after_work
+    assert morning > 10 * night
 
 
 def test_a_beat_that_loses_alone_is_sent_for_the_sake_of_later_ones():

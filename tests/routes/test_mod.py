@@ -132,7 +132,7 @@ def test_a_rate_limit_reading_is_shared_until_its_window_resets():
     reading = {"kind": "five_hour", "percent": 81, "read_at": busy.now, "resets_at": busy.now + 100}
     busy.sync(rate_limits=[reading])
     stale = {**reading, "percent": 10, "read_at": busy.now - 500}
-    idle.sync(idle.request_event(), rate_limits=[stale])
+    idle.sync(idle.request_event(calls_tool=True), rate_limits=[stale])
     other_account.request()
 
     assert (idle.reason, other_account.reason) == ("near_rate_limit", "worth_it")
@@ -173,7 +173,7 @@ def test_fifty_sessions_that_wake_together_stay_within_the_budget_and_lose_no_ro
     reports = []
     for number in range(50):
         mod = Mod(f"session-{number}", now=time.time() - 60)
-        reports.append(msgspec.json.encode(mod.report(mod.request_event())))
+        reports.append(msgspec.json.encode(mod.report(mod.request_event(calls_tool=True))))
     relay = [sys.executable, "-m", "warmline.cli.relay"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     processes = [subprocess.Popen(relay, **pipes) for _ in reports]

@@ -75,7 +75,7 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
         )
 
     reason, appraisal = _judge(thread, situation, ttl_s, beat_at, period_s, held)
-    review_at = beat_at - min(clock.LEAD_S, period_s / 2)
+    review_at = clock.review_at(beat_at, period_s)
     is_due = now >= review_at
     if reason not in (Reason.WORTH_IT, Reason.HELD, Reason.ASKED):
         # Budgets, rate limits and a person's whereabouts can all change before the beat is due.

@@ -4,14 +4,14 @@ docs/policy.md explains the weights and credits the data.
 """
 
 WEIGHTS = {
-    "base": -2.212,
-    "tool_wait": 1.907,
-    "newer_sessions": -2.023,
-    "active_elsewhere": -0.199,
-    "long_reply": 0.609,
-    "earlier_pauses": 0.162,
+    "base": -2.209,
+    "tool_wait": 1.899,
+    "newer_sessions": -1.997,
+    "active_elsewhere": -0.221,
+    "long_reply": 0.607,
+    "earlier_pauses": 0.161,
     "size": 0.505,
-    "idle_time": -0.254,
-    "usual_hour": 2.094,
-    "usual_hours_passed": -2.142,
+    "idle_time": -0.258,
+    "usual_hour": 2.107,
+    "usual_hours_passed": -2.16,
 }

@@ -85,7 +85,7 @@ class Replay:
     def _review_later(self, played: Played, now: float, is_first: bool = False) -> None:
         thread = played.thread
         period_s = clock.period_s(thread, thread.lifetime_s, self._limits.interval_s)
-        at = max(now, thread.renewed_at + period_s - min(clock.LEAD_S, period_s / 2))
+        at = max(now, clock.review_at(thread.renewed_at + period_s, period_s))
         if at < played.gap.end:
             heappush(self._timers, (at, next(self._order), played))
             if is_first:

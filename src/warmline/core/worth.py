@@ -16,9 +16,9 @@ from warmline.core.thread import Thread
 
 # Enough to see across a night on 1h, and across a long lunch on 5m.
 LOOK_AHEAD_BEATS = 20
-# Each beat must clear its cost by this many input tokens: it is also one more request against a
-# rate limit, which a gain of a tenth of a cent does not repay.
-HURDLE_TOKENS = 500
+# No beat counts as cheaper than this many input tokens: it is also one more request against a rate
+# limit, which a gain of a tenth of a cent does not repay.
+CHEAPEST_BEAT_TOKENS = 1250
 # A cache that outlives its TTL this often needs no help.
 OUTLIVES_SHARE = 0.6
 # Traces hold no drafts, so this is a judgement and not a fit.
@@ -44,13 +44,13 @@ class Appraisal(Struct, frozen=True, gc=False):
     horizon_s: float
     beat_usd: float
     prize_usd: float
-    value_usd: float  # expected of the run, beyond its cost and the hurdle
+    value_usd: float  # expected of the run, net of its cost
     beats: int = 1
 
 
 class Bet(Struct, frozen=True, kw_only=True, gc=False):
     beat_usd: float
-    hurdle_usd: float
+    least_usd: float
     prize_usd: float
     from_s: float  # the idle time at which the cache expires without this beat
     step_s: float  # what each beat adds to that
@@ -58,7 +58,7 @@ class Bet(Struct, frozen=True, kw_only=True, gc=False):
 
 
 def beat_cost_usd(thread: Thread, price: Price) -> float:
-    return read_usd(thread.prefix_tokens, price)
+    return read_usd(thread.prefix_tokens, price) + thread.resent_tokens * price.input / MILLION
 
 
 def appraise(
@@ -75,7 +75,7 @@ def appraise(
     outliving = evidence.outliving(ttl_s)
     bet = Bet(
         beat_usd=beat_cost_usd(thread, price),
-        hurdle_usd=HURDLE_TOKENS * price.input / MILLION,
+        least_usd=CHEAPEST_BEAT_TOKENS * price.input / MILLION,
         prize_usd=evidence.prize_usd(thread.prefix_tokens, price, ttl_s) * (1 - outliving),
         from_s=ttl_s + max(0, beat_at - thread.requested_at - period_s),
         step_s=period_s,
@@ -104,7 +104,7 @@ def _chances(thread: Thread, outlook: Outlook, bet: Bet) -> Iterator[float]:
 
 
 def _shortest_run(bet: Bet, chances: Iterator[float], trust: float) -> Appraisal:
-    stakes, cost_usd = (bet.beat_usd, bet.prize_usd), bet.beat_usd + bet.hurdle_usd
+    stakes, cost_usd = (bet.beat_usd, bet.prize_usd), max(bet.beat_usd, bet.least_usd)
     prize_usd, first = bet.prize_usd * trust, next(chances)
     away, value_usd = 1.0, 0.0
     for beats, chance in zip(range(1, bet.most_steps + 1), chain([first], chances), strict=False):

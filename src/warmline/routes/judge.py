@@ -1,17 +1,19 @@
 """Gathers a thread's situation from the store and asks the policy. It only reads."""
 
 import time
+from functools import cached_property
 from sqlite3 import Connection
 
+from warmline.core.habits import Habits
 from warmline.core.limits import DAY_S
 from warmline.core.policy import Action, Decision, Situation, decide
 from warmline.core.prices import Price
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
-from warmline.core.worth import Outlook
 from warmline.errors import WarmlineError
 from warmline.store import ledger
 from warmline.store.controls import Mode, controls
+from warmline.store.habits import load_habits
 from warmline.store.rate_limits import fullest_window_percent
 from warmline.store.settings import Settings, load_settings
 from warmline.store.threads import Kept
@@ -33,6 +35,10 @@ class Judge:
             # Requests and answers are still recorded, but unknown limits allow no beat.
             self.settings, self.settings_problem = Settings({}), str(error)
 
+    @cached_property
+    def habits(self) -> Habits:
+        return load_habits(self.db)
+
     def decide(self, kept: Kept) -> Decision:
         if self.settings_problem:
             return Decision(Action.STOP, Reason.BAD_SETTINGS)
@@ -49,7 +55,7 @@ class Judge:
         )
         return Situation(
             price=self.price(thread),
-            outlook=Outlook(),
+            outlook=self.habits.outlook(thread),
             limits=self.settings.limits,
             utc_offset_s=time.localtime(now).tm_gmtoff,
             held_until=(control and control.until) or 0,

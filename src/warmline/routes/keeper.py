@@ -6,6 +6,7 @@ from sqlite3 import Connection
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmline.core.evidence import sight
 from warmline.core.policy import Action, Decision, beat_ceiling_usd
 from warmline.core.reasons import Reason
 from warmline.core.savings import judge_return
@@ -13,6 +14,7 @@ from warmline.core.thread import Request, Thread, after_beat, after_failed_beat,
 from warmline.core.usage import Usage, is_miss
 from warmline.routes.judge import Judge
 from warmline.store import ledger, threads
+from warmline.store.habits import save_habits
 from warmline.store.ledger import Beat, Change, Outcome
 from warmline.store.threads import Kept, Owner
 
@@ -50,6 +52,9 @@ class Keeper:
             read_tokens = request.usage.cache_read
             ledger.save_return(self.db, gap, request.start, outcome, read_tokens, saved_usd)
         thread = after_request(before, request)
+        sighting = sight(before, request) if before else None
+        self.judge.habits.observe(request, thread, self.judge.price(thread), sighting)
+        save_habits(self.db, self.judge.habits)
         logged = kept.logged_reason if kept else None
         threads.save_thread(
             self.db, Kept(thread=thread, project=project, owner=self.owner, logged_reason=logged)
@@ -80,6 +85,7 @@ class Keeper:
                 before, kept.thread = kept.thread, change(kept.thread)
                 if kept.thread != before:
                     threads.save_thread(self.db, kept)
+                    self._learn_from(kept.thread)
 
     def plan(self, sending: Collection[int] = ()) -> list[Plan]:
         """Decide for each of this owner's threads, and book the beats that are due.
@@ -98,6 +104,12 @@ class Keeper:
             for kept in self._live_threads()
             if (kept.thread.session, kept.thread.name) not in under_way
         ]
+
+    def _learn_from(self, thread: Thread) -> None:
+        if self.judge.settings.limits.keep_full_context:
+            thread = replace(thread, compacts_when_idle=False)
+        self.judge.habits.notice(thread, self.now)
+        save_habits(self.db, self.judge.habits)
 
     def _live_threads(self) -> list[Kept]:
         """An ended thread stays for one more plan, which logs its end."""

@@ -62,6 +62,11 @@ MIGRATIONS = [
         last_event INTEGER NOT NULL
     );
 
+    CREATE TABLE habits (
+        id INTEGER PRIMARY KEY CHECK (id = 1),
+        state TEXT NOT NULL
+    );
+
     CREATE TABLE controls (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         scope TEXT NOT NULL,

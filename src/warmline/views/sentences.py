@@ -44,7 +44,7 @@ _SENTENCES = {
     Reason.FREE_WRITES: "this endpoint charges nothing extra for cache writes",
     Reason.SPENT_A_REWRITE: "beats since you last acted have cost as much as a rewrite",
     Reason.NOT_WORTH_IT: "a beat is not expected to pay for itself",
-    Reason.LOSING_MONEY: "beats have not been paying on your history",
+    Reason.LOSING_MONEY: "beats have been losing you money; they resume when they would pay",
     Reason.OUTLIVES_TTL: "your caches outlive their TTL unaided",
 }
 
@@ -53,10 +53,11 @@ def why(decision: Decision) -> str:
     appraisal = decision.appraisal
     if appraisal is None or decision.reason not in (Reason.WORTH_IT, Reason.NOT_WORTH_IT):
         return _SENTENCES[decision.reason]
-    horizon = duration(round(appraisal.horizon_s / 60) * 60)
+    minutes = round(appraisal.horizon_s / 60)
+    horizon = "the hour" if 55 <= minutes <= 60 else duration(minutes * 60)
     odds = (
         f"{appraisal.chance:.0%} likely back within {horizon}, "
-        f"{dollars(appraisal.beat_usd)} to protect {dollars(appraisal.prize_usd)}"
+        f"{dollars(appraisal.beats * appraisal.beat_usd)} to protect {dollars(appraisal.prize_usd)}"
     )
     return odds if decision.reason is Reason.WORTH_IT else f"not worth it, {odds}"
 

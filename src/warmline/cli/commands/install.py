@@ -1,6 +1,17 @@
 import sys
+import time
+from typing import TYPE_CHECKING
 
 import click
+
+from warmline.errors import WarmlineError
+
+if TYPE_CHECKING:
+    from warmline.analysis.trial import Trial
+    from warmline.store.settings import Settings
+
+# Older habits have faded to little, so reading further back would only slow the install.
+HISTORY_S = 90 * 86_400
 
 
 @click.command("install")
@@ -17,15 +28,20 @@ def command(keep_full_context: bool | None, yes: bool) -> None:
       warmline install
       warmline install --yes --keep-full-context
     """
+    from warmline.analysis.backtest import hand_on_habits
     from warmline.routes.installer import install_plugin, require_current_client
     from warmline.store.settings import load_settings, settings_path
     from warmline.store.settings_editor import create_settings, set_setting
+    from warmline.views.backtest_words import headline_sentence
     from warmline.views.install import FULL_CONTEXT_OFFER, render_terms
     from warmline.views.terminal import show
 
     require_current_client()
     settings = load_settings()
     show(render_terms(settings.limits))
+    trial = _backtest(settings)
+    if trial and (headline := trial.headline()):
+        show(f"{headline_sentence(headline)} `warmline backtest` has the detail.", "")
     is_undecided = keep_full_context is None and "keep_full_context" not in settings.written
     if sys.stdin.isatty() and not yes:
         click.confirm("Install?", default=True, abort=True)
@@ -39,5 +55,22 @@ def command(keep_full_context: bool | None, yes: bool) -> None:
     if keep_full_context is not None:
         set_setting("keep_full_context", str(keep_full_context).lower())
     install_plugin()
+    if trial:
+        hand_on_habits(trial)
     show("Installed. Sessions started from now on are kept warm; `warmline status` shows them.")
     click.echo(f"Settings: {settings_path()}")
+
+
+def _backtest(settings: "Settings") -> "Trial | None":
+    """A history that cannot be read is no reason not to install."""
+    from warmline.analysis.backtest import own_trial
+    from warmline.cli import histories
+
+    now = time.time()
+    try:
+        with histories.opened() as history:
+            logged = list(history.requests(now - HISTORY_S))
+        return own_trial(logged, settings, now) if logged else None
+    except (WarmlineError, OSError) as error:
+        histories.warn([f"{error} Installing without a backtest."])
+        return None
