@@ -2,6 +2,7 @@
 
 import sys
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ def iso_time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
 
+@cache
 def _is_time(key: str) -> bool:
     return key in ("at", "time", "start", "end", "since", "until") or key.endswith(
         ("_at", "_until")
@@ -26,11 +28,10 @@ def _is_time(key: str) -> bool:
 def _with_iso_times(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_with_iso_times(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: iso_time(item)
-        if isinstance(item, int | float) and _is_time(key)
-        else _with_iso_times(item)
-        for key, item in value.items()
-    }
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if type(item) in (list, tuple, dict):
+                value[key] = _with_iso_times(item)
+            elif type(item) in (int, float) and _is_time(key):
+                value[key] = iso_time(item)
+    return value
