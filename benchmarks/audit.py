@@ -42,9 +42,10 @@ class Bench:
         return subprocess.run(argv, env=self.env, capture_output=True, check=True).stdout
 
     def seconds(self, *argv):
-        start = time.perf_counter()
+        """On the clock, and of processor time."""
+        start, used = time.perf_counter(), sum(os.times()[2:4])
         self.run(*argv)
-        return time.perf_counter() - start
+        return time.perf_counter() - start, sum(os.times()[2:4]) - used
 
     def peak_mb(self, *argv):
         """Resident memory of all the command's processes together, shared pages counted twice."""
@@ -79,13 +80,14 @@ def measure(bench, ccusage, runs):
                 bench.forget()
             samples.append(bench.seconds(*argv))
     print(f"Largest session: {largest.stat().st_size / 1e6:.0f} MB")
-    for name, samples in times.items():
+    medians = {name: list(map(median, zip(*each, strict=True))) for name, each in times.items()}
+    for name, (wall_s, cpu_s) in medians.items():
         is_cold, argv = commands[name]
         if is_cold:
             bench.forget()
-        line = f"{name:32} {median(samples):6.2f} s {bench.peak_mb(*argv):6.0f} MB"
+        line = f"{name:32} {wall_s:6.2f} s {cpu_s:6.2f} s CPU {bench.peak_mb(*argv):6.0f} MB"
         if ccusage and name.startswith("audit"):
-            line += f" {median(times['ccusage claude daily']) / median(samples):5.1f}x"
+            line += f" {medians['ccusage claude daily'][0] / wall_s:5.1f}x"
         print(line)
     print(f"Index: {(bench.state / 'index.db').stat().st_size / 1e6:.0f} MB")
 

@@ -83,7 +83,8 @@ def test_a_diff_outranks_a_label_and_the_clock_and_all_are_given():
     (collapse,) = audited(script.reply(read=0, label="system_changed"))["collapses"]
     assert collapse["cause"] == "history_rewritten"
     assert collapse["evidence"] == (
-        "message 3 rewritten; the server says system_changed; 2h since the last request, on a 1h TTL"
+        "message 3 rewritten; the server says system_changed; "
+        "2h since the last request, on a 1h TTL"
     )
 
 

@@ -11,7 +11,7 @@ from random import Random
 from unittest.mock import patch
 
 import msgspec
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from warmline.analysis.audit import Scope, audit
@@ -107,7 +107,7 @@ def test_any_split_and_order_of_appends_gives_the_result_of_one_scan(seed):
         folder = Path(name)
         with (
             patch.dict(os.environ, WARMLINE_HOME=f"{name}/state"),
-            patch.object(chain, "STEPS_KEPT", random.choice([2, 48])),
+            patch.object(chain, "STEPS_KEPT", random.choice([2, chain.STEPS_KEPT])),
             patch.object(lines, "BLOCK_BYTES", random.choice([1, 700, 5000])),
         ):
             while left:
@@ -134,6 +134,7 @@ def with_odd_value(random, row):
 
 @thorough
 @given(seeds, st.lists(st.binary(max_size=20), max_size=4))
+@example(253, [])  # a time in the year 1
 def test_no_bytes_and_no_values_crash_a_report(seed, junk):
     random = Random(seed)
     rows = json.loads(json.dumps(session(random).rows))

@@ -219,3 +219,4 @@ def test_damage_is_repaired_or_counted(damage, skipped, repaired):
     audit = audited()
     assert_as_clean(audit)
     assert (audit["skipped_lines"], audit["repaired_lines"]) == (skipped, repaired)
+    assert len(audit["damaged_transcripts"]) == bool(skipped or repaired)

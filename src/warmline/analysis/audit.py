@@ -14,6 +14,7 @@ from warmline.core.prices import PriceBook, canonical_model
 from warmline.core.request_diff import Cause
 from warmline.core.usage import Usage
 from warmline.history.digest import Digest, total
+from warmline.history.lines import Damage
 from warmline.history.reader import History
 
 
@@ -73,6 +74,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     deleted_transcripts: int
     skipped_lines: int
     repaired_lines: int
+    damaged_transcripts: list[str]
     places: list[str]
     warnings: list[str]
     by: str
@@ -105,7 +107,7 @@ def audit(
     bills, unpriced_models = _bills(digests, prices, by)
     usage = total(usage for bill in bills.values() for usage in bill.usages)
     sessions = {tally.session for each in digests for tally in each.tallies}
-    damage = [entry.damage for path, entry in history.entries.items() if path in history.files]
+    damage = {path: each.damage for path, each in history.entries.items() if path in history.files}
     return Audit(
         requests=sum(bill.requests for bill in bills.values()),
         sessions=len(sessions),
@@ -120,8 +122,9 @@ def audit(
         beats=_count_beats(history, beats, scope),
         transcripts=len(history.entries),
         deleted_transcripts=len(history.entries) - len(damage),
-        skipped_lines=sum(each.skipped_lines for each in damage),
-        repaired_lines=sum(each.repaired_lines for each in damage),
+        skipped_lines=sum(each.skipped_lines for each in damage.values()),
+        repaired_lines=sum(each.repaired_lines for each in damage.values()),
+        damaged_transcripts=sorted(printable(p) for p, each in damage.items() if each != Damage()),
         places=list(map(printable, history.places)),
         warnings=list(map(printable, dict.fromkeys(history.warnings))),
         by=by,

@@ -22,7 +22,7 @@ Step = tuple[str | None, int, datetime | None]
 
 SIDECHAIN = "sidechain"  # the thread of a subagent that has no id
 
-STEPS_KEPT = 48  # between runs; a row that reaches back further has its file read again
+STEPS_KEPT = 32  # between runs; a row that reaches back further has its file read again
 _NO_USAGE = Usage()
 _SAID = Event.PROMPT | Event.OTHER_INPUT
 
@@ -192,6 +192,10 @@ class Chain(Struct, array_like=True, dict=True):
             before = uuid
 
     def trim(self) -> None:
-        if len(self.steps) > STEPS_KEPT:
-            self.steps = dict(reversed(list(islice(reversed(self.steps.items()), STEPS_KEPT))))
-            self.is_trimmed = True
+        """Keep what appended rows are likely to need. An impossible time could not be stored."""
+        self.is_trimmed |= len(self.steps) > STEPS_KEPT
+        kept = list(islice(reversed(self.steps.items()), STEPS_KEPT))
+        self.steps = {
+            uuid: (parent, mark, at if at and seconds(at) else None)
+            for uuid, (parent, mark, at) in reversed(kept)
+        }

@@ -148,12 +148,7 @@ def open_history(
             f"them in {project_folders()[0]}; give no path to read those."
         )
     with open_files(places, files, warnings, progress, not paths, indexed) as history:
-        for path, entry in history.entries.items():
-            if not path.endswith(SUFFIX) and not any(entry.digests):
-                raise WarmlineError(
-                    f"{path} is not a Claude Code transcript: it holds no request. "
-                    f"Give a {SUFFIX} file, uncompressed, or a folder of them."
-                )
+        _check_given_files(history)
         yield history
 
 
@@ -170,6 +165,22 @@ def open_files(
         history = History(places, index, warnings)
         history.load(files, keeps_deleted, progress)
         yield history
+
+
+def _check_given_files(history: History) -> None:
+    """A wrong file among right ones is a warning; alone, it is an error."""
+    for path in history.places:
+        entry = history.entries.get(path)
+        if not entry or any(entry.digests):
+            continue
+        if entry.damage.skipped_lines or not path.endswith(SUFFIX):
+            problem = (
+                f"{path} is not a Claude Code transcript: it holds no request. Give a {SUFFIX} "
+                "file, uncompressed and with one record a line, or a folder of them."
+            )
+            if not any(history.sources()):
+                raise WarmlineError(problem)
+            history.warnings.append(problem)
 
 
 def is_in(project: str, wanted: str) -> bool:

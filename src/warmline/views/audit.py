@@ -130,7 +130,9 @@ def notes(audit: Audit) -> Iterator[Text]:
         yield plain(f"Dollars leave out {models}: add a price under [prices].", "yellow")
     if audit.skipped_lines or audit.repaired_lines:
         skipped = count(audit.skipped_lines, "damaged line")
-        yield Text(f"{skipped} skipped, {audit.repaired_lines:,} repaired", "yellow")
+        files = count(len(audit.damaged_transcripts), "file")
+        repaired = f"{audit.repaired_lines:,} repaired"
+        yield Text(f"{skipped} skipped and {repaired}, in {files} that --json names", "yellow")
     if audit.deleted_transcripts:
         yield Text(
             f"{count(audit.deleted_transcripts, 'deleted transcript')} kept by the index", "dim"
