@@ -1,16 +1,26 @@
-"""The ledger's SQLite file: opening, migrating and transactions."""
+"""The ledger's SQLite file: creating, migrating and transactions, and what follows damage."""
 
 import sqlite3
-import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import msgspec
+
 from warmline.errors import WarmlineError
+from warmline.store import damage
+from warmline.store.controls import Control, Mode, Scope, Target, save_control
+from warmline.store.ledger_lock import LOCK_WAIT_S, ledger_lock
 from warmline.store.migrations import MIGRATIONS
 from warmline.store.paths import home, touch_private
 
-LOCK_WAIT_S = 30
+
+class DamagedLedgerError(WarmlineError):
+    def __init__(self, why: object) -> None:
+        super().__init__(
+            f"{ledger_path()} is damaged: {why}. `warmline resume` sets it aside whole and "
+            "starts a new one."
+        )
 
 
 def ledger_path() -> Path:
@@ -20,49 +30,122 @@ def ledger_path() -> Path:
 @contextmanager
 def writing() -> Iterator[sqlite3.Connection]:
     """One transaction that holds the write lock from its first read, so sums cannot go stale."""
-    with _connect(touch_private(ledger_path())) as db:
-        _use_wal(db)
-        db.execute("BEGIN IMMEDIATE")
-        _migrate(db)
-        yield db
-        db.execute("COMMIT")
+    try:
+        with _explained():
+            if not ledger_path().exists():
+                with ledger_lock(alone=True, unless=ledger_path().exists):
+                    _create()
+            with ledger_lock(), _opened() as db:
+                db.execute("BEGIN IMMEDIATE")
+                _migrate(db)
+                yield db
+                db.execute("COMMIT")
+    except DamagedLedgerError as error:
+        notice = set_aside_if_damaged() or "".join(damage.damage_notices()[-1:])
+        raise WarmlineError(notice or str(error)) from error
 
 
 @contextmanager
 def reading() -> Iterator[sqlite3.Connection]:
     """A consistent view. Where there is no ledger it is an empty one, and none is created."""
-    with _connect(ledger_path() if ledger_path().exists() else ":memory:") as db:
+    if not ledger_path().exists():
+        with closing(sqlite3.connect(":memory:")) as db:
+            _migrate(db)
+            yield db
+        return
+    with _explained(), ExitStack() as stack:
+        try:
+            stack.enter_context(ledger_lock())
+            db = stack.enter_context(_opened())
+        except (OSError, sqlite3.OperationalError):
+            # Even a reader makes files beside the ledger, which a full or read-only folder
+            # forbids. With no log to take in, the ledger can be read without them.
+            if any(part.exists() and part.stat().st_size for part in damage.logs(ledger_path())):
+                raise
+            db = stack.enter_context(_opened("immutable=1"))
         db.execute("BEGIN" if _version(db) == len(MIGRATIONS) else "BEGIN IMMEDIATE")
         _migrate(db)  # rolled back with the rest
         yield db
 
 
-@contextmanager
-def _connect(path: Path | str) -> Iterator[sqlite3.Connection]:
+def check_ledger() -> None:
+    """Read every page, as daily use meets only the recent ones."""
+    with reading() as db:
+        _check(db)
+
+
+def set_aside_if_damaged() -> str | None:
+    """Replace a damaged ledger with a new one. Returns what to tell the user, if it did."""
+    if not ledger_path().exists() or not _is_damaged():
+        return None
+    with _explained(), ledger_lock(alone=True):
+        if not _is_damaged():  # another process was quicker
+            return None
+        folder = damage.set_aside(ledger_path())
+        _create()
+    return damage.notice(folder)
+
+
+def _is_damaged() -> bool:
     try:
-        with closing(sqlite3.connect(path, timeout=LOCK_WAIT_S, isolation_level=None)) as db:
-            yield db
-    except sqlite3.OperationalError as error:
+        with _explained(), _opened() as db:
+            _check(db)
+    except DamagedLedgerError:
+        return True
+    return False
+
+
+def _check(db: sqlite3.Connection) -> None:
+    if fault := damage.first_fault(db):
+        raise DamagedLedgerError(fault)
+
+
+def _create() -> None:
+    """The file appears complete, so an empty one is always damage and never a fresh start."""
+    path = ledger_path()
+    if path.exists():
+        return
+    draft = path.with_name(f".{path.name}.new")
+    for leftover in (draft, *damage.sidecars(draft), *damage.sidecars(path)):
+        leftover.unlink(missing_ok=True)
+    with closing(sqlite3.connect(touch_private(draft), isolation_level=None)) as db:
+        db.execute("BEGIN")
+        _migrate(db)
+        if damage.damage_notices():
+            # Today's spending and any pause went with the old ledger, so no beat is known to fit.
+            save_control(db, Control(Target(Scope.ALL), Mode.PAUSE))
+        db.execute("COMMIT")
+        db.execute("PRAGMA journal_mode = WAL")
+    draft.rename(path)
+
+
+@contextmanager
+def _opened(mode: str = "mode=rw") -> Iterator[sqlite3.Connection]:
+    uri = f"{ledger_path().as_uri()}?{mode}"
+    with closing(sqlite3.connect(uri, LOCK_WAIT_S, isolation_level=None, uri=True)) as db:
+        if _version(db) < 1:
+            raise DamagedLedgerError("it is empty")
+        yield db
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except msgspec.ValidationError as error:
         raise WarmlineError(
-            f"Cannot use {path}: {error}. Check that its folder is writable and its disk not full."
+            f"{ledger_path()} holds a row that this warmline cannot read: {error}. Upgrade "
+            "warmline or, if it is the newest, move the file away."
         ) from error
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+    except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        if damage.is_sign_of_damage(error):
+            raise DamagedLedgerError(damage.describe(error)) from error
+        if not isinstance(error, sqlite3.OperationalError):
             raise
-        raise WarmlineError(f"{path} is damaged: {error}. Move it away to start anew.") from error
-
-
-def _use_wal(db: sqlite3.Connection) -> None:
-    # SQLite's busy timeout does not cover the switch, which first writers can race for.
-    give_up_at = time.monotonic() + LOCK_WAIT_S
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
-                raise
-            time.sleep(0.01)
+        raise WarmlineError(
+            f"Cannot use {ledger_path()}: {error}. Check that its folder is writable and its disk "
+            "not full."
+        ) from error
 
 
 def _version(db: sqlite3.Connection) -> int:

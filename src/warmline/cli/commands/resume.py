@@ -17,4 +17,9 @@ def command(**target: Any) -> None:
       warmline resume
       warmline resume 1e53815b
     """
+    from warmline.cli.histories import warn
+    from warmline.store.database import set_aside_if_damaged
+
+    if notice := set_aside_if_damaged():
+        warn([notice])
     give_order(Mode.RESUME, **target)
