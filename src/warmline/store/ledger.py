@@ -95,15 +95,15 @@ def cancel_beat(db: Connection, beat: Beat) -> None:
 
 
 def unconfirmed_beats(db: Connection, owner: str) -> list[Beat]:
-    return _beats(db, "outcome = 'unconfirmed' AND owner = ?", owner)
+    return beats_where(db, "outcome = 'unconfirmed' AND owner = ?", owner)
 
 
 def beats(db: Connection, since: float = 0, session: str = "") -> list[Beat]:
     """Oldest first. `session` is an id or the start of one."""
-    return _beats(db, "time >= ? AND instr(session, ?) = 1 ORDER BY time", since, session)
+    return beats_where(db, "time >= ? AND instr(session, ?) = 1 ORDER BY time", since, session)
 
 
-def _beats(db: Connection, where: str, *values: object) -> list[Beat]:
+def beats_where(db: Connection, where: str, *values: object) -> list[Beat]:
     rows = db.execute(f"SELECT {_BEAT_COLUMNS} FROM beats WHERE {where}", values)
     return _records(Beat, ((*row, usage and msgspec.json.decode(usage)) for *row, usage in rows))
 
@@ -158,6 +158,19 @@ def gaps(db: Connection, now: float, since: float = 0, session: str = "") -> lis
         f" WHERE {_SENT} AND instr(session, ?) = 1 GROUP BY session, thread, gap_start"
         " HAVING coalesce(returns.time, max(beats.time)) >= ? ORDER BY gap_start",
         (now, session, since),
+    )
+    return _records(Gap, rows)
+
+
+def returns_where(db: Connection, where: str, *values: object) -> list[Gap]:
+    """Gaps that have ended, picked by a condition on `returns`."""
+    rows = db.execute(
+        "SELECT session, thread, project, gap_start, count(*), sum(cost_usd),"
+        " ended.time, ended.outcome, read_tokens, saved_usd"
+        f" FROM (SELECT * FROM returns WHERE {where}) AS ended"
+        " CROSS JOIN beats USING (session, thread, gap_start)"
+        " GROUP BY session, thread, gap_start ORDER BY gap_start",
+        values,
     )
     return _records(Gap, rows)
 

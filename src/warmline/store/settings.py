@@ -1,6 +1,7 @@
 """The settings file: what each key means, and how a bad one is refused."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,6 +20,8 @@ OFF = "off"
 MOST_FILE_BYTES = 1_000_000
 SHORTEST_INTERVAL_S = 60
 _CLOCK_TIME = r"\s*([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)\s*"
+_DSN = re.compile(r"postgres(ql)?://|\s*\w+\s*=")
+_PASSWORD = re.compile(r"password\s*=|://[^/@]*:.*@", re.IGNORECASE)
 _PRICE_EXAMPLE = "input, output, cache_read, cache_write_5m and cache_write_1h"
 
 
@@ -78,6 +81,32 @@ def _hours(value: object) -> Hours:
     return Hours(opens_s, closes_s)
 
 
+def _dsn(value: object) -> str:
+    # Not a ValueError, whose message would repeat the value.
+    if not isinstance(value, str) or not _DSN.match(value) or _PASSWORD.search(value):
+        raise WarmlineError(
+            'postgres: Write a DSN with no password, such as "postgresql://me@host/database". '
+            "Put the password in ~/.pgpass."
+        )
+    return value
+
+
+def _folders(value: object) -> tuple[str, ...]:
+    listed = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str) and each.startswith(("/", "~", "*")) for each in listed):
+        raise ValueError('Write whole paths or patterns, such as ["~/scratch", "*/sandbox-*"].')
+    return tuple(os.path.expanduser(each).rstrip("/") for each in listed)
+
+
+def _beat_word(value: object) -> str:
+    # A leading / ! # or ?, or an @ anywhere, would make the client do something else.
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z][\w-]{2,29}", value, re.ASCII):
+        raise ValueError('Write one word of 3 to 30 letters, digits and dashes, like "keepalive".')
+    if value.lower() in ("exit", "quit"):
+        raise ValueError("That word ends a session. Choose another.")
+    return value
+
+
 def _or_off(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda value: None if value == OFF else parse(value)
 
@@ -126,10 +155,24 @@ KEYS = {
         _switch,
         "Also beat models with no known price, and endpoints that charge nothing extra for writes.",
     ),
+    "exclude": Key(
+        [], _folders, 'No beats for sessions in or under these folders, such as ["~/scratch"].'
+    ),
+    "terminal": Key(
+        False,
+        _switch,
+        "Let `warmline watch` type beats into tmux. `warmline install --route terminal` sets it.",
+    ),
+    "beat_word": Key("keepalive", _beat_word, "What the terminal route types."),
     "notice_min_usd": Key(
         0.25,
         _or_off(_number('Write dollars as a plain number, such as 0.5, or "off" for no notices.')),
         "In a session, mention a collapse or a cold send only if it costs at least this much.",
+    ),
+    "postgres": Key(
+        OFF,
+        _or_off(_dsn),
+        'A team database for `watch` to export to, such as "postgresql://me@host/database".',
     ),
     "show_status": Key(True, _switch, "Show warmline's line under Claude Code's prompt."),
 }

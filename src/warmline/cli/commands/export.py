@@ -1,17 +1,34 @@
-import gzip
-import io
+import os
 from pathlib import Path
 
 import click
 
 from warmline.cli import histories
-from warmline.core.words import count
 from warmline.errors import WarmlineError
+
+TABLES = ("requests", "collapses", "beats", "returns")
 
 
 @click.command("export")
 @histories.paths_argument
+@click.option("--csv", "as_csv", is_flag=True, help="One table, safe to open in a spreadsheet.")
+@click.option("--table", type=click.Choice(TABLES), help="Which, for --csv.  [default: requests]")
+@click.option(
+    "--postgres",
+    "dsn",
+    is_flag=False,
+    flag_value="",
+    metavar="[DSN]",
+    help="Send what a team's database lacks. With no DSN, WARMLINE_POSTGRES or the postgres "
+    "setting names it.",
+)
 @click.option("--trace", is_flag=True, help="Times and token counts, for `backtest --trace`.")
+@click.option(
+    "--host",
+    envvar="WARMLINE_HOST",
+    metavar="NAME",
+    help="Tag rows with this in place of the host name. Also WARMLINE_HOST.",
+)
 @click.option(
     "-o",
     "--output",
@@ -24,35 +41,50 @@ from warmline.errors import WarmlineError
 @histories.demo_option
 def command(
     paths: tuple[Path, ...],
+    as_csv: bool,
+    table: str | None,
+    dsn: str | None,
     trace: bool,
+    host: str | None,
     output: Path | None,
     since: float,
     until: float,
     project: str,
     demo: bool,
 ) -> None:
-    """Write your history in another format. It holds no conversation text.
+    """Write your history to a file or a team's database. It holds no conversation text.
 
     \b
-      warmline export --trace > me.csv
+      warmline export --csv --table collapses -o collapses.csv
+      warmline export --postgres postgresql://me@db.example.com/metrics
       warmline export --trace --since 90d -o me.csv.gz
     """
-    from warmline.history.traces import trace_rows, write_trace
+    from warmline.analysis.audit import Scope
+    from warmline.cli.exports import Job
 
-    if not trace:
-        raise click.UsageError("Say what to export: --trace.")
-    if named := next((path for path in paths if path.name.endswith((".csv", ".csv.gz"))), None):
-        raise WarmlineError(f"A PATH is a history to read. To write a file: --output {named}")
-    with histories.opened(paths, demo) as history:
-        rows = trace_rows(history.requests(since, until, project))
-    text = io.StringIO()
-    write_trace(rows, text)
-    _deliver(text.getvalue().encode(), output)
-    click.echo(f"Exported {count(len(rows), 'request')}.", err=True)
-
-
-def _deliver(data: bytes, output: Path | None) -> None:
-    if output is None:
-        click.echo(data, nl=False)
+    if as_csv + trace + (dsn is not None) != 1:
+        raise click.UsageError("Say what to export, one of --csv, --postgres and --trace.")
+    if table and not as_csv:
+        raise click.UsageError("--table goes with --csv.")
+    if dsn is not None and (output or demo):
+        raise click.UsageError("--postgres takes neither --output nor --demo.")
+    for path in paths:
+        _check_is_history(path)
+    job = Job(paths, demo, Scope(since, until, project), host)
+    if dsn is not None:
+        done = job.to_postgres(dsn)
     else:
-        output.write_bytes(gzip.compress(data) if output.suffix.lower() == ".gz" else data)
+        done = job.to_trace(output) if trace else job.to_csv(table or TABLES[0], output)
+    click.echo(done, err=True)
+
+
+def _check_is_history(path: Path) -> None:
+    if path.name.endswith((".csv", ".csv.gz")):
+        raise WarmlineError(f"A PATH is a history to read. To write a file: --output {path}")
+    if os.path.exists(path):
+        return
+    if str(path) in TABLES:
+        raise WarmlineError(f"A PATH is a history to read. To pick a table: --table {path}")
+    # The usual message would repeat it, password and all.
+    if str(path).startswith(("postgres:", "postgresql:")) or "=" in str(path):
+        raise WarmlineError("A PATH is a history to read. Put a DSN after --postgres, in quotes.")

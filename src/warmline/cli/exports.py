@@ -1,0 +1,109 @@
+"""The three things that `warmline export` does. Each returns a line that says what it did."""
+
+import gzip
+import io
+import os
+import platform
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from warmline.analysis.audit import Scope
+from warmline.analysis.collapses import Beats, read_beats
+from warmline.cli import histories
+from warmline.core.words import count
+from warmline.errors import WarmlineError
+from warmline.export.rows import Rows
+from warmline.export.sheet import write_sheet
+from warmline.export.tables import history_table, ledger_table
+from warmline.history.traces import trace_rows, write_trace
+from warmline.routes.exporter import DSN_VARIABLE
+from warmline.store.settings import Settings, load_settings
+
+
+class Job(NamedTuple):
+    paths: Sequence[Path]
+    demo: bool
+    scope: Scope
+    host: str | None
+
+    def to_trace(self, output: Path | None) -> str:
+        scope = self.scope
+        with histories.opened(self.paths, self.demo) as history:
+            rows = trace_rows(history.requests(scope.since, scope.until, scope.project))
+        with _opened(output, "utf-8") as file:
+            write_trace(rows, file)
+        return f"Exported {count(len(rows), 'request')}."
+
+    def to_csv(self, name: str, output: Path | None) -> str:
+        settings, now = load_settings(), time.time()
+        with ExitStack() as stack:
+            if name in ("requests", "collapses"):
+                history = stack.enter_context(histories.opened(self.paths, self.demo))
+                rows = self._rows(settings, read_beats(now, history.warnings))
+                table = history_table(history, rows, name)
+            elif self.demo:
+                raise WarmlineError(f"The demo has no {name}. Leave out --demo for your own.")
+            else:
+                table = ledger_table(self._rows(settings, Beats()), name, now)
+            # Without the mark, Excel takes a file for the system's legacy encoding.
+            with _opened(output, "utf-8-sig") as file:
+                written = write_sheet(*table, file)
+        return f"Exported {count(written, name.removesuffix('s'))}."
+
+    def to_postgres(self, dsn: str) -> str:
+        try:
+            from warmline.export import server, sync
+        except ImportError:
+            raise WarmlineError(
+                "--postgres needs the driver: pip install 'warmline[postgres]'."
+            ) from None
+        settings, machine = load_settings(), sync.machine_id()
+        dsn = dsn or os.environ.get(DSN_VARIABLE) or settings["postgres"]
+        if not dsn:
+            raise WarmlineError(
+                "Name the database: --postgres postgresql://user@host/database, or "
+                "`warmline config set postgres` with the same."
+            )
+        # The scan forks, so it comes before the connection.
+        with histories.opened(self.paths) as history, server.connected(dsn, machine) as team:
+            rows = self._rows(settings, read_beats(time.time(), history.warnings))
+            requests = sync.send_requests(team, history, rows, settings.in_force["prices"])
+            beats, returns = sync.send_ledger(team, rows, time.time())
+            team.sign(rows.host)
+        return (
+            f"New or changed: {count(requests, 'request')}, {count(beats, 'beat')} and "
+            f"{count(returns, 'return')}."
+        )
+
+    def _rows(self, settings: Settings, beats: Beats) -> Rows:
+        return Rows(self.host or platform.node(), self.scope, settings.prices, beats)
+
+
+@contextmanager
+def _opened(output: Path | None, encoding: str) -> Iterator[TextIO]:
+    """A file takes its name only once it is whole."""
+    if output is None:
+        stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="")
+        try:
+            yield stdout
+        finally:
+            stdout.detach()
+        return
+    is_stream = output.exists() and not output.is_file()  # such as /dev/stdout
+    target = output if is_stream else output.resolve()
+    draft = target if is_stream else target.with_name(f".{target.name}.{os.getpid()}")
+    opener: Any = gzip.open if output.suffix.lower() == ".gz" else open
+    try:
+        with opener(draft, "wt", encoding=encoding, newline="") as file:
+            yield file
+        if not is_stream:
+            draft.replace(target)
+    except OSError as error:
+        raise WarmlineError(f"Cannot write {output}: {error.strerror}.") from error
+    finally:
+        if not is_stream:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,162 @@
+"""The rows of every export. A field is a column, of the same name in CSV and in PostgreSQL."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+from math import fsum
+
+from msgspec import Struct
+
+from warmline.analysis.audit import Scope
+from warmline.analysis.collapses import Beats, collapse_of
+from warmline.core.logged import LoggedRequest, Pass
+from warmline.core.prices import PriceBook
+from warmline.core.usage import Usage
+from warmline.history.digest import keys_of, total
+from warmline.history.reader import History, Source, is_in
+from warmline.store.ledger import Beat, Gap
+
+MOST_NAME_CHARACTERS = 500
+Count = int | None  # a beat that got no answer has no counts
+
+
+class Row(Struct, gc=False):
+    host: str
+    project: str
+    session: str
+    thread: str
+    time: datetime
+
+
+class Billed(Row, gc=False):
+    model: str
+    input: Count
+    cache_read: Count
+    cache_write_5m: Count
+    cache_write_1h: Count
+    output: Count
+    cost_usd: float | None
+
+
+class RequestRow(Billed, gc=False):
+    id: int  # the same for every copy of a request, on any machine
+    cause: str | None = None  # this and the rest are set on a collapse
+    suspect: str | None = None
+    lost_tokens: int | None = None
+    waste_usd: float | None = None
+
+
+class BeatRow(Billed, gc=False):
+    id: int  # in its own ledger
+    gap_start: datetime
+    route: str
+    outcome: str
+    status: int | None
+    expected_tokens: int
+
+
+class ReturnRow(Row, gc=False):
+    gap_start: datetime
+    outcome: str
+    read_tokens: int | None
+    saved_usd: float | None
+
+
+class Rows(Struct, frozen=True):
+    """Makes the rows of one machine, as far as they are in scope."""
+
+    host: str
+    scope: Scope
+    prices: PriceBook
+    beats: Beats
+
+    def of_source(self, history: History, source: Source) -> Iterator[RequestRow]:
+        series, indexes = history.select(source, self.scope.since, self.scope.until)
+        ids = memoryview(keys_of(series.requests)).cast("q")
+        losses = {id(loss.request): loss for loss in series.losses(indexes)}
+        for index in indexes:
+            request = series.requests[index]
+            row = self._of_request(request, source.digest.project, ids[index])
+            if loss := losses.get(id(request)):
+                collapse = collapse_of(loss, self.beats, self.prices)
+                row.cause, row.suspect = collapse.cause, next(iter(collapse.suspects), None)
+                row.lost_tokens, row.waste_usd = collapse.lost_tokens, collapse.cost_usd
+            yield row
+
+    def of_beats(self, beats: list[Beat]) -> Iterator[BeatRow]:
+        for beat in beats:
+            if self._covers(beat.project, beat.time):
+                yield BeatRow(
+                    *self._place(beat.project, beat.session, beat.thread, beat.time),
+                    _name(beat.model),
+                    *_counts(beat.usage),
+                    _rounded(beat.cost_usd),
+                    beat.id or 0,
+                    moment(beat.gap_start),
+                    beat.route,
+                    beat.outcome,
+                    beat.status,
+                    beat.expected_tokens,
+                )
+
+    def of_returns(self, gaps: list[Gap]) -> Iterator[ReturnRow]:
+        for gap in gaps:
+            if gap.end and gap.outcome and self._covers(gap.project, gap.end):
+                yield ReturnRow(
+                    *self._place(gap.project, gap.session, gap.thread, gap.end),
+                    moment(gap.start),
+                    gap.outcome,
+                    gap.read_tokens,
+                    _rounded(gap.saved_usd),
+                )
+
+    def _of_request(self, request: LoggedRequest, project: str, key: int) -> RequestRow:
+        passes = request.passes or (Pass(request.model, request.usage, is_aside=False),)
+        costs_usd = [
+            price.cost_usd(each.usage)
+            for each in passes
+            if (
+                price := self.prices.price(
+                    each.model,
+                    prompt_tokens=each.usage.prompt_tokens,
+                    at=request.start,
+                    fast=request.fast and each.model == request.model,
+                    us_only=request.us_only,
+                )
+            )
+        ]
+        return RequestRow(
+            *self._place(project, request.session, request.thread, request.start),
+            _name(request.model),
+            *_counts(total(each.usage for each in passes) if request.passes else request.usage),
+            _rounded(fsum(costs_usd)) if costs_usd else None,
+            key,
+        )
+
+    def _covers(self, project: str, time: float) -> bool:
+        return self.scope.since <= time < self.scope.until and is_in(project, self.scope.project)
+
+    def _place(
+        self, project: str, session: str, thread: str, time: float
+    ) -> tuple[str, str, str, str, datetime]:
+        return _name(self.host), _name(project), _name(session), _name(thread), moment(time)
+
+
+def moment(time: float) -> datetime:
+    return datetime.fromtimestamp(time, UTC)
+
+
+def _counts(usage: Usage | None) -> tuple[Count, Count, Count, Count, Count]:
+    if usage is None:
+        return None, None, None, None, None
+    return usage.input, usage.cache_read, usage.cache_write_5m, usage.cache_write_1h, usage.output
+
+
+def _rounded(usd: float | None) -> float | None:
+    return usd and round(usd, 9)
+
+
+@lru_cache(maxsize=1024)
+def _name(text: str) -> str:
+    """PostgreSQL takes no NUL or lone surrogate, and a terminal obeys control characters."""
+    return "".join(c if c.isprintable() else "\ufffd" for c in text[:MOST_NAME_CHARACTERS])

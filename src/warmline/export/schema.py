@@ -1,0 +1,111 @@
+"""The team's database. Append only: step N takes it from version N - 1 to N."""
+
+_PLACE = """
+    host text NOT NULL,
+    project text NOT NULL,
+    session text NOT NULL,
+    thread text NOT NULL,
+    time timestamptz NOT NULL"""
+
+_BILL = """
+    model text NOT NULL,
+    input bigint,
+    cache_read bigint,
+    cache_write_5m bigint,
+    cache_write_1h bigint,
+    output bigint,
+    cost_usd numeric"""
+
+_TABLES = f"""
+CREATE TABLE warmline.format (version integer NOT NULL);
+INSERT INTO warmline.format VALUES (0);
+
+CREATE TABLE warmline.requests ({_PLACE}, {_BILL},
+    id bigint PRIMARY KEY,
+    cause text,
+    suspect text,
+    lost_tokens bigint,
+    waste_usd numeric
+);
+CREATE INDEX ON warmline.requests (time);
+
+CREATE TABLE warmline.beats ({_PLACE}, {_BILL},
+    id bigint,
+    gap_start timestamptz,
+    route text NOT NULL,
+    outcome text NOT NULL,
+    status integer,
+    expected_tokens bigint NOT NULL,
+    PRIMARY KEY (gap_start, id, session, thread)
+);
+
+CREATE TABLE warmline.returns ({_PLACE},
+    gap_start timestamptz,
+    outcome text NOT NULL,
+    read_tokens bigint,
+    saved_usd numeric,
+    PRIMARY KEY (gap_start, session, thread)
+);
+
+CREATE TABLE warmline.machines (
+    id text PRIMARY KEY,
+    host text NOT NULL,
+    exported_at timestamptz NOT NULL
+);
+
+CREATE TABLE warmline.marks (machine text, name text, mark text, PRIMARY KEY (machine, name));
+
+CREATE VIEW warmline.collapses AS
+SELECT host, project, session, thread, time, model, cause, suspect, lost_tokens, waste_usd
+FROM warmline.requests WHERE cause IS NOT NULL;
+
+CREATE VIEW warmline.events AS
+SELECT host, project, time, (time AT TIME ZONE 'UTC')::date AS day, kind, cause, tokens, usd
+FROM (
+    SELECT host, project, time, 'request' AS kind, NULL AS cause,
+        input + cache_read + cache_write_5m + cache_write_1h + output AS tokens, cost_usd AS usd
+    FROM warmline.requests
+    UNION ALL
+    SELECT host, project, time, 'collapse', cause, lost_tokens, waste_usd FROM warmline.collapses
+    UNION ALL
+    SELECT host, project, time, 'beat', NULL, cache_read, cost_usd FROM warmline.beats
+    UNION ALL
+    SELECT host, project, time, 'return', NULL, read_tokens, saved_usd FROM warmline.returns
+) AS every_event;
+"""
+
+
+def _count(kind: str) -> str:
+    return f"count(*) FILTER (WHERE kind = '{kind}')"
+
+
+def _usd(kind: str) -> str:
+    """0 where nothing of the kind happened, but NULL where it did and none of it has a price."""
+    return f"CASE {_count(kind)} WHEN 0 THEN 0 ELSE sum(usd) FILTER (WHERE kind = '{kind}') END"
+
+
+def _totals(view: str, groups: str) -> str:
+    return f"""
+    CREATE VIEW warmline.{view} AS
+    SELECT {groups},
+        {_count("request")} AS requests,
+        {_usd("request")} AS bill_usd,
+        {_count("collapse")} AS collapses,
+        coalesce(sum(tokens) FILTER (WHERE kind = 'collapse'), 0)::bigint AS lost_tokens,
+        {_usd("collapse")} AS waste_usd,
+        {_count("beat")} AS beats,
+        {_usd("beat")} AS beats_usd,
+        {_usd("return")} AS saved_usd,
+        {_usd("return")} - {_usd("beat")} AS net_usd,
+        count(*) FILTER (WHERE usd IS NULL AND kind IN ('request', 'beat')) AS unpriced
+    FROM warmline.events GROUP BY {groups};
+    """
+
+
+STEPS = [
+    _TABLES
+    + _totals("daily", "host, project, day")
+    + _totals("by_host", "host")
+    + _totals("by_project", "project")
+    + _totals("by_day", "day"),
+]

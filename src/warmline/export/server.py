@@ -1,0 +1,167 @@
+"""The team's PostgreSQL server. No message from here holds a password."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+
+from warmline.errors import WarmlineError
+from warmline.export.rows import BeatRow, RequestRow, ReturnRow, Row
+from warmline.export.schema import STEPS
+
+BATCH_ROWS = 5000
+# So that a server that has gone silent ends the export. The DSN can override each.
+CONNECTION_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+    "client_encoding": "utf8",
+    "fallback_application_name": "warmline",
+}
+_TABLES: dict[type[Row], tuple[str, tuple[str, ...]]] = {
+    RequestRow: ("requests", ("id",)),
+    BeatRow: ("beats", ("gap_start", "id", "session", "thread")),
+    ReturnRow: ("returns", ("gap_start", "session", "thread")),
+}
+_BAD_DSN = (
+    "That is not a PostgreSQL DSN (it is not shown, as it may hold a password). Write it like "
+    "postgresql://user@host/database, and put the password in ~/.pgpass or PGPASSWORD. Inside "
+    "a DSN, a password's @, / and % must be written %40, %2F and %25."
+)
+
+
+class Server:
+    """One machine's connection. Marks record what it has sent, and commit with those rows."""
+
+    def __init__(self, db: psycopg.Connection[Any], machine: str) -> None:
+        self._db, self._machine = db, machine
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Exports from one machine take turns, so that rows and marks stay in step."""
+        with self._db.transaction():
+            self._take_turn(self._machine)
+            yield
+
+    def upsert(self, kind: type[Row], rows: Iterable[Row]) -> int:
+        """Returns how many were new or had changed. A row keeps the host that first sent it."""
+        table, key = _TABLES[kind]
+        columns = [name for name in kind.__struct_fields__ if name not in (*key, "host")]
+        old, new = (", ".join(f"{row}.{name}" for name in columns) for row in ("old", "excluded"))
+        statement = (
+            f"INSERT INTO warmline.{table} AS old"
+            f" SELECT * FROM json_populate_recordset(NULL::warmline.{table}, %s)"
+            f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET ({', '.join(columns)}) = ({new})"
+            f" WHERE ({old}) IS DISTINCT FROM ({new})"
+        )
+        changed, rest, key_of = 0, iter(rows), attrgetter(*key)
+        while batch := {key_of(row): row for row in islice(rest, BATCH_ROWS)}:
+            changed += self._db.execute(statement, [_json(list(batch.values()))]).rowcount
+        return changed
+
+    def withdraw(self, beats: Iterable[tuple[int, object]]) -> int:
+        """Remove bookings, each an id and its gap's start, that were cancelled after being sent."""
+        statement = (
+            "DELETE FROM warmline.beats WHERE id = %s AND gap_start = %s"
+            " AND outcome = 'unconfirmed'"
+        )
+        return sum(self._db.execute(statement, beat).rowcount for beat in beats)
+
+    def marks(self, prefix: str) -> dict[str, str]:
+        query = "SELECT name, mark FROM warmline.marks WHERE machine = %s AND starts_with(name, %s)"
+        return dict(self._db.execute(query, (self._machine, prefix)).fetchall())
+
+    def save_marks(self, marks: Mapping[str, str]) -> None:
+        self._db.execute(
+            "INSERT INTO warmline.marks SELECT %s, key, value FROM json_each_text(%s)"
+            " ON CONFLICT (machine, name) DO UPDATE SET mark = excluded.mark",
+            (self._machine, _json(marks)),
+        )
+
+    def sign(self, host: str) -> None:
+        self._db.execute(
+            "INSERT INTO warmline.machines VALUES (%s, %s, now()) ON CONFLICT (id)"
+            " DO UPDATE SET host = excluded.host, exported_at = excluded.exported_at",
+            (self._machine, host),
+        )
+
+    def migrate(self) -> None:
+        """A database that is up to date asks for no right to create anything."""
+        if self._version() == len(STEPS):
+            return
+        with self._db.transaction():
+            self._take_turn("schema")
+            # IF NOT EXISTS would still need the right to create one.
+            if not self._value("SELECT count(*) FROM pg_namespace WHERE nspname = 'warmline'"):
+                self._db.execute("CREATE SCHEMA warmline")
+            for step in STEPS[self._version() :]:
+                self._db.execute(step)
+            self._db.execute("UPDATE warmline.format SET version = %s", [len(STEPS)])
+
+    def _version(self) -> int:
+        # Unlike to_regclass, a query sees what was committed while this one waited for its turn.
+        exists = (
+            "SELECT count(*) FROM pg_tables WHERE (schemaname, tablename) = ('warmline', 'format')"
+        )
+        version = self._value(exists) and self._value("SELECT version FROM warmline.format")
+        if version > len(STEPS):
+            raise WarmlineError(
+                f"That database was set up by a newer warmline (format {version}; this one writes "
+                f"{len(STEPS)}). Upgrade warmline."
+            )
+        return version
+
+    def _take_turn(self, name: str) -> None:
+        self._db.execute("SET LOCAL lock_timeout = '60s'")
+        self._db.execute("SELECT pg_advisory_xact_lock(hashtext('warmline'), hashtext(%s))", [name])
+
+    def _value(self, query: str) -> int:
+        return int(self._db.execute(query).fetchall()[0][0])
+
+
+@contextmanager
+def connected(dsn: str, machine: str) -> Iterator[Server]:
+    options = _options(dsn)
+    try:
+        # Nothing is prepared, so that a transaction pooler can stand in between.
+        with psycopg.connect(**options, autocommit=True, prepare_threshold=None) as db:
+            server = Server(db, machine)
+            server.migrate()
+            yield server
+    except psycopg.Error as error:
+        fix = (
+            "Have the database's owner run the first export, and grant this role SELECT, INSERT, "
+            "UPDATE and DELETE on the tables of the warmline schema, and USAGE on it."
+            if isinstance(error, errors.InsufficientPrivilege)
+            else "Nothing is lost: the next export goes on from here."
+        )
+        raise WarmlineError(f"PostgreSQL: {_first_line(error)}. {fix}") from None
+
+
+def _options(dsn: str) -> dict[str, Any]:
+    try:
+        given = conninfo_to_dict(dsn)
+    except (psycopg.Error, UnicodeError):  # libpq quotes the part that it could not read
+        raise WarmlineError(_BAD_DSN) from None
+    # In a mistyped URL part of the password lands in these, which errors do quote.
+    host, port, name = (str(given.get(part, "")) for part in ("host", "port", "dbname"))
+    if port.strip("0123456789,") or ("://" in dsn and "@" in host + name):
+        raise WarmlineError(_BAD_DSN)
+    return {**CONNECTION_DEFAULTS, **given}
+
+
+def _first_line(error: psycopg.Error) -> str:
+    text = error.diag.message_primary or str(error)
+    return " ".join(text.partition("\n")[0].split()).rstrip(".")
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,32 @@
+"""Whole tables, for a file."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from warmline.export.rows import BeatRow, RequestRow, ReturnRow, Row, Rows
+from warmline.history.reader import History
+from warmline.store import ledger
+from warmline.store.database import reading
+
+
+def history_table(history: History, rows: Rows, name: str) -> tuple[type[Row], Iterable[Row]]:
+    """Transcript by transcript, each in order, so that no history is too long for memory."""
+    scope = rows.scope
+    sources = history.sources(scope.since, scope.until, scope.project)
+    only_collapses = name == "collapses"
+    return RequestRow, (
+        row
+        for source in sorted(sources, key=attrgetter("digest.start"))
+        if source.digest.losses or not only_collapses
+        for row in rows.of_source(history, source)
+        if row.cause or not only_collapses
+    )
+
+
+def ledger_table(rows: Rows, name: str, now: float) -> tuple[type[Row], Iterable[Row]]:
+    with reading() as db:
+        if name == "returns":
+            gaps = ledger.returns_where(db, "time >= ?", rows.scope.since)
+            return ReturnRow, rows.of_returns(gaps)
+        beats = ledger.beats(db, rows.scope.since)
+    return BeatRow, rows.of_beats([beat for beat in beats if not beat.is_ahead(now)])

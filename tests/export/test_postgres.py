@@ -1,0 +1,299 @@
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.command import warmline, warmline_json
+from tests.support.histories import HOUR_S, config, expired, record_beat, warm
+from tests.support.mod import Mod, client_usage, ledger_beats
+from warmline.export import server, sync
+from warmline.history.demo import write_demo
+from warmline.history.synthetic import Script, tool_call
+from warmline.store.database import ledger_path
+from warmline.store.paths import home
+
+NOTHING = "New or changed: 0 requests, 0 beats and 0 returns.\n"
+PASSWORD = "hunter2secret"
+
+
+def export(team, *options):
+    result = warmline("export", "--postgres", team.dsn, *options)
+    assert result.exit_code == 0, result.output
+    return result.stderr
+
+
+def waiting_session(name="5e551011", ago_s=HOUR_S, **facts):
+    mod = Mod(name, now=time.time() - ago_s, **facts)
+    mod.request(calls_tool=True)
+    return mod
+
+
+def come_back(mod):
+    mod.now += 200
+    mod.request(read=150_000, written=100)
+
+
+def outcomes(team):
+    return team.column("SELECT outcome FROM warmline.beats ORDER BY time")
+
+
+def test_the_views_agree_with_the_audit_and_the_log(team):
+    write_demo(config() / "projects", time.time())
+    mod = waiting_session()
+    mod.beat(), mod.beat()
+    come_back(mod)
+    export(team, "--host", "laptop")
+
+    audit, totals = warmline_json("audit"), warmline_json("log")["totals"]
+    (row,) = team.query("SELECT * FROM warmline.by_host")
+    assert audit["collapses"]
+    assert totals["saved_usd"] > 0
+    assert (row.host, row.requests, row.beats) == ("laptop", audit["requests"], 2)
+    assert row.collapses == len(audit["collapses"])
+    assert row.lost_tokens == audit["toll"]["lost_tokens"]
+    assert [float(usd) for usd in (row.bill_usd, row.waste_usd, row.net_usd)] == pytest.approx(
+        [audit["bill_usd"], audit["toll"]["cost_usd"], totals["net_usd"]]
+    )
+    for view in ("daily", "by_project", "by_day"):
+        sums = team.query(f"SELECT sum(waste_usd) AS waste, sum(net_usd) FROM warmline.{view}")
+        assert sums == [(row.waste_usd, row.net_usd)]
+
+
+def test_a_repeat_sends_nothing_and_an_append_only_what_is_new(team, monkeypatch):
+    script = warm(1)
+    script.save(config()), warm(2).save(config())
+    waiting_session().beat()
+    export(team)
+    sent, upsert = [], server.Server.upsert
+
+    def counted(self, kind, rows):
+        sent.extend(rows := list(rows))
+        return upsert(self, kind, rows)
+
+    monkeypatch.setattr(server.Server, "upsert", counted)
+    assert (export(team), sent) == (NOTHING, [])
+    script.prompt().reply().save(config())
+    assert "1 request, 0 beats" in export(team)
+    assert {row.session for row in sent} == {script.session}
+
+
+def test_sending_everything_again_doubles_nothing(team):
+    expired().save(config())
+    mod = waiting_session()
+    mod.beat()
+    come_back(mod)
+    assert "4 requests, 1 beat and 1 return" in export(team)
+    (home() / "machine-id").unlink()
+    assert export(team, "--host", "renamed") == NOTHING
+
+
+def test_a_booking_is_followed_until_it_is_settled_or_cancelled(team):
+    settled, cancelled, later = (waiting_session(name) for name in "abc")
+    booking = settled.next_beat()
+    cancelled.next_beat()
+    later.beat()
+    export(team)
+    assert sorted(outcomes(team)) == ["hit", "unconfirmed", "unconfirmed"]
+
+    settled.sync(settled.answer_event(booking, usage=client_usage(written=150_000)))
+    cancelled.request(read=150_000)
+    export(team)
+    assert sorted(outcomes(team)) == ["hit", "missed"]
+    spent = team.column("SELECT beats_usd FROM warmline.by_host")
+    assert float(*spent) == pytest.approx(sum(beat.cost_usd for beat in ledger_beats()))
+
+
+def test_a_beat_that_is_not_yet_due_is_sent_once_it_has_gone(team):
+    ahead = waiting_session("a", ago_s=0)
+    booking = ahead.next_beat()
+    waiting_session("b").beat()
+    export(team)
+    assert outcomes(team) == ["hit"]
+    ahead.sync(ahead.answer_event(booking, status=429))
+    export(team)
+    assert outcomes(team) == ["hit", "failed"]
+
+
+def test_a_return_follows_the_beats_that_were_sent_before_it(team):
+    mod = waiting_session()
+    mod.beat()
+    export(team)
+    assert team.column("SELECT net_usd < 0 FROM warmline.by_host") == [True]
+    come_back(mod)
+    assert "0 beats and 1 return" in export(team)
+    assert team.column("SELECT net_usd > 0 FROM warmline.by_host") == [True]
+
+
+def test_a_new_ledger_adds_to_the_old_one_though_it_reuses_its_numbers(team):
+    waiting_session("a").beat()
+    waiting_session("b").next_beat()
+    export(team)
+    ledger_path().unlink()
+    waiting_session("c", ago_s=900).beat()
+    export(team)
+    sessions = team.column("SELECT session FROM warmline.beats ORDER BY session")
+    assert sessions == ["a", "b", "c"]
+
+
+def test_a_cause_or_a_price_that_changes_is_corrected(team):
+    script = warm(model="in-house")
+    record_beat_at = script.at + HOUR_S - 100
+    script.prompt(HOUR_S + 600).reply(read=0).save(config())
+    export(team)
+    query = "SELECT cause, waste_usd::float FROM warmline.collapses"
+    assert team.query(query) == [("expired", None)]
+    assert team.query("SELECT bill_usd, waste_usd, unpriced FROM warmline.by_day") == [
+        (None, None, 3)
+    ]
+
+    warmline("config", "set", "prices.in-house", "claude-opus-4-6")
+    export(team)
+    assert team.query(query) == [("expired", 0.95)]
+    record_beat(script, record_beat_at)
+    export(team)
+    assert team.query(query) == [("unexplained", 0.95)]
+
+
+def test_a_narrow_export_does_not_hide_the_rest_from_a_later_one(team):
+    warm(1, cwd="/code/shop").save(config()), warm(2, cwd="/code/private").save(config())
+    waiting_session("a", project="/code/private").beat()
+    waiting_session("b").beat()
+    export(team, "--project", "shop")
+    assert team.column("SELECT project FROM warmline.by_project") == ["/code/shop"]
+    assert "2 requests, 1 beat" in export(team)
+
+
+def test_machines_that_start_together_share_one_database(team, tmp_path, monkeypatch):
+    shared = warm("on every machine")
+    machines = []
+    for host in "abcd":
+        monkeypatch.setenv("WARMLINE_HOME", str(tmp_path / host))
+        monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / host))
+        expired(host).save(config()), shared.save(config())
+        argv = [sys.executable, "-m", "warmline", "export", "--postgres", team.dsn, "--host", host]
+        machines.append(subprocess.Popen(argv, stderr=subprocess.PIPE))
+    assert [(each.communicate()[1][:3], each.returncode) for each in machines] == [(b"New", 0)] * 4
+    assert team.query("SELECT host, collapses FROM warmline.by_host ORDER BY 1") == [
+        (host, 1) for host in "abcd"
+    ]
+    assert team.column("SELECT count(*) FROM warmline.requests") == [4 * 4 + 2]
+
+
+@pytest.mark.parametrize("commits", range(4))
+def test_a_crash_of_the_server_at_any_point_loses_and_doubles_nothing(team, monkeypatch, commits):
+    for seed in range(3):
+        expired(seed).save(config())
+    waiting_session().beat()
+    monkeypatch.setattr(sync, "BATCH_ROWS", 1)
+    save_marks, left = server.Server.save_marks, iter(range(commits, -1, -1))
+
+    def crashing(self, marks):
+        save_marks(self, marks)
+        if next(left, None) == 0:
+            team.cluster.crash()
+
+    monkeypatch.setattr(server.Server, "save_marks", crashing)
+    cut_off, while_down = (warmline("export", "--postgres", team.dsn) for _ in range(2))
+    team.cluster.start()
+
+    assert (cut_off.exit_code, while_down.exit_code) == (2, 2)
+    assert "Nothing is lost" in while_down.stderr
+    assert f"{4 * (3 - commits)} requests, 1 beat" in export(team)
+    assert team.query("SELECT requests, collapses, beats FROM warmline.by_host") == [(12, 3, 1)]
+
+
+def test_a_database_that_was_lost_is_filled_again_even_without_the_transcripts(team):
+    expired().save(config())
+    waiting_session().beat()
+    export(team)
+    team.query("DROP SCHEMA warmline CASCADE")
+    shutil.rmtree(config() / "projects")
+    assert "4 requests, 1 beat" in export(team)
+
+
+def test_names_stay_text_and_no_conversation_is_sent(team):
+    script = Script(cwd="/x'); DROP SCHEMA warmline; --%s\0\x1b店").prompt(text="secret")
+    script.reply(content=[tool_call("Bash", command="secret")])
+    (config() / "projects").mkdir()
+    (config() / "projects" / "a.jsonl").write_text(script.text())
+    export(team)
+    (row,) = team.query("SELECT * FROM warmline.requests")
+    assert row.project == "/x'); DROP SCHEMA warmline; --%s\ufffd\ufffd店"
+    assert "secret" not in repr(row)
+
+
+def test_a_member_needs_only_the_documented_grants_and_leaves_no_password(team, scratch_home):
+    team.query(f"CREATE ROLE member LOGIN PASSWORD '{PASSWORD}'")
+    as_member = ("export", "--postgres", team.dsn_for(f"member:{PASSWORD}"))
+    export(team)
+    expired().save(config())
+    refused = warmline(*as_member)
+    assert (refused.exit_code, "grant this role" in refused.stderr) == (2, True)
+
+    team.query(
+        "GRANT USAGE ON SCHEMA warmline TO member;"
+        "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA warmline TO member"
+    )
+    assert "4 requests" in warmline(*as_member).stderr
+    files = [path for path in scratch_home.rglob("*") if path.is_file()]
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in files)
+
+
+@pytest.mark.parametrize(
+    "login",
+    [
+        "owner2:{0}",
+        "owner:{0}%zz",
+        "owner:{0}@{0}",
+        "owner:{0}/{0}",
+        "owner:1/{0}",
+        "owner2:{0} {0}",
+    ],
+)
+def test_no_error_repeats_a_password(team, login):
+    result = warmline("export", "--postgres", team.dsn_for(login.format(PASSWORD)))
+    assert result.exit_code == 2
+    assert PASSWORD not in result.output
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ("export", "--postgres", f"password=two {PASSWORD}"),
+        ("export", "--postgres", "port=none", f"password={PASSWORD}"),
+        ("export", "--csv", f"postgresql://me:{PASSWORD}@localhost/db"),
+        ("config", "set", "postgres", f"postgresql://me:{PASSWORD}@localhost/db"),
+        ("config", "set", "postgres", f"host=localhost password = {PASSWORD}"),
+    ],
+)
+def test_a_password_in_the_wrong_place_is_neither_shown_nor_saved(args):
+    result = warmline(*args)
+    assert result.exit_code == 2
+    assert PASSWORD not in result.output
+    assert not (home() / "config.toml").exists()
+
+
+def test_the_setting_names_the_database(team):
+    assert "Name the database" in warmline("export", "--postgres").stderr
+    warmline("config", "set", "postgres", team.dsn)
+    assert warmline("export", "--postgres").stderr == NOTHING
+
+
+def test_a_database_of_a_newer_release_is_refused_untouched(team):
+    export(team)
+    team.query("UPDATE warmline.format SET version = 99")
+    warm().save(config())
+    result = warmline("export", "--postgres", team.dsn)
+    assert (result.exit_code, "Upgrade warmline" in result.stderr) == (2, True)
+    assert team.query("SELECT * FROM warmline.requests") == []
+
+
+def test_a_later_step_keeps_the_rows(team, monkeypatch):
+    warm().save(config())
+    export(team)
+    later = [*server.STEPS, "ALTER TABLE warmline.requests ADD COLUMN note text"]
+    monkeypatch.setattr(server, "STEPS", later)
+    export(team)
+    assert team.column("SELECT note FROM warmline.requests") == [None, None]
