@@ -9,6 +9,7 @@ import click
 
 from warmline import __version__
 from warmline.cli import commands
+from warmline.cli.help import set_examples_apart, write_commands
 from warmline.errors import WarmlineError
 
 
@@ -26,7 +27,12 @@ class Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        set_examples_apart(command)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        write_commands({name: each for name, each in found.items() if each}, formatter)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -48,7 +54,16 @@ class Commands(click.Group):
 def cli(ctx: click.Context, as_json: bool) -> None:
     """Keep a Claude Code session's prompt cache warm while that pays, and explain each collapse.
 
-    With no command, prints a one-screen summary.
+    With no command, prints a one-screen summary. Nothing is sent until you install or start a
+    route. Every command has its own --help, with examples.
+
+    \b
+      warmline summary --demo
+      warmline audit --since 7d
+      warmline install
     """
     if ctx.invoked_subcommand is None:
         ctx.invoke(import_module(f"{commands.__name__}.summary").command, as_json=as_json)
+
+
+set_examples_apart(cli)

@@ -2,9 +2,12 @@
 
 from datetime import datetime
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
+
+from warmline.views.layout import FittingTable, Flow, Trimmed
+from warmline.views.layout import prose as prose
 
 # Control and direction characters in a name could redraw or reorder the screen.
 _UNPRINTABLE = dict.fromkeys(
@@ -15,8 +18,7 @@ _UNPRINTABLE = dict.fromkeys(
 def show(*parts: RenderableType, stderr: bool = False) -> None:
     """Markup is off, so that brackets in a user's text stay text. Style with `Text`."""
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    for part in parts:
-        console.print(part)
+    console.print(Trimmed(Flow(Group(*parts))))
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -25,11 +27,29 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def table(*headings: str) -> Table:
-    """A borderless table. A heading that starts with ">" is aligned right."""
-    grid = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 1))
+    """A borderless table. Start a heading with ">" to align it right; end it with "?" if a narrow
+    terminal can do without the column.
+    """
+    grid = FittingTable(box=None, header_style="dim", pad_edge=False, padding=(0, 1))
+    grid.optional = tuple(index for index, name in enumerate(headings) if name.endswith("?"))
     for heading in headings:
         right = heading.startswith(">")
-        grid.add_column(heading.lstrip(">"), justify="right" if right else "left", no_wrap=right)
+        grid.add_column(
+            heading.strip(">?"),
+            justify="right" if right else "left",
+            no_wrap=right,
+            overflow="fold",
+        )
+    return grid
+
+
+def labelled(*rows: tuple[str | Text, RenderableType]) -> Table:
+    """Paragraphs that hang beside their labels."""
+    grid = table("", "")
+    grid.show_header = False
+    grid.columns[0].style = "bold"
+    for label, content in rows:
+        grid.add_row(label, Flow(content))
     return grid
 
 

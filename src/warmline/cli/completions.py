@@ -1,0 +1,62 @@
+"""What Tab offers. Each runs on a keystroke, so it reads little and never fails aloud."""
+
+from contextlib import suppress
+from heapq import nlargest
+from pathlib import Path, PurePath
+
+import click
+from click.shell_completion import CompletionItem
+
+from warmline.errors import WarmlineError
+
+ID_LENGTH = 8
+MOST_OFFERED = 30
+
+
+def live_sessions(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    from warmline.analysis.status import live_threads
+    from warmline.store.database import reading
+
+    projects = {}
+    with suppress(WarmlineError, OSError), reading() as db:
+        projects = {kept.thread.session: PurePath(kept.project).name for kept in live_threads(db)}
+    return _offers(projects, typed)
+
+
+def past_sessions(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    """The latest sessions that match or, failing those, the shell's own completion of a path."""
+    from warmline.history.files import SUFFIX, project_folders
+
+    latest: list[Path] = []
+    with suppress(OSError):
+        files = (
+            path
+            for folder in project_folders()
+            for path in Path(folder).glob(f"*/*{SUFFIX}")
+            if path.name.startswith(typed) and not path.name.startswith("agent-")
+        )
+        latest = nlargest(MOST_OFFERED, files, key=lambda path: path.lstat().st_mtime)
+    offers = _offers({path.stem: path.parent.name.strip("-") for path in latest}, typed)
+    return offers or [CompletionItem(typed, type="file")]
+
+
+def setting_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    from warmline.store.settings import KEYS
+
+    return [
+        CompletionItem(name, help=key.meaning.partition(". ")[0])
+        for name, key in KEYS.items()
+        if name.startswith(typed)
+    ]
+
+
+def _offers(projects: dict[str, str], typed: str) -> list[CompletionItem]:
+    """The shell puts an offer on the command line unquoted, so only a plain id is one."""
+    return [
+        CompletionItem(
+            session if len(typed) >= ID_LENGTH else session[:ID_LENGTH],
+            help="".join(filter(str.isprintable, project)),
+        )
+        for session, project in projects.items()
+        if session.startswith(typed) and session.replace("-", "").replace("_", "").isalnum()
+    ]

@@ -1,0 +1,126 @@
+"""Paragraphs and tables that suit a terminal of any width."""
+
+from collections.abc import Iterator
+from copy import copy
+
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.measure import Measurement
+from rich.padding import Padding
+from rich.segment import Segment
+from rich.table import Column, Table
+from rich.text import Text
+
+PROSE_CELLS = 100
+COMMAND = r"`[^`\n]+`"
+COLUMN_GAP = 2
+# A column that wraps may be squeezed to this, but reads badly below it.
+LEAST_WRAPPED_CELLS = 24
+# Rich breaks lines at every kind of space, so one that must hold is hidden behind this.
+_GLUE = "\ue000"
+
+
+class Flow:
+    """Wraps prose at a readable width, and never inside a command that would fit on a line."""
+
+    def __init__(self, content: RenderableType) -> None:
+        self.content = content
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement.get(console, options, self.content).with_maximum(PROSE_CELLS)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        content = self.content
+        if isinstance(content, Group):
+            yield from map(Flow, content.renderables)
+        elif isinstance(content, Padding):
+            sides = (content.top, content.right, content.bottom, content.left)
+            yield Padding(Flow(content.renderable), sides)
+        elif isinstance(content, str | Text):
+            width = min(options.max_width, PROSE_CELLS)
+            for part in console.render(_glued(content, width), options.update_width(width)):
+                yield Segment(part.text.replace(_GLUE, " "), part.style)
+        else:
+            yield content
+
+
+class Trimmed:
+    """Drops the padding at the ends of lines, which shows up in pastes and in resized windows."""
+
+    def __init__(self, content: RenderableType) -> None:
+        self.content = content
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in Segment.split_lines(console.render(self.content, options)):
+            while line and not line[-1].text.strip(" "):
+                line.pop()
+            if line:
+                line[-1] = Segment(line[-1].text.rstrip(" "), line[-1].style)
+            yield from (*line, Segment.line())
+
+
+class FittingTable(Table):
+    """Short of room it drops its optional columns, last first, and then stacks each row."""
+
+    optional: tuple[int, ...] = ()
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        needs = {index: _cells_needed(column) for index, column in enumerate(self.columns)}
+        droppable = list(self.optional)
+        while sum(needs.values()) + COLUMN_GAP * (len(needs) - 1) > options.max_width:
+            if not droppable:
+                yield from _stacked([self.columns[index] for index in needs])
+                return
+            del needs[droppable.pop()]
+        fitted = copy(self)
+        fitted.columns = [copy(self.columns[index]) for index in needs]
+        for position, column in enumerate(fitted.columns):
+            column._index = position  # Rich pads a cell by its column's place
+            column.no_wrap |= _longest(column) <= LEAST_WRAPPED_CELLS
+        yield from Table.__rich_console__(fitted, console, options)
+
+
+def prose(text: str | Text, style: str = "") -> Text:
+    """With its `commands` picked out."""
+    styled = Text(text, style) if isinstance(text, str) else text.copy()
+    styled.highlight_regex(COMMAND, "cyan")
+    return styled
+
+
+def _glued(content: str | Text, width: int) -> Text:
+    text = prose(content)
+    pieces = text.plain.split("`")
+    for index in range(1, len(pieces) - 1, 2):
+        if cell_len(pieces[index]) < width - len("``."):
+            pieces[index] = pieces[index].replace(" ", _GLUE)
+    text.plain = "`".join(pieces)
+    return text
+
+
+def _longest(column: Column) -> int:
+    cells = (column.header, *column.cells)
+    return max(
+        cell_len(str(cell)) if isinstance(cell, str | Text) else PROSE_CELLS for cell in cells
+    )
+
+
+def _cells_needed(column: Column) -> int:
+    return _longest(column) if column.no_wrap else min(_longest(column), LEAST_WRAPPED_CELLS)
+
+
+def _stacked(columns: list[Column]) -> Iterator[RenderableType]:
+    """The first cell heads a row. Short cells share a line, each after its column's name."""
+    first, *others = columns
+    for heading, *cells in zip(first.cells, *(column.cells for column in others), strict=True):
+        yield Flow(Text(heading, "bold") if isinstance(heading, str) else heading)
+        facts: list[Text] = []
+        rest: list[RenderableType] = []
+        for column, cell in zip(others, cells, strict=True):
+            if not isinstance(cell, str | Text) or _longest(column) > LEAST_WRAPPED_CELLS:
+                rest.append(cell)
+            elif cell:
+                fact = Text.assemble((f"{column.header} ".lstrip().lower(), "dim"), cell)
+                fact.plain = fact.plain.replace(" ", _GLUE)
+                facts.append(fact)
+        lines = [Text("  ").join(facts)] if facts else []
+        yield Flow(Padding(Group(*lines, *rest), (0, 0, 0, 2)))
