@@ -119,7 +119,7 @@ def audit(
         unpriced_models=sorted(unpriced_models),
         toll=toll_of(collapses),
         long_gaps=_long_gaps(digests, beats),
-        beats=_count_beats(history, beats, scope),
+        beats=_count_beats(history, beats, scope) + sum(each.visible_beats for each in digests),
         transcripts=len(history.entries),
         deleted_transcripts=len(history.entries) - len(damage),
         skipped_lines=sum(each.skipped_lines for each in damage.values()),
@@ -230,7 +230,11 @@ def _weight(loss: Toll | Collapse) -> tuple[float, int]:
 
 def _long_gaps(digests: list[Digest], beats: Beats) -> LongGaps:
     gaps = [gap for digest in digests for gap in digest.long_gaps]
-    beaten = [gap for gap in gaps if beats.between(gap.session, gap.thread, gap.start, gap.end)]
+    beaten = [
+        gap
+        for gap in gaps
+        if gap.has_visible_beats or beats.between(gap.session, gap.thread, gap.start, gap.end)
+    ]
     lost, kept_warm = sum(gap.is_lost for gap in gaps), sum(not gap.is_lost for gap in beaten)
     return LongGaps(len(gaps), lost, len(beaten), kept_warm)
 

@@ -13,6 +13,7 @@ from warmline.core.request_diff import Cause
 from warmline.core.usage import Usage
 from warmline.errors import WarmlineError
 from warmline.history.digest import Rewrite
+from warmline.routes import VISIBLE_ROUTES
 from warmline.store import ledger
 from warmline.store.database import reading
 from warmline.store.ledger import Beat, Outcome
@@ -46,12 +47,13 @@ class Rebuild(Struct, frozen=True, gc=False):
 
 
 class Beats:
-    """The ledger's beats, by thread."""
+    """The ledger's beats by thread, but for those that are turns: a transcript has these."""
 
     def __init__(self, beats: Iterable[Beat] = ()) -> None:
         self.by_thread: dict[tuple[str, str], list[Beat]] = {}
         for beat in beats:
-            self.by_thread.setdefault((beat.session, beat.thread), []).append(beat)
+            if beat.route not in VISIBLE_ROUTES:
+                self.by_thread.setdefault((beat.session, beat.thread), []).append(beat)
 
     def between(self, session: str, thread: str, start: float, end: float) -> list[Beat]:
         beats = self.by_thread.get((session, thread))

@@ -1,19 +1,18 @@
 """The threads that are alive now, and what will happen to each."""
 
+from functools import cache
 from sqlite3 import Connection
 
-import psutil
 from msgspec import Struct
 
 from warmline.core.policy import Decision
 from warmline.core.thread import MAIN
 from warmline.routes.judge import Judge, local_midnight
 from warmline.routes.plugin_files import marketplace_path
+from warmline.routes.registry import is_running, process_start
 from warmline.store import ledger, threads
 from warmline.store.controls import Control
 from warmline.store.threads import Kept
-
-CLOCK_DRIFT_S = 60
 
 
 class ThreadStatus(Struct, frozen=True, kw_only=True):
@@ -60,18 +59,13 @@ def status(db: Connection, now: float, session: str = "") -> Status:
 
 def live_threads(db: Connection) -> list[Kept]:
     """By project and session, each main thread ahead of its subagents."""
-    live = [kept for kept in threads.all_threads(db) if _is_live(kept)]
+    start_of = cache(process_start)  # one program can own thousands of threads
+    live = [
+        kept
+        for kept in threads.all_threads(db)
+        if not kept.thread.has_ended and is_running(kept, start_of)
+    ]
     return sorted(live, key=lambda k: (k.project, k.thread.session, k.thread.name != MAIN))
-
-
-def _is_live(kept: Kept) -> bool:
-    """A killed client reports no end, and its process id may since have been reused."""
-    try:
-        return not kept.thread.has_ended and (
-            psutil.Process(kept.owner.pid).create_time() < kept.thread.requested_at + CLOCK_DRIFT_S
-        )
-    except psutil.Error:
-        return False
 
 
 def _thread_status(kept: Kept, judge: Judge) -> ThreadStatus:

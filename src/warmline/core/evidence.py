@@ -84,9 +84,10 @@ class Evidence(Struct, frozen=True, gc=False):
         late_hits = self.late_hits_1h if ttl_s == TTL_1H else self.late_hits_5m
         return late_hits.towards(0, OUTLIVING_SIGHTINGS)
 
-    def prize_usd(self, tokens: int, price: Price, ttl_s: int) -> float:
+    def prize_usd(self, tokens: int, price: Price, ttl_s: int, head: int | None = None) -> float:
         """What a return saves by finding the cache warm and not expired."""
-        return self.survival * price.rewrite_usd(max(0, tokens - self.head_tokens), ttl_s)
+        head_tokens = self.head_tokens if head is None else head
+        return self.survival * price.rewrite_usd(max(0, tokens - head_tokens), ttl_s)
 
     def after(self, sighting: Sighting) -> "Evidence":
         ttls = sighting.age_s / sighting.ttl_s

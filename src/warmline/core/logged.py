@@ -7,10 +7,14 @@ from msgspec import Struct
 
 from warmline.core.usage import Usage
 
+# Opens every beat's prompt. Where a beat is a turn, this is how a transcript shows it to be one.
+BEAT_MARK = "warmline keep-warm"
+
 
 class Trigger(StrEnum):
     PROMPT = "prompt"  # a person's, or the caller's of a headless run
     TOOL_RESULT = "tool_result"
+    BEAT = "beat"  # warmline's own, by a route whose beats are turns
     OTHER = "other"  # a notification, a teammate, a hook, a subagent's brief
 
 
@@ -29,6 +33,9 @@ class Event:
     INTERRUPT: Final = 1 << 9
     API_ERROR: Final = 1 << 10
     TOOL_LIST: Final = 1 << 11
+    BEAT: Final = 1 << 12  # a notice that is a beat
+    TYPED_BEAT: Final = 1 << 13  # a hook's word that the prompt before it was one
+    RETUNING: Final = 1 << 14  # a command that changes the model, effort, speed or login
 
     INPUT: Final = PROMPT | TOOL_RESULT | OTHER_INPUT
 
@@ -72,7 +79,16 @@ class LoggedRequest(Struct, array_like=True, gc=False):
     ttl_s: int | None = None
 
     @property
+    def is_beat(self) -> bool:
+        """A notice that was folded into a turn under way does not make a beat of that turn."""
+        if self.events & Event.TYPED_BEAT:
+            return True
+        return self.events & (Event.BEAT | Event.PROMPT | Event.TOOL_RESULT) == Event.BEAT
+
+    @property
     def trigger(self) -> Trigger:
+        if self.is_beat:
+            return Trigger.BEAT
         if self.events & Event.PROMPT:
             return Trigger.PROMPT
         return Trigger.TOOL_RESULT if self.events & Event.TOOL_RESULT else Trigger.OTHER

@@ -8,7 +8,7 @@ from warmline.core import clock
 from warmline.core.limits import Limits
 from warmline.core.prices import MILLION, Price
 from warmline.core.reasons import Reason
-from warmline.core.thread import MAIN, Thread, Wait
+from warmline.core.thread import MAIN, Prospect, Thread, Wait
 from warmline.core.usage import TTL_1H
 from warmline.core.worth import Appraisal, Outlook, appraise, beat_cost_usd
 
@@ -35,6 +35,8 @@ class Situation(Struct, frozen=True, kw_only=True, gc=False):
     utc_offset_s: float = 0
     held_until: float = 0
     paused: bool = False
+    excluded: bool = False
+    at_once: bool = False  # the user wants a beat now, whatever the odds
     keeps_missing: bool = False
     spent_today_usd: float = 0
     rate_limit_percent: float = 0
@@ -53,22 +55,27 @@ class Decision(Struct, frozen=True, gc=False):
     deadline: float | None = None
     review_at: float | None = None
     appraisal: Appraisal | None = None
+    detail: str = ""
 
 
 def decide(thread: Thread, situation: Situation, now: float) -> Decision:
     if thread.is_working and not thread.has_ended:
         return Decision(Action.WAIT, Reason.WORKING)
     if reason := _unusable(thread, now):
-        return Decision(Action.STOP, reason)
+        return Decision(Action.STOP, reason, detail=thread.detail if thread.halt else "")
     ttl_s = thread.lifetime_s
     deadline = clock.deadline(thread, ttl_s)
     if now > deadline:
         return Decision(Action.STOP, Reason.TOO_LATE)
+    if situation.excluded:
+        return Decision(Action.STOP, Reason.EXCLUDED)
+    if thread.obstacle:
+        return Decision(Action.STOP, thread.obstacle, detail=thread.detail)
 
     period_s = clock.period_s(thread, ttl_s, situation.limits.interval_s)
-    beat_at = max(thread.renewed_at + period_s, now)
+    beat_at = now if situation.at_once else max(thread.renewed_at + period_s, now)
     # A hold asks for a warm cache until its end, so it needs no beat if the cache lasts that long.
-    held = situation.held_until > thread.expires_at
+    held = max(situation.held_until, thread.held_until) > thread.expires_at
     if _awaits_compaction(thread, situation, now):
         return Decision(
             Action.STOP, Reason.COMPACTS_SOON, review_at=thread.requested_at + COMPACTION_OVER_S
@@ -77,7 +84,7 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
     reason, appraisal = _judge(thread, situation, ttl_s, beat_at, period_s, held)
     review_at = clock.review_at(beat_at, period_s)
     is_due = now >= review_at
-    if reason not in (Reason.WORTH_IT, Reason.HELD, Reason.ASKED):
+    if reason not in (Reason.WORTH_IT, Reason.HELD, Reason.ASKED, Reason.REQUESTED):
         # Budgets, rate limits and a person's whereabouts can all change before the beat is due.
         return Decision(Action.STOP, reason, None, None, None if is_due else review_at, appraisal)
     if is_due:
@@ -149,9 +156,14 @@ def _judge(
         if price is None:
             return Reason.MOST_BEATS if thread.beats >= MOST_UNPRICED_BEATS else Reason.ASKED, None
 
-    allowance_usd = price.rewrite_usd(thread.prefix_tokens, ttl_s) - thread.unattended_usd
+    own_tokens = thread.prefix_tokens - (thread.head_tokens or 0)
+    allowance_usd = price.rewrite_usd(own_tokens, ttl_s) - thread.unattended_usd
     if beat_usd > allowance_usd:
         return Reason.SPENT_A_REWRITE, None
+    if thread.prospect is Prospect.CERTAIN:
+        return Reason.HELD, None
+    if situation.at_once:
+        return Reason.REQUESTED, None
     most_beats = _beats_within_limits(thread, limits, beat_at, period_s)
     if limits.interval_s:
         # A fixed interval says when to beat. Whether to is still judged at the cache's own pace.
@@ -180,6 +192,8 @@ def _over_allowance(situation: Situation, beat_usd: float) -> Reason | None:
 
 def _outside_limits(thread: Thread, situation: Situation, beat_at: float) -> Reason | None:
     limits = situation.limits
+    if thread.prospect is Prospect.NONE:
+        return Reason.NOT_AWAITED
     if thread.prefix_tokens < limits.min_context_tokens:
         return Reason.TOO_SMALL
     if limits.max_beats is not None and thread.beats >= limits.max_beats:

@@ -8,6 +8,7 @@ class Reason(StrEnum):
     WORTH_IT = "worth_it"
     HELD = "held"
     ASKED = "asked"
+    REQUESTED = "requested"
 
     # Needing no beat
     WORKING = "working"
@@ -25,6 +26,7 @@ class Reason(StrEnum):
     REWOUND = "rewound"
     FINISHED = "finished"
     CLOSED = "closed"
+    NOT_AWAITED = "not_awaited"
 
     # A beat went wrong, or would
     MISSED = "missed"
@@ -33,10 +35,24 @@ class Reason(StrEnum):
     THROTTLED = "throttled"
     FAILED = "failed"
     BUDGET_THINKING = "budget_thinking"
+    FORCED_OUTPUT = "forced_output"
+    SERVER_THREAD = "server_thread"
+    UNREPEATABLE = "unrepeatable"
+    RAN_ON = "ran_on"
+    UNDELIVERED = "undelivered"
+
+    # Something is in the route's way
+    UNMAPPED = "unmapped"
+    WORKER = "worker"
+    IN_USE = "in_use"
+    PREFIX_CHANGED = "prefix_changed"
+    CANNOT_SEND = "cannot_send"
+    CHANNELS_OFF = "channels_off"
 
     # The user's limits
     PAUSED = "paused"
     UNINSTALLED = "uninstalled"
+    EXCLUDED = "excluded"
     BAD_SETTINGS = "bad_settings"
     OVER_BUDGET = "over_budget"
     NEAR_RATE_LIMIT = "near_rate_limit"

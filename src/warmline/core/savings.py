@@ -33,7 +33,8 @@ def judge_return(
         return Return.EARLY, 0
     if price is None:
         return Return.HIT, None
-    kept_tokens = max(0, read_tokens - SHARED_HEAD_TOKENS)
+    head_tokens = SHARED_HEAD_TOKENS if thread.head_tokens is None else thread.head_tokens
+    kept_tokens = max(0, read_tokens - head_tokens)
     if thread.ttl_s is None:  # writes are free here, so a cold prompt is billed as plain input
         return Return.HIT, kept_tokens * (price.input - price.cache_read) / MILLION
     return Return.HIT, price.rewrite_usd(kept_tokens, thread.ttl_s)

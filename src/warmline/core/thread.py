@@ -17,6 +17,14 @@ class Wait(StrEnum):
     TOOL = "tool"  # also a dialog, a question or a subagent
 
 
+class Prospect(StrEnum):
+    """Whether a thread will be continued. A program can know what a person's session cannot."""
+
+    NONE = "none"
+    POSSIBLE = "possible"
+    CERTAIN = "certain"
+
+
 class Request(Struct, frozen=True, gc=False):
     """A real request, as a route or a trace reports it."""
 
@@ -58,6 +66,11 @@ class Thread(Struct, frozen=True, kw_only=True, gc=False):
     compacts_when_idle: bool = False
     has_draft: bool = False
     background_jobs: int = 0  # those that will wake the thread; a dev server is not one
+    prospect: Prospect = Prospect.POSSIBLE
+    held_until: float = 0  # by its own program, which a pause outranks
+    head_tokens: int | None = None  # what other threads keep warm, where that is known
+    obstacle: Reason | None = None  # unlike a halt, it can pass within the gap
+    detail: str = ""  # of the halt or else the obstacle, in words
 
     @property
     def has_ended(self) -> bool:
@@ -113,7 +126,7 @@ def after_failed_beat(thread: Thread, status: int | None) -> Thread:
     return halted(thread, Reason.THROTTLED if status in (429, 529) else Reason.FAILED)
 
 
-def halted(thread: Thread, reason: Reason) -> Thread:
+def halted(thread: Thread, reason: Reason, detail: str = "") -> Thread:
     """Stop until the next real request. The first reason stands until the thread ends."""
     keeps_reason = thread.has_ended or (thread.halt and reason not in ENDINGS)
-    return thread if keeps_reason else replace(thread, halt=reason)
+    return thread if keeps_reason else replace(thread, halt=reason, detail=detail)

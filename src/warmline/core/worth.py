@@ -73,10 +73,11 @@ def appraise(
     """Beat if some run of beats, starting with this one, is expected to save more than it costs."""
     ttl_s, evidence = thread.lifetime_s, outlook.evidence
     outliving = evidence.outliving(ttl_s)
+    prize_usd = evidence.prize_usd(thread.prefix_tokens, price, ttl_s, thread.head_tokens)
     bet = Bet(
         beat_usd=beat_cost_usd(thread, price),
         least_usd=CHEAPEST_BEAT_TOKENS * price.input / MILLION,
-        prize_usd=evidence.prize_usd(thread.prefix_tokens, price, ttl_s) * (1 - outliving),
+        prize_usd=prize_usd * (1 - outliving),
         from_s=ttl_s + max(0, beat_at - thread.requested_at - period_s),
         step_s=period_s,
         most_steps=min(LOOK_AHEAD_BEATS, most_beats),

@@ -56,6 +56,7 @@ class LongGap(Struct, frozen=True, array_like=True, gc=False):
     start: float
     end: float
     is_lost: bool
+    has_visible_beats: bool = False
 
 
 class Digest(Struct, array_like=True, gc=False):
@@ -68,6 +69,7 @@ class Digest(Struct, array_like=True, gc=False):
     losses: list[Loss]
     rewrites: list[Rewrite]
     long_gaps: list[LongGap]
+    visible_beats: int = 0
 
 
 def keys_of(requests: Sequence[LoggedRequest]) -> bytes:
@@ -90,14 +92,19 @@ def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Dige
     starts = [request.start for request in chosen]
     losses = series.losses(indexes)
     lost = {id(loss.request) for loss in losses}
-    rewrites, long_gaps = [], []
+    rewrites, long_gaps, visible_beats = [], [], 0
     for request in chosen:
         if request.previous is None or request.events & Event.COMPACTION:
             rewrites.append(rewrite_of(request))
             continue
-        previous = requests[request.previous]
-        if previous.ttl_s and request.start - previous.start > previous.ttl_s:
-            gap = (previous.start, request.start, id(request) in lost)
+        if request.events >= Event.BEAT and request.is_beat:
+            visible_beats += 1
+            continue
+        previous = opener = requests[request.previous]
+        if previous.events >= Event.BEAT:
+            opener = _before_beats(requests, request.previous)
+        if opener.ttl_s and request.start - opener.start > opener.ttl_s:
+            gap = (opener.start, request.start, id(request) in lost, opener is not previous)
             long_gaps.append(LongGap(request.session, request.thread, *gap))
     return Digest(
         requests[0].project,
@@ -109,7 +116,17 @@ def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Dige
         losses,
         rewrites,
         long_gaps,
+        visible_beats,
     )
+
+
+def _before_beats(requests: Sequence[LoggedRequest], index: int) -> LoggedRequest:
+    """A beat that is a turn neither ends a gap nor opens one."""
+    while (request := requests[index]).is_beat and request.previous is not None:
+        if request.previous >= index:  # damaged ids can make a loop
+            break
+        index = request.previous
+    return request
 
 
 def _tallies(requests: list[LoggedRequest]) -> list[Tally]:

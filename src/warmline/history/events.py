@@ -1,9 +1,11 @@
 """What the rows between two requests say happened."""
 
+import re
+
 import msgspec
 
-from warmline.core.logged import Event
-from warmline.history.rows import Row
+from warmline.core.logged import BEAT_MARK, Event
+from warmline.history.rows import Detail, Row
 
 SYSTEM_EVENTS: dict[str | None, int] = {
     "compact_boundary": Event.COMPACTION,
@@ -19,6 +21,7 @@ ATTACHMENT_EVENTS: dict[str | None, int] = {
     "plan_mode_reentry": Event.MODE_CHANGE,
     "auto_mode_exit": Event.MODE_CHANGE,
 }
+_RETUNING_COMMANDS = ("model", "effort", "fast", "login", "logout", "reload-plugins")
 # How the client's own user rows open. Older clients do not mark them apart from a person's.
 _OPENINGS = {
     "[Request interrupted": Event.INTERRUPT,
@@ -27,12 +30,19 @@ _OPENINGS = {
     "<task-notification": 0,
     "<teammate-message": 0,
     "<local-command-": 0,
+    **{f"<command-name>/{name}<": Event.RETUNING for name in _RETUNING_COMMANDS},
     "<command-name>": 0,  # a built-in command; one that prompts opens with <command-message>
     "<bash-": 0,
     "<channel ": 0,
     "Stop hook feedback": 0,
 }
 _ANY_OPENING = tuple(_OPENINGS)
+# A worker's prompt, a wake hook's notice (the client wraps it) or a channel's.
+_BEAT_NOTICE = re.compile(
+    rf"(?:<task-notification>.{{0,200}}?<system-reminder>.{{0,500}}?|<channel [^>]*>\s*)?{BEAT_MARK}:",
+    re.DOTALL,
+)
+_BEAT_CONTEXT = f'"{BEAT_MARK}:'.encode()
 
 
 def user_events(row: Row) -> int:
@@ -44,6 +54,8 @@ def user_events(row: Row) -> int:
         content = msgspec.json.decode(_opening(bytes(content[0].text))) if content else None
     if row.is_compact_summary:
         return Event.OTHER_INPUT | Event.COMPACTION
+    if isinstance(content, str) and _BEAT_NOTICE.match(content):
+        return Event.OTHER_INPUT | Event.BEAT
     if row.origin and row.origin.kind:
         return Event.PROMPT if row.origin.kind == "human" else Event.OTHER_INPUT
     if isinstance(content, str) and content.startswith(_ANY_OPENING):
@@ -52,6 +64,12 @@ def user_events(row: Row) -> int:
     if row.is_meta or row.is_sidechain or row.prompt_source == "system":
         return Event.OTHER_INPUT
     return Event.PROMPT
+
+
+def hook_events(detail: Detail) -> int:
+    """A typed beat looks like a person's prompt, but for the context that its hook adds."""
+    is_beat = detail.hook_event == "UserPromptSubmit" and _BEAT_CONTEXT in bytes(detail.content)
+    return Event.TYPED_BEAT if is_beat else 0
 
 
 def _opening(text: bytes) -> bytes:

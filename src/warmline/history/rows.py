@@ -64,6 +64,7 @@ class Detail(Struct, gc=False, rename="camel"):
 
     type: str | None = None
     hook_event: str | None = None
+    content: Raw = NO_JSON
     agent_id: str | None = None
     message: "Row | str | None" = None
 

@@ -22,7 +22,7 @@ from warmline.core.thread import MAIN, Request, Wait
 from warmline.core.usage import Usage
 from warmline.errors import WarmlineError
 
-MOST_ROWS = 2_000_000
+MOST_ROWS = 1_000_000
 MOST_LINE_CHARACTERS = 10_000
 YEARS = range(1971, 2200)
 
@@ -149,7 +149,7 @@ def trace_rows(logged: Iterable[LoggedRequest]) -> list[Row]:
     A conversation that stops at a tool call was not left waiting on it for ever, and nor was a
     headless run left open, so the gap after either is marked as cut.
     """
-    requests = sorted(logged, key=lambda each: each.start)
+    requests = sorted((each for each in logged if not each.is_beat), key=lambda each: each.start)
     last: dict[str, LoggedRequest] = {}
     paused = set()
     for each in requests:

@@ -11,7 +11,7 @@ from warmline.core.losses import Series, settle_ttls
 from warmline.core.thread import MAIN
 from warmline.history import lines
 from warmline.history.chain import SIDECHAIN, Chain, ForgottenRowError
-from warmline.history.events import ATTACHMENT_EVENTS, SYSTEM_EVENTS, user_events
+from warmline.history.events import ATTACHMENT_EVENTS, SYSTEM_EVENTS, hook_events, user_events
 from warmline.history.lines import Damage
 from warmline.history.rows import NO_JSON, Detail, Row, seconds
 from warmline.history.wire import Wire
@@ -87,6 +87,8 @@ class Transcript(Struct, array_like=True):
             elif detail := row.attachment or row.data:
                 is_start = detail.hook_event == "SessionStart"
                 events = Event.RESUME if is_start else ATTACHMENT_EVENTS.get(detail.type, 0)
+                if detail.type == "hook_additional_context":
+                    events |= hook_events(detail)
                 steps[uuid] = (row.parent_uuid, events, None)
                 if detail.message:
                     self._add_relayed(row, detail)

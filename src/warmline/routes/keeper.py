@@ -10,7 +10,7 @@ from warmline.core.evidence import sight
 from warmline.core.policy import Action, Decision, beat_ceiling_usd
 from warmline.core.reasons import Reason
 from warmline.core.savings import judge_return
-from warmline.core.thread import Request, Thread, after_beat, after_failed_beat, after_request
+from warmline.core.thread import MAIN, Request, Thread, after_beat, after_failed_beat, after_request
 from warmline.core.usage import Usage, is_miss
 from warmline.routes.judge import Judge
 from warmline.store import ledger, threads
@@ -22,7 +22,11 @@ from warmline.store.threads import Kept, Owner
 class Plan(Struct, frozen=True):
     kept: Kept
     decision: Decision
-    beat_id: int | None  # booked against the budget, and the route's to send
+    beat: Beat | None  # booked against the budget, and the route's to send
+
+    @property
+    def beat_id(self) -> int | None:
+        return self.beat.id if self.beat else None
 
 
 class Answer(Struct, frozen=True, kw_only=True):
@@ -38,9 +42,9 @@ class Answer(Struct, frozen=True, kw_only=True):
 class Keeper:
     """One owner's view of the ledger, for the length of one `writing()` transaction."""
 
-    def __init__(self, db: Connection, owner: Owner, now: float) -> None:
+    def __init__(self, db: Connection, owner: Owner, now: float, at_once: bool = False) -> None:
         self.db, self.owner, self.now = db, owner, now
-        self.judge = Judge(db, now)
+        self.judge = Judge(db, now, at_once)
 
     def record_request(self, request: Request, project: str) -> None:
         """A real request ends the thread's gap, and makes the thread this owner's."""
@@ -52,9 +56,10 @@ class Keeper:
             read_tokens = request.usage.cache_read
             ledger.save_return(self.db, gap, request.start, outcome, read_tokens, saved_usd)
         thread = after_request(before, request)
-        sighting = sight(before, request) if before else None
-        self.judge.habits.observe(request, thread, self.judge.price(thread), sighting)
-        save_habits(self.db, self.judge.habits)
+        if thread.name == MAIN:  # only those say anything of the person
+            sighting = sight(before, request) if before else None
+            self.judge.habits.observe(request, thread, self.judge.price(thread), sighting)
+            save_habits(self.db, self.judge.habits)
         logged = kept.logged_reason if kept else None
         threads.save_thread(
             self.db, Kept(thread=thread, project=project, owner=self.owner, logged_reason=logged)
@@ -64,12 +69,22 @@ class Keeper:
         booked = ledger.unconfirmed_beats(self.db, self.owner.id)
         return next((beat for beat in booked if beat.id == beat_id), None)
 
+    def dispatch(self, beat: Beat) -> None:
+        """Note that a booked beat is leaving, so that no restart can send it again."""
+        ledger.save_beat(self.db, replace(beat, time=self.now, latency_s=0))
+
+    def dispatched(self) -> Beat | None:
+        """The beat that has left, and has had no answer."""
+        booked = ledger.unconfirmed_beats(self.db, self.owner.id)
+        return next((beat for beat in booked if beat.latency_s == 0), None)
+
     def record_answer(self, beat: Beat, answer: Answer) -> None:
         kept = threads.find_thread(self.db, beat.session, beat.thread)
         if kept is None:
             return
         beat = self._settled(beat, answer, kept.thread)
         ledger.save_beat(self.db, beat)
+        self.judge.forget_sums()
         if kept.thread.requested_at != beat.gap_start:
             return  # the thread came back while the beat was under way
         if answer.usage:
@@ -99,8 +114,9 @@ class Keeper:
                 under_way.add((beat.session, beat.thread))
             elif beat.latency_s is None:
                 ledger.cancel_beat(self.db, beat)
+                self.judge.forget_sums()
         return [
-            self._plan(kept)
+            self.plan_thread(kept)
             for kept in self._live_threads()
             if (kept.thread.session, kept.thread.name) not in under_way
         ]
@@ -119,7 +135,8 @@ class Keeper:
             if not (kept.thread.has_ended and kept.logged_reason is kept.thread.halt)
         ]
 
-    def _plan(self, kept: Kept) -> Plan:
+    def plan_thread(self, kept: Kept) -> Plan:
+        """Decide for one thread, which has no beat booked or under way."""
         thread, decision = kept.thread, self.judge.decide(kept)
         if decision.reason not in (kept.logged_reason, Reason.WORKING):
             change = Change(thread.session, thread.name, kept.project, self.now, decision)
@@ -128,8 +145,14 @@ class Keeper:
             threads.save_thread(self.db, kept)
         if decision.action is not Action.BEAT:
             return Plan(kept, decision, None)
-        price = self.judge.price(thread)
-        beat = Beat(
+        beat = self.draft(kept, decision.beat_at or self.now)
+        self.judge.count_booking(beat.cost_usd or 0)
+        return Plan(kept, decision, replace(beat, id=ledger.save_beat(self.db, beat)))
+
+    def draft(self, kept: Kept, at: float) -> Beat:
+        """A beat for this thread at its expected cost, not yet in the ledger."""
+        thread, price = kept.thread, self.judge.price(kept.thread)
+        return Beat(
             session=thread.session,
             thread=thread.name,
             project=kept.project,
@@ -137,12 +160,11 @@ class Keeper:
             owner=self.owner.id,
             model=thread.model,
             gap_start=thread.requested_at,
-            time=decision.beat_at or self.now,
+            time=at,
             ttl_s=thread.lifetime_s,
             expected_tokens=thread.prefix_tokens,
             cost_usd=beat_ceiling_usd(thread, price) if price else None,
         )
-        return Plan(kept, decision, ledger.save_beat(self.db, beat))
 
     def _settled(self, beat: Beat, answer: Answer, thread: Thread) -> Beat:
         beat = replace(beat, time=answer.start, latency_s=answer.end - answer.start)

@@ -45,6 +45,20 @@ MIGRATIONS = [
     );
     CREATE INDEX decisions_by_time ON decisions (time);
 
+    CREATE TABLE api_collapses (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        session TEXT NOT NULL,
+        thread TEXT NOT NULL,
+        project TEXT NOT NULL,
+        model TEXT NOT NULL,
+        time REAL NOT NULL,
+        cause TEXT NOT NULL,
+        lost_tokens INTEGER NOT NULL,
+        cost_usd REAL,
+        evidence TEXT NOT NULL
+    );
+    CREATE INDEX api_collapses_by_time ON api_collapses (time);
+
     CREATE TABLE threads (
         session TEXT NOT NULL,
         thread TEXT NOT NULL,

@@ -14,6 +14,7 @@ from warmline.core.limits import DAY_S, Hours, Limits
 from warmline.core.prices import Price, PriceBook
 from warmline.core.usage import TTL_1H, TTL_5M
 from warmline.errors import WarmlineError
+from warmline.store.home import SETTINGS_NAME
 from warmline.store.paths import home
 
 OFF = "off"
@@ -212,7 +213,7 @@ class Settings:
 
 
 def settings_path() -> Path:
-    return home() / "config.toml"
+    return home() / SETTINGS_NAME
 
 
 def read_settings_text() -> str:

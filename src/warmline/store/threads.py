@@ -20,6 +20,10 @@ class Owner(Struct, frozen=True, kw_only=True):
     route: str
     pid: int
     account: str = ""  # sessions that share it share their rate limits
+    started_at: float = 0  # set if the process may be younger than the thread's last request
+    # In place of the settings of the same name.
+    interval_s: float | None = None
+    max_idle_s: float | None = None
 
 
 class Kept(Struct, kw_only=True):
@@ -38,6 +42,10 @@ def save_thread(db: Connection, kept: Kept) -> None:
         "REPLACE INTO threads VALUES (?, ?, ?, ?, ?)",
         (thread.session, thread.name, kept.owner.id, thread.expires_at, state),
     )
+
+
+def forget_thread(db: Connection, session: str, name: str) -> None:
+    db.execute("DELETE FROM threads WHERE session = ? AND thread = ?", (session, name))
 
 
 def find_thread(db: Connection, session: str, name: str) -> Kept | None:

@@ -12,6 +12,7 @@ _SENTENCES = {
     Reason.WORTH_IT: "a beat is expected to pay for itself",
     Reason.HELD: "you asked for a hold",
     Reason.ASKED: "the price is unknown, and beat_unpriced is on",
+    Reason.REQUESTED: "you asked for a beat",
     Reason.WORKING: "a request is under way",
     Reason.COLD: "the cache has expired",
     Reason.TOO_LATE: "too close to expiry for a beat to land in time",
@@ -25,12 +26,25 @@ _SENTENCES = {
     Reason.REWOUND: "the conversation was rewound",
     Reason.FINISHED: "the subagent has finished",
     Reason.CLOSED: "the session was closed or cleared",
+    Reason.NOT_AWAITED: "nothing shows that the program will continue this conversation",
     Reason.MISSED: "the last beat missed the cache",
     Reason.KEEPS_MISSING: "beats keep missing the cache, so they rest for a day",
     Reason.REFUSED: "the API refused the beat's credentials",
     Reason.THROTTLED: "the API is rate-limited or overloaded",
     Reason.FAILED: "the last beat failed or got no answer in time",
-    Reason.BUDGET_THINKING: "this model thinks on a token budget, which a beat cannot match",
+    Reason.BUDGET_THINKING: "it thinks on a token budget, which a beat cannot match",
+    Reason.RAN_ON: "the last beat's turn went on past its reply",
+    Reason.UNDELIVERED: "the last beat never reached the API",
+    Reason.UNMAPPED: "no way into this session is known",
+    Reason.WORKER: "it runs in a worker's worktree",
+    Reason.IN_USE: "the session is not at rest",
+    Reason.PREFIX_CHANGED: "a probe would not send the session's prefix",
+    Reason.CANNOT_SEND: "the route cannot send",
+    Reason.CHANNELS_OFF: "notices are being dropped, so channels seem to be off",
+    Reason.EXCLUDED: "its folder is in the exclude setting",
+    Reason.FORCED_OUTPUT: "the API takes no beat with an output format or a forced tool_choice",
+    Reason.SERVER_THREAD: "a thread held by the server cannot be replayed; pass thread=False",
+    Reason.UNREPEATABLE: "the last request cannot safely be repeated",
     Reason.PAUSED: "paused until `warmline resume`",
     Reason.UNINSTALLED: "warmline was uninstalled",
     Reason.BAD_SETTINGS: "the settings have an error; `warmline config` shows it",
@@ -52,7 +66,7 @@ _SENTENCES = {
 def why(decision: Decision) -> str:
     appraisal = decision.appraisal
     if appraisal is None or decision.reason not in (Reason.WORTH_IT, Reason.NOT_WORTH_IT):
-        return _SENTENCES[decision.reason]
+        return _SENTENCES[decision.reason] + (f": {decision.detail}" if decision.detail else "")
     minutes = round(appraisal.horizon_s / 60)
     horizon = "the hour" if 55 <= minutes <= 60 else duration(minutes * 60)
     odds = (
