@@ -39,7 +39,8 @@ _OPENINGS = {
 _ANY_OPENING = tuple(_OPENINGS)
 # A worker's prompt, a wake hook's notice (the client wraps it) or a channel's.
 _BEAT_NOTICE = re.compile(
-    rf"(?:<task-notification>.{{0,200}}?<system-reminder>.{{0,500}}?|<channel [^>]*>\s*)?{BEAT_MARK}:",
+    r"(?:<task-notification>.{0,200}?<system-reminder>.{0,500}?|<channel [^>]*>\s*)?"
+    f"{BEAT_MARK}:",
     re.DOTALL,
 )
 _BEAT_CONTEXT = f'"{BEAT_MARK}:'.encode()

@@ -163,9 +163,8 @@ def trace_rows(logged: Iterable[LoggedRequest]) -> list[Row]:
     ]
 
 
-def _logged_row(logged: LoggedRequest, is_last: bool, has_pause: bool) -> Row:
-    trigger = logged.trigger
-    request = Request(
+def request_of(logged: LoggedRequest) -> Request:
+    return Request(
         logged.session,
         logged.thread,
         logged.start,
@@ -173,13 +172,16 @@ def _logged_row(logged: LoggedRequest, is_last: bool, has_pause: bool) -> Row:
         logged.model,
         logged.usage,
         Wait.TOOL if logged.tools else Wait.USER,
-        trigger is Trigger.PROMPT,
+        logged.trigger is Trigger.PROMPT,
         logged.fast,
         logged.last_usage.cached_tokens if logged.passes else None,
     )
+
+
+def _logged_row(logged: LoggedRequest, is_last: bool, has_pause: bool) -> Row:
     return Row(
-        request,
-        trigger,
+        request_of(logged),
+        logged.trigger,
         logged.after_compact,
         logged.miss_reason or "",
         is_cut=is_last and bool(logged.tools or logged.is_headless),

@@ -85,15 +85,6 @@ class Judge:
             max_idle_s=owner.max_idle_s or limits.max_idle_s,
         )
 
-
-def is_excluded(project: str, patterns: tuple[str, ...]) -> bool:
-    """The client reports real paths, and a user may have written one through a link."""
-    return any(
-        f"{project}/".startswith(f"{place}/") or fnmatch(f"{project}/", f"{place}/*")
-        for pattern in patterns
-        for place in (pattern, os.path.realpath(pattern))
-    )
-
     def count_booking(self, cost_usd: float) -> None:
         if self._spent_usd is not None:
             self._spent_usd += cost_usd
@@ -112,6 +103,15 @@ def is_excluded(project: str, patterns: tuple[str, ...]) -> bool:
             since = self.now - MISSES_COUNT_FOR_S
             self._misses[route, model] = ledger.misses_in_a_row(self.db, since, route, model)
         return self._misses[route, model]
+
+
+def is_excluded(project: str, patterns: tuple[str, ...]) -> bool:
+    """The client reports real paths, and a user may have written one through a link."""
+    return any(
+        f"{project}/".startswith(f"{place}/") or fnmatch(f"{project}/", f"{place}/*")
+        for pattern in patterns
+        for place in (pattern, os.path.realpath(pattern))
+    )
 
 
 def local_midnight(now: float) -> float:

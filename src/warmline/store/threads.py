@@ -31,6 +31,7 @@ class Kept(Struct, kw_only=True):
     project: str
     owner: Owner
     logged_reason: Reason | None = None
+    seen_until: float = 0  # the start of the last request or beat that a transcript has shown
 
 
 _decode = msgspec.json.Decoder(Kept).decode
