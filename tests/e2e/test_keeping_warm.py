@@ -20,7 +20,6 @@ from tests.support.pauses import (
 )
 
 pytestmark = pytest.mark.e2e
-HUGE_PROMPT = f"This prompt {weighing(250_000)}"
 
 
 @pytest.mark.parametrize(
@@ -183,10 +182,23 @@ def in_two_passes(message):
     return {**message, "usage": {**message["usage"], **summed, "iterations": [one, one]}}
 
 
+def start_huge_session(machine):
+    """Idle compaction goes by the real size of the messages, so this reads 250k tokens of files."""
+    said = "Read them all"
+    for number in range(12):
+        path = machine.project / f"{number}.txt"
+        machine.api.replies[said] = [tool_call("Read", file_path=str(path))]
+        said = f"This is file {number}."
+        path.write_text(said + "\nA line that is only here to take up some room in it" * 1500)
+    session, _ = start_big_session(machine, prompt="Read them all")
+    wait_for(lambda: len(machine.api.turns) == 13)
+    return session, machine.api.turns[-1]
+
+
 def test_a_huge_session_is_left_to_idle_compaction_unless_held_or_asked(installed):
-    default, held, asked = machines = [installed(speed=SPEED_1H, **ONE_HOUR) for _ in range(3)]
+    default, held, asked = machines = [installed(speed=40, **ONE_HOUR) for _ in range(3)]
     asked.warmline("install", "--keep-full-context")
-    sessions = [start_big_session(machine, prompt=HUGE_PROMPT) for machine in machines]
+    sessions = [start_huge_session(machine) for machine in machines]
     wait_for_reason(held, "compacts_soon")
     held.warmline("hold", "2h")
     assert "will compact it at idle minute 54" in default.warmline("status").stdout

@@ -81,6 +81,7 @@ class Api:
         self.replies = {}  # words said -> the content blocks that answer them
         self.fault = lambda call: None  # returns an HTTP status to fail the call with
         self.delay_s = lambda call: 0
+        self.streaming_s = 0  # between a reply's start and its end
         self.headers = {}  # added to every response
         self._lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
@@ -199,7 +200,10 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(text.encode())
+            head, last_events, tail = text.rpartition("event: content_block_stop")
+            self.wfile.write(head.encode())
+            self.server.api.clock.sleep(self.server.api.streaming_s)
+            self.wfile.write((last_events + tail).encode())
 
     def log_message(self, *args):
         pass
