@@ -31,3 +31,18 @@ def new_machine(tmp_path_factory):
         yield lambda **options: machines.enter_context(
             Machine(tmp_path_factory.mktemp("machine"), **options)
         )
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips", action="store_true", help="Fail a test that lacks a system tool."
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    # The public data sets in ../shared are no part of the project, so their tests may always skip.
+    if report.skipped and item.config.getoption("no_skips") and "shared" not in report.longrepr[2]:
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
