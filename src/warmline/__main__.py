@@ -1,7 +1,17 @@
-def main() -> None:
-    from warmline.cli.main import cli
+import sys
 
-    cli(prog_name="warmline")
+
+def main() -> None:
+    match sys.argv[1:]:
+        # The client runs these two at every redraw, and click alone would use up their time.
+        case ["statusline"] | ["statusline", "--after", _] as words:
+            from warmline.cli.statusline import print_line
+
+            print_line(*words[2:])
+        case _:
+            from warmline.cli.main import cli
+
+            cli(prog_name="warmline")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import time
 import msgspec
 
 from warmline.routes import mod
+from warmline.routes.mod_messages import Report
 from warmline.routes.plugin_files import write_plugin
 from warmline.store import ledger
 from warmline.store.database import reading, writing
@@ -36,7 +37,7 @@ class Mod:
 
     def send(self, report):
         with writing() as db:
-            self.last = mod.exchange(db, msgspec.convert(report, mod.Report), os.getpid(), self.now)
+            self.last = mod.exchange(db, msgspec.convert(report, Report), os.getpid(), self.now)
         return self.last.orders
 
     def sync(self, *events, **facts):

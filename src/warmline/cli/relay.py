@@ -7,18 +7,23 @@ import time
 import msgspec
 
 from warmline.routes import mod
+from warmline.routes.mod_messages import ColdWarning, Report
 from warmline.routes.plugin_files import refresh_plugin
 from warmline.store.database import writing
+from warmline.views.notices import cold_send_notice, collapse_notice
 from warmline.views.sentences import session_line
 
 
 def main() -> None:
-    report = msgspec.json.decode(sys.stdin.buffer.read(), type=mod.Report)
+    report = msgspec.json.decode(sys.stdin.buffer.read(), type=Report)
     with writing() as db:
         exchange = mod.exchange(db, report, os.getppid(), time.time())
     if exchange.shows_status and exchange.main:
         main = exchange.main
         exchange.orders.line = session_line(main.kept.thread, main.decision, exchange.totals)
+    exchange.orders.notices = [collapse_notice(each) for each in exchange.collapses]
+    if send := exchange.cold_send:
+        exchange.orders.cold_warning = ColdWarning(send.since, cold_send_notice(send))
     if exchange.is_first:
         refresh_plugin()
     sys.stdout.buffer.write(msgspec.json.encode(exchange.orders))

@@ -1,31 +1,17 @@
 """What tokens cost. An unknown price is None, never 0 or a guess."""
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from math import inf
 
 from msgspec import Struct
 
-from warmline.core.price_table import PRICES
+from warmline.core.list_prices import FAST_FACTORS, listed_rates
+from warmline.core.list_prices import MILLION as MILLION
+from warmline.core.list_prices import canonical_model as canonical_model
 from warmline.core.usage import TTL_1H, Usage
 
-MILLION = 1_000_000
 US_ONLY_FACTOR = 1.1
-# genai-prices does not carry fast mode.
-FAST_FACTORS = {
-    "claude-opus-4-6": 6,
-    "claude-opus-4-7": 6,
-    "claude-opus-4-8": 2,
-    "claude-opus-5": 2,
-    "claude-opus-5-5": 2,
-    "claude-opus-5-6": 2,
-    "claude-fable-5-2": 2,
-    "claude-mythos-5-2": 2,
-}
-
-_CLOUD_PREFIX = re.compile(r"^(?:.*/)?(?:[a-z-]+\.)?(?:anthropic\.)?(?=claude-)")
-_RELEASE_SUFFIX = re.compile(r"(?:-v\d+(?::\d+)?)?(?:[-@]\d{8}|-latest)?(?:-v\d+(?::\d+)?)?$")
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
@@ -81,29 +67,9 @@ class PriceBook:
         return price if factor == 1 else _scaled(price, factor)
 
 
-@lru_cache(maxsize=512)
-def canonical_model(model: str) -> str:
-    """A model id without its window, cloud prefix or release date.
-
-    What is left is matched exactly: by prefix, claude-opus-5-6 would be priced as claude-opus-5.
-    """
-    name = _CLOUD_PREFIX.sub("", model.strip().lower().partition("[")[0])
-    if not name.startswith("claude-"):
-        return name
-    return _RELEASE_SUFFIX.sub("", name, count=1).replace(".", "-").removesuffix("-0")
-
-
-_TABLE = {
-    name: [(since, above, Price(*rates)) for since, above, *rates in reversed(rows)]
-    for name, rows in PRICES.items()
-}
-
-
 def _listed(name: str, prompt_tokens: int, at: float) -> Price | None:
-    for since, above_tokens, price in _TABLE.get(name, ()):
-        if at >= since and (prompt_tokens > above_tokens or not above_tokens):
-            return price
-    return None
+    rates = listed_rates(name, prompt_tokens, at)
+    return Price(*rates) if rates else None
 
 
 @lru_cache(maxsize=128)

@@ -1,20 +1,36 @@
 """The default route. The plugin's mod reports what its session did, and is told what to send."""
 
 import re
+from contextlib import suppress
+from math import inf
 from sqlite3 import Connection
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmline.core.notices import ColdSend, Collapsed, collapsed
 from warmline.core.policy import Action, keeps_full_context
 from warmline.core.prices import canonical_model
 from warmline.core.reasons import Reason
-from warmline.core.thread import MAIN, Request, Thread, Wait, halted
-from warmline.core.usage import TTL_1H, Usage
+from warmline.core.thread import MAIN, Request, Thread, Wait, after_request, halted
+from warmline.core.usage import TTL_1H
+from warmline.routes.beat_check import CheckingJudge
+from warmline.routes.glances import publish
 from warmline.routes.keeper import Answer, Keeper, Plan
+from warmline.routes.mod_messages import (
+    Answered,
+    BeatOrder,
+    Halted,
+    Orders,
+    Report,
+    Requested,
+    TurnEnded,
+)
+from warmline.routes.notices import next_cold_send
 from warmline.routes.plugin_files import marketplace_path
 from warmline.store import ledger, threads
-from warmline.store.rate_limits import Reading, save_reading
+from warmline.store.glances import forget_old_glances
+from warmline.store.rate_limits import save_reading
 from warmline.store.threads import Owner
 
 ROUTE = "plugin"
@@ -22,99 +38,6 @@ ABANDON_BEFORE_EXPIRY_S = 2
 # On these the client (2.1.358) keeps a thinking budget above the beat's one token, which the API
 # refuses. A different budget would miss the cache, so no beat can work.
 BUDGET_THINKING = re.compile(r"claude-(3-7-sonnet|(haiku|sonnet|opus)-4(-[15])?)")
-SERVER_COMMAND = re.compile(r"\b(dev|serve|server|runserver|start|watch|up|tail -[fF])\b")
-
-
-class ClientUsage(Struct, frozen=True):
-    input_tokens: int
-    output_tokens: int
-    cache_read_input_tokens: int
-    cache_creation_input_tokens: int
-    ephemeral_1h_input_tokens: int = 0
-    model: str = ""
-
-    def split(self, written_1h: int) -> Usage:
-        written_5m = self.cache_creation_input_tokens - written_1h
-        read = self.cache_read_input_tokens
-        return Usage(self.input_tokens, read, written_5m, written_1h, self.output_tokens)
-
-
-class Event(Struct, frozen=True, kw_only=True, tag_field="kind"):
-    number: int
-
-
-class Requested(Event, frozen=True, tag="request"):
-    session: str
-    thread: str
-    start: float
-    end: float
-    usage: ClientUsage
-    calls_tool: bool
-    by_person: bool
-    has_text: bool = True
-    fast: bool = False
-    last_pass_tokens: int | None = None
-
-
-class TurnEnded(Event, frozen=True, tag="turn_ended"):
-    pass
-
-
-class Halted(Event, frozen=True, tag="halt"):
-    thread: str
-    reason: Reason
-
-
-class Answered(Event, frozen=True, tag="answer"):
-    beat_id: int
-    start: float
-    end: float
-    usage: ClientUsage | None = None
-    status: int | None = None
-    unsent: bool = False
-
-
-class Job(Struct, frozen=True):
-    type: str
-    command: str = ""
-    is_old: bool = False  # it was already running at the end of an earlier turn
-
-    @property
-    def will_wake_the_session(self) -> bool:
-        if self.type not in ("shell", "monitor"):
-            return True
-        return not self.is_old and not SERVER_COMMAND.search(self.command)
-
-
-class Report(Struct, frozen=True, kw_only=True):
-    """A mod loaded before an upgrade goes on sending these, so a new field needs a default."""
-
-    owner: str
-    session: str
-    project: str
-    account: str = ""
-    events: tuple[Requested | TurnEnded | Halted | Answered, ...] = ()
-    sending: tuple[int, ...] = ()
-    working: tuple[str, ...] = ()
-    rate_limits: tuple[Reading, ...] = ()
-    jobs: tuple[Job, ...] = ()
-    has_draft: bool = False
-    compacts_when_idle: bool = False
-
-
-class BeatOrder(Struct, frozen=True):
-    id: int
-    thread: str
-    at: float
-    deadline: float
-    abandon_at: float
-
-
-class Orders(Struct, kw_only=True):
-    beats: list[BeatOrder]
-    review_at: float | None
-    keeps_full_context: bool
-    line: str | None = None
 
 
 class Exchange(Struct, frozen=True):
@@ -123,17 +46,21 @@ class Exchange(Struct, frozen=True):
     totals: ledger.Totals
     shows_status: bool
     is_first: bool
+    collapses: list[Collapsed]  # these two only where they are worth a notice
+    cold_send: ColdSend | None
 
 
 def exchange(db: Connection, report: Report, client_pid: int, now: float) -> Exchange:
     owner = Owner(id=report.owner, route=ROUTE, pid=client_pid, account=report.account)
     keeper = Keeper(db, owner, now)
+    keeper.judge = CheckingJudge(db, now)
     last_event = threads.last_event(db, owner)
     if last_event is None:
         threads.forget_old_threads(db, now)
+        with suppress(OSError):
+            forget_old_glances(now)
     fresh = [event for event in report.events if event.number > (last_event or 0)]
-    for event in fresh:
-        _take(keeper, event, report.project)
+    collapses = [collapse for event in fresh if (collapse := _take(keeper, event, report))]
     threads.save_last_event(db, owner, fresh[-1].number if fresh else last_event or 0, now)
     for reading in report.rate_limits:
         save_reading(db, owner.account, reading)
@@ -150,23 +77,39 @@ def exchange(db: Connection, report: Report, client_pid: int, now: float) -> Exc
         and main.decision.action is not Action.STOP
         and keeps_full_context(main.kept.thread, keeper.judge.situation(main.kept)),
     )
-    totals = ledger.totals(db, now, session=report.session)
-    return Exchange(orders, main, totals, keeper.judge.settings["show_status"], last_event is None)
+    if main:
+        publish(keeper, main, collapses[-1] if collapses else None)
+    settings = keeper.judge.settings
+    is_quiet = settings["notice_min_usd"] is None or not marketplace_path().exists()
+    least_usd = inf if is_quiet else settings["notice_min_usd"]
+    cold_send = next_cold_send(keeper.judge, report.session, report.cache)
+    return Exchange(
+        orders,
+        main,
+        ledger.totals(db, now, session=report.session),
+        settings["show_status"],
+        last_event is None,
+        [each for each in collapses if each.cost_usd and each.cost_usd >= least_usd],
+        cold_send if cold_send and cold_send.send_usd >= least_usd else None,
+    )
 
 
-def _take(keeper: Keeper, event: Requested | TurnEnded | Halted | Answered, project: str) -> None:
+def _take(
+    keeper: Keeper, event: Requested | TurnEnded | Halted | Answered, report: Report
+) -> Collapsed | None:
     match event:
         case Requested():
-            _take_request(keeper, event, project)
+            return _take_request(keeper, event, report)
         case TurnEnded():
             keeper.update(lambda thread: replace(thread, waits_on=Wait.USER), MAIN)
         case Halted(thread=name, reason=reason):
             keeper.update(lambda thread: halted(thread, reason), name)
         case Answered():
             _take_answer(keeper, event)
+    return None
 
 
-def _take_request(keeper: Keeper, event: Requested, project: str) -> None:
+def _take_request(keeper: Keeper, event: Requested, report: Report) -> Collapsed | None:
     request = Request(
         session=event.session,
         thread=event.thread,
@@ -182,9 +125,14 @@ def _take_request(keeper: Keeper, event: Requested, project: str) -> None:
         # beat, and puts the marker one message earlier: only what this request read is renewed.
         unreachable_tokens=0 if event.has_text else event.usage.cache_creation_input_tokens,
     )
-    keeper.record_request(request, project)
+    before = threads.find_thread(keeper.db, request.session, request.thread)
+    keeper.record_request(request, report.project)
     if BUDGET_THINKING.fullmatch(canonical_model(request.model)):
         keeper.update(lambda thread: halted(thread, Reason.BUDGET_THINKING), event.thread)
+    if before is None or not _is_main(before.thread, report):
+        return None
+    price = keeper.judge.price(after_request(None, request))
+    return collapsed(before.thread, request, price, report.cache.miss_causes)
 
 
 def _take_answer(keeper: Keeper, event: Answered) -> None:

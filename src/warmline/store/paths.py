@@ -3,14 +3,12 @@
 import os
 from pathlib import Path
 
+from warmline.store.home import home_folder
+
 
 def home() -> Path:
     """The folder for all of warmline's state and settings."""
-    if override := os.environ.get("WARMLINE_HOME"):
-        return Path(override).expanduser().absolute()
-    import platformdirs  # hooks are given WARMLINE_HOME, and so skip this import
-
-    return platformdirs.user_data_path("warmline", appauthor=False)
+    return Path(home_folder())
 
 
 def client_config_dirs() -> list[Path]:

@@ -1,6 +1,7 @@
 // Tells warmline what the session does, keeps its timers, and sends the beats that it orders.
 // No policy lives here. Hooks only take notes; Python runs from a timer, off the turn's path.
 import launch from "./launch.js" // written by `warmline install`
+import { cacheFacts, coldWarning, noteResume } from "./notices.js"
 
 const MAIN = "main"
 const BEAT_PROMPT = "warmline keep-warm: this request only renews the prompt cache. Reply: ok"
@@ -46,6 +47,7 @@ let isIdle = false
 let isAsking = false
 let personActed = false
 let hasSynced = false
+let wasResumed = false
 
 export function register(on) {
   on("session.start", async ($, e, next) => {
@@ -56,6 +58,24 @@ export function register(on) {
       argumentHint: "[status | log | hold 3h | pause | resume]",
       immediate: true,
     })
+    if (isInteractive && wasResumed) syncWithin($, 0)
+    return next(e)
+  })
+
+  on("classic.SessionStart", ($, e, next) => {
+    wasResumed = noteResume(e, now())
+    if (isInteractive && wasResumed) syncWithin($, 0)
+    return next(e)
+  })
+
+  // Only the first key into an empty box is heard, so typing is as quick as ever.
+  on("prompt.edit", { text: "" }, ($, e, next) => {
+    warnIfCold($, e.inputText)
+    return next(e)
+  })
+
+  on("prompt.change", ($, e, next) => {
+    warnIfCold($, e.text)
     return next(e)
   })
 
@@ -279,12 +299,13 @@ async function readStamp($) {
 async function sync($) {
   orders.beats = []
   syncAt = Infinity
-  const [session, project, account, settings, draft] = await Promise.all([
+  const [session, project, account, settings, draft, usage] = await Promise.all([
     $.session.id(),
     $.session.root(),
     $.env.get("CLAUDE_CONFIG_DIR"),
     readSettings($),
     $.prompt.read().catch(() => undefined),
+    $.session.usage().catch(() => undefined),
   ])
   const moves = new Map([...threads].map(([name, thread]) => [name, thread.moves]))
   const reported = lastEvent
@@ -300,6 +321,7 @@ async function sync($) {
     rate_limits: rateLimits,
     has_draft: Boolean(draft?.text),
     compacts_when_idle: isInteractive && settings.idleCompaction !== false,
+    cache: cacheFacts(settings, usage),
   }
   const { exitCode, stdout } = await python($, ["warmline.cli.relay"], JSON.stringify(report))
   if (exitCode !== 0) throw new Error("warmline failed")
@@ -309,6 +331,15 @@ async function sync($) {
   for (const beat of orders.beats) beat.moves = moves.get(beat.thread)
   syncAt = Math.min(syncAt, orders.review_at ?? Infinity)
   $.ui.status(orders.line ?? undefined)
+  if (isInteractive) for (const notice of orders.notices) $.ui.log(notice)
+  warnIfCold($, draft?.text)
+}
+
+function warnIfCold($, draft) {
+  // Orders know nothing of a request that is under way, or not yet reported.
+  const isStale = threads.get(MAIN)?.isWorking || events.some((event) => event.start)
+  const warning = !isStale && coldWarning(orders, draft, now())
+  if (warning) $.ui.log(warning)
 }
 
 // Without Python there are no beats. The notes are kept, for as long as a cache could be warm.

@@ -1,0 +1,95 @@
+"""A session's cache at a glance: the client's figures, corrected by the beats that it cannot see.
+
+This is on the status line's path, so it imports only what loads in a millisecond or two.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from types import SimpleNamespace
+
+from warmline.core.list_prices import FAST_FACTORS, MILLION, canonical_model, listed_rates
+from warmline.store.glances import Glance, latest_session, read_glance
+from warmline.store.home import SETTINGS_NAME, home_folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+HOUR_S = 3600
+CLIENT_TTLS = {"5m": 300, "1h": HOUR_S}
+
+
+class Warmth(SimpleNamespace):
+    state: str  # "warm", "cold", or "none" where nothing is cached
+    left_s: float
+    tokens: int | None
+    cold_send_usd: float | None
+    next_beat_at: float | None
+    beats: int
+    collapse: dict[str, Any] | None
+
+
+def warmth(given: dict[str, Any] | None, now: float) -> Warmth:
+    """`given` is the client's input to a status line. With none, this is the latest session."""
+    glance = read_glance(latest_session() if given is None else given.get("session_id") or "")
+    given = given or {}
+    cache = given.get("prompt_cache") or {}
+    model = (given.get("model") or {}).get("id") or (glance.model if glance else "")
+    is_ours = glance is not None and canonical_model(glance.model) == canonical_model(model)
+    ttl_s = CLIENT_TTLS.get(cache.get("ttl", "")) or (glance.ttl_s if glance else 0)
+    expires_at = cache.get("expires_at") or 0
+    tokens = cache.get("recache_tokens_if_cold") if cache else glance and glance.tokens
+    # A busy turn is reported in batches, so the client may know of a later request.
+    is_current = glance is not None and expires_at - ttl_s <= glance.expires_at - glance.ttl_s + 2
+    state = "cold" if tokens else "none"
+    if glance and is_current:
+        expires_at = glance.expires_at if is_ours else 0  # each model has a cache of its own
+    if expires_at > now and tokens:
+        state = "warm"
+    fast = bool(given.get("fast_mode", glance and glance.fast))
+    if glance and is_ours and (glance.ttl_s, glance.fast) == (ttl_s, fast):
+        rate = glance.write_rate
+    else:
+        rate = _write_rate(model, tokens, ttl_s, fast, now) if tokens else None
+    return Warmth(
+        state=state,
+        left_s=expires_at - now if state == "warm" else 0,
+        tokens=tokens,
+        cold_send_usd=tokens * rate / MILLION if tokens and rate else None,
+        next_beat_at=_next_beat_at(glance, now) if is_current and state == "warm" else None,
+        beats=glance.beats if glance else 0,
+        collapse=glance.collapse if glance else _clients_collapse(cache),
+    )
+
+
+def _next_beat_at(glance: Glance | None, now: float) -> float | None:
+    return glance.next_beat_at if glance and (glance.next_beat_at or 0) > now else None
+
+
+def _clients_collapse(cache: dict[str, Any]) -> dict[str, Any] | None:
+    if not cache.get("last_miss_at"):
+        return None
+    causes = (cache.get("last_miss_cause") or {}).get("causes") or ["cause unknown"]
+    cause = "expired" if causes[0].startswith("ttl_expired") else causes[0].replace("_", " ")
+    return {"time": cache["last_miss_at"], "cause": cause, "lost_tokens": None, "cost_usd": None}
+
+
+def _write_rate(model: str, tokens: int, ttl_s: int, fast: bool, now: float) -> float | None:
+    if _has_own_prices():
+        from warmline.store.settings import load_settings
+
+        price = load_settings().prices.price(model, prompt_tokens=tokens, at=now, fast=fast)
+        return price.cache_write(ttl_s) if price else None
+    name = canonical_model(model)
+    rates, factor = listed_rates(name, tokens, now), FAST_FACTORS.get(name) if fast else 1
+    return rates[4 if ttl_s == HOUR_S else 3] * factor if rates and factor else None
+
+
+def _has_own_prices() -> bool:
+    try:
+        with open(os.path.join(home_folder(), SETTINGS_NAME), "rb") as file:
+            return bool(re.search(rb"(?m)^[^#\n]*prices", file.read()))
+    except OSError:
+        return False

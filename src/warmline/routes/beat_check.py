@@ -1,0 +1,65 @@
+"""The one beat that `warmline doctor --beat` asks of a live session."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from sqlite3 import Connection
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warmline.core.policy import Situation
+from warmline.core.thread import MAIN
+from warmline.routes.judge import Judge
+from warmline.store import ledger
+from warmline.store.changes import announce_change
+from warmline.store.ledger import Beat
+from warmline.store.paths import home, write_private
+from warmline.store.threads import Kept
+
+PATIENCE_S = 60
+
+
+class Asked(Struct, frozen=True):
+    session: str
+    time: float
+
+
+class CheckingJudge(Judge):
+    """Has a session beaten at once, for as long as a request to it is unanswered."""
+
+    def situation(self, kept: Kept) -> Situation:
+        situation, thread = super().situation(kept), kept.thread
+        asked = _pending(thread.session, self.now) if thread.name == MAIN else None
+        if asked and not answer_to(self.db, asked):
+            return replace(situation, at_once=True)
+        return situation
+
+
+@contextmanager
+def asking(session: str, now: float) -> Iterator[Asked]:
+    asked = Asked(session, now)
+    write_private(_path(session), msgspec.json.encode(asked))
+    try:
+        announce_change()
+        yield asked
+    finally:
+        _path(session).unlink(missing_ok=True)
+
+
+def answer_to(db: Connection, asked: Asked) -> Beat | None:
+    beats = ledger.beats(db, asked.time, asked.session)
+    return next((b for b in beats if b.thread == MAIN and b.latency_s is not None), None)
+
+
+def _pending(session: str, now: float) -> Asked | None:
+    try:
+        asked = msgspec.json.decode(_path(session).read_bytes(), type=Asked)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return asked if asked.time <= now < asked.time + PATIENCE_S else None
+
+
+def _path(session: str) -> Path:
+    return home() / "checks" / Path(session).name

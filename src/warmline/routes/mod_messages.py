@@ -1,0 +1,130 @@
+"""What the plugin's mod reports, and the orders that it gets back."""
+
+import re
+
+from msgspec import Struct
+
+from warmline.core.reasons import Reason
+from warmline.core.usage import Usage
+from warmline.store.rate_limits import Reading
+
+SERVER_COMMAND = re.compile(r"\b(dev|serve|server|runserver|start|watch|up|tail -[fF])\b")
+
+
+class ClientUsage(Struct, frozen=True):
+    input_tokens: int
+    output_tokens: int
+    cache_read_input_tokens: int
+    cache_creation_input_tokens: int
+    ephemeral_1h_input_tokens: int = 0
+    model: str = ""
+
+    def split(self, written_1h: int) -> Usage:
+        written_5m = self.cache_creation_input_tokens - written_1h
+        read = self.cache_read_input_tokens
+        return Usage(self.input_tokens, read, written_5m, written_1h, self.output_tokens)
+
+
+class Event(Struct, frozen=True, kw_only=True, tag_field="kind"):
+    number: int
+
+
+class Requested(Event, frozen=True, tag="request"):
+    session: str
+    thread: str
+    start: float
+    end: float
+    usage: ClientUsage
+    calls_tool: bool
+    by_person: bool
+    has_text: bool = True
+    fast: bool = False
+    last_pass_tokens: int | None = None
+
+
+class TurnEnded(Event, frozen=True, tag="turn_ended"):
+    pass
+
+
+class Halted(Event, frozen=True, tag="halt"):
+    thread: str
+    reason: Reason
+
+
+class Answered(Event, frozen=True, tag="answer"):
+    beat_id: int
+    start: float
+    end: float
+    usage: ClientUsage | None = None
+    status: int | None = None
+    unsent: bool = False
+
+
+class Job(Struct, frozen=True):
+    type: str
+    command: str = ""
+    is_old: bool = False  # it was already running at the end of an earlier turn
+
+    @property
+    def will_wake_the_session(self) -> bool:
+        if self.type not in ("shell", "monitor"):
+            return True
+        return not self.is_old and not SERVER_COMMAND.search(self.command)
+
+
+class Resumed(Struct, frozen=True):
+    """What the client says of a conversation that it has just loaded."""
+
+    time: float
+    tokens: int
+    idle_s: float = 0
+    write_usd: float = 0
+
+
+class ClientCache(Struct, frozen=True):
+    model: str = ""
+    fast: bool = False
+    tokens: int = 0  # 0 before the first reply, and from a compaction to the next one
+    miss_causes: tuple[str, ...] = ()
+    resumed: Resumed | None = None
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """A mod loaded before an upgrade goes on sending these, so a new field needs a default."""
+
+    owner: str
+    session: str
+    project: str
+    account: str = ""
+    events: tuple[Requested | TurnEnded | Halted | Answered, ...] = ()
+    sending: tuple[int, ...] = ()
+    working: tuple[str, ...] = ()
+    rate_limits: tuple[Reading, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    has_draft: bool = False
+    compacts_when_idle: bool = False
+    cache: ClientCache = ClientCache()
+
+
+class BeatOrder(Struct, frozen=True):
+    id: int
+    thread: str
+    at: float
+    deadline: float
+    abandon_at: float
+
+
+class ColdWarning(Struct, frozen=True):
+    """For whoever types from then on."""
+
+    since: float
+    text: str
+
+
+class Orders(Struct, kw_only=True):
+    beats: list[BeatOrder]
+    review_at: float | None
+    keeps_full_context: bool
+    line: str | None = None
+    notices: list[str] = []
+    cold_warning: ColdWarning | None = None

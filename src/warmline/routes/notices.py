@@ -1,0 +1,31 @@
+"""Prices the next send of a session that the plugin reports on, for when its cache is cold."""
+
+from warmline.core.notices import ColdSend, cold_send, implied_ttl_s
+from warmline.core.prices import Price
+from warmline.core.reasons import Reason
+from warmline.core.thread import MAIN
+from warmline.routes.judge import Judge
+from warmline.routes.mod_messages import ClientCache
+from warmline.store import threads
+
+
+def next_cold_send(judge: Judge, session: str, cache: ClientCache) -> ColdSend | None:
+    kept = threads.find_thread(judge.db, session, MAIN)
+    thread, resumed = kept.thread if kept else None, cache.resumed
+    if resumed and not (thread and thread.requested_at >= resumed.time):
+        if not (price := _price(judge, cache, resumed.tokens)):
+            return None
+        ttl_s = implied_ttl_s(resumed.tokens, resumed.write_usd, price)
+        since = max(resumed.time - resumed.idle_s + ttl_s, thread.expires_at if thread else 0)
+        return cold_send(since, resumed.tokens, price, ttl_s)
+    if not thread or not thread.ttl_s or thread.is_working or not cache.tokens:
+        return None
+    if thread.halt in (Reason.COMPACTED, Reason.REWOUND):  # its size is no longer known
+        return None
+    price = _price(judge, cache, cache.tokens)
+    return cold_send(thread.expires_at, cache.tokens, price, thread.ttl_s) if price else None
+
+
+def _price(judge: Judge, cache: ClientCache, tokens: int) -> Price | None:
+    prices = judge.settings.prices
+    return prices.price(cache.model, prompt_tokens=tokens, at=judge.now, fast=cache.fast)

@@ -1,0 +1,93 @@
+"""Adds warmline's segment to the client's status line, and takes it out again.
+
+The client has no command for this, and a plugin cannot do it, so this edits settings.json.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from warmline.errors import WarmlineError
+from warmline.store.paths import client_config_dirs, home, touch_private
+
+# The client redraws only on its own events, and a beat is none of them.
+REFRESH_S = 15
+_OURS = ["-m", "warmline", "statusline"]
+
+
+def client_settings_path() -> Path:
+    return client_config_dirs()[0] / "settings.json"
+
+
+def add_status_line() -> str:
+    """Returns the user's own command, which goes on running ahead of ours, or ""."""
+    settings = _load()
+    line = settings.get("statusLine") or {}
+    theirs = _their_command(line.get("command", ""))
+    words = [sys.executable, "-E", "-P", *_OURS, *(["--after", theirs] if theirs else [])]
+    command = f"WARMLINE_HOME={shlex.quote(str(home()))} {shlex.join(words)}"
+    if theirs:  # it outlives warmline, should that be removed without a word
+        command += f" || eval {shlex.quote(theirs)}"
+    line = {**line, "type": "command", "command": command}
+    line.setdefault("refreshInterval", REFRESH_S)
+    _save({**settings, "statusLine": line})
+    return theirs
+
+
+def remove_status_line() -> bool:
+    """Puts the user's own command back. Returns whether there was anything to remove."""
+    path = client_settings_path()
+    if not path.exists() or b"warmline statusline" not in path.read_bytes():
+        return False
+    settings = _load()
+    line = settings.get("statusLine") or {}
+    theirs = _their_command(line.get("command", ""))
+    if theirs == line.get("command", ""):
+        return False
+    if line.get("refreshInterval") == REFRESH_S:
+        del line["refreshInterval"]
+    line["command"] = theirs
+    if not theirs:
+        del settings["statusLine"]
+    _save(settings)
+    return True
+
+
+def _their_command(command: str) -> str:
+    """What a command was before `add_status_line` had it."""
+    if not command.startswith("WARMLINE_HOME=") or " ".join(_OURS) not in command:
+        return command
+    words = shlex.split(command)
+    return words[words.index("--after") + 1] if "--after" in words else ""
+
+
+def _load() -> dict[str, Any]:
+    path = client_settings_path()
+    try:
+        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        settings = json.loads(text.strip() or "{}")
+    except ValueError as error:
+        raise WarmlineError(f"{path} is not valid JSON: {error}. Fix it, and try again.") from None
+    line = (settings.get("statusLine") or {}) if isinstance(settings, dict) else None
+    if not isinstance(line, dict) or not isinstance(line.get("command", ""), str):
+        raise WarmlineError(
+            f'{path} should be an object, with any "statusLine" like '
+            '{"type": "command", "command": "…"}. Fix it, and try again.'
+        )
+    return dict(settings)
+
+
+def _save(settings: dict[str, Any]) -> None:
+    path = touch_private(client_settings_path().resolve())  # it is often a link into dotfiles
+    draft = touch_private(path.with_name(f".{path.name}.{os.getpid()}"))
+    try:
+        text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
