@@ -54,7 +54,7 @@ def test_left_out_people_get_the_published_figures(scorer, people):
     hindsight = [each for ttl_s in scorer.TTLS for each in 100 * scorer.hindsight(people, ttl_s)]
     assert hindsight == pytest.approx([22, 37, 66, 70], abs=2)
     assert min(percents("warmline")[:2]) > 42
-    assert min(percents("warmline")[2:]) > 69
+    assert min(percents("warmline")[2:]) > 70
     for by_person in results.values():
         assert all(
             each.headline.share_of_bill > -0.01
