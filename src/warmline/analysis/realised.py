@@ -1,0 +1,81 @@
+"""What the ledger proves for the sessions and the period of a report."""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from math import fsum
+
+from msgspec import Struct
+
+from warmline.analysis.audit import Scope
+from warmline.analysis.periods import Periods, Unit
+from warmline.core.savings import Return
+from warmline.history.reader import is_in
+from warmline.store.ledger import Beat, Gap, Outcome, Totals
+
+
+class Balance(Struct):
+    start: float
+    spent_usd: float = 0
+    saved_usd: float = 0
+
+
+class Ending(Struct, frozen=True):
+    """The gaps with beats that ended in one way."""
+
+    outcome: Return | None  # None where the thread has not come back
+    gaps: int
+    beats: int
+    net_usd: float
+
+
+class Realised(Struct, frozen=True):
+    totals: Totals
+    outcomes: dict[Outcome, int]
+    endings: list[Ending]
+    unit: Unit
+    balances: list[Balance]
+
+
+def realised(
+    all_beats: Iterable[Beat], all_gaps: Iterable[Gap], scope: Scope, only: Container[str] | None
+) -> Realised | None:
+    """Of `only` these sessions, if they are given. None where no beat was sent."""
+
+    def is_wanted(each: Beat | Gap) -> bool:
+        return is_in(each.project, scope.project) and (only is None or each.session in only)
+
+    beats = [b for b in all_beats if scope.since <= b.time < scope.until and is_wanted(b)]
+    gaps = [g for g in all_gaps if (g.end or g.start) < scope.until and is_wanted(g)]
+    spendings = [(beat.time, beat.cost_usd or 0) for beat in beats]
+    savings = [(gap.end, gap.saved_usd) for gap in gaps if gap.end and gap.saved_usd]
+    times = [at for at, _ in spendings + savings]
+    if not times:
+        return None
+    periods = Periods(min(times), max(times))
+    balances = [Balance(start) for start in periods.starts]
+    for at, usd in spendings:
+        balances[periods.index(at)].spent_usd += usd
+    for at, usd in savings:
+        balances[periods.index(at)].saved_usd += usd
+    spent_usd, saved_usd = (fsum(usd for _, usd in each) for each in (spendings, savings))
+    unpriced = sum(beat.cost_usd is None for beat in beats)
+    return Realised(
+        Totals(len(beats), spent_usd, saved_usd, saved_usd - spent_usd, unpriced),
+        dict(Counter(beat.outcome for beat in beats)),
+        _endings(gaps),
+        periods.unit,
+        balances,
+    )
+
+
+def _endings(gaps: list[Gap]) -> list[Ending]:
+    return [
+        Ending(
+            outcome,
+            len(alike),
+            sum(gap.beats for gap in alike),
+            fsum((gap.saved_usd or 0) - (gap.cost_usd or 0) for gap in alike),
+        )
+        for outcome in (*Return, None)
+        if (alike := [gap for gap in gaps if gap.outcome is outcome])
+    ]

@@ -1,0 +1,93 @@
+import time
+from pathlib import Path
+
+import click
+
+from warmline.cli import histories
+from warmline.cli.options import json_option
+from warmline.errors import WarmlineError
+
+DEFAULT_OUTPUT = Path("warmline-report.html")
+STDOUT = Path("-")
+
+
+@click.command("report")
+@histories.paths_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help=f"The page to write, or - for stdout.  [default: {DEFAULT_OUTPUT}]",
+)
+@click.option(
+    "--hide-names",
+    is_flag=True,
+    help="Number the projects and sessions, and leave out the names of tools and servers.",
+)
+@histories.since_option
+@histories.until_option
+@histories.project_option
+@histories.demo_option
+@json_option
+def command(
+    paths: tuple[Path, ...],
+    output: Path | None,
+    hide_names: bool,
+    since: float,
+    until: float,
+    project: str,
+    demo: bool,
+    as_json: bool,
+) -> None:
+    """Write one HTML page to read or to send to your team.
+
+    The page works offline, has no scripts and holds no conversation text. Nothing is opened.
+
+    \b
+      warmline report --since 30d
+      warmline report --hide-names --output cache.html
+      warmline report --demo
+    """
+    from msgspec.structs import replace
+
+    from warmline.analysis.anonymous import anonymous
+    from warmline.analysis.audit import Scope
+    from warmline.analysis.report import report
+    from warmline.store.settings import load_settings
+    from warmline.views.json import show_json
+    from warmline.views.report.page import render_page
+
+    if since >= until:
+        raise click.UsageError("--since is not before --until, so no time is left. Swap them.")
+    _check_files(paths, output, as_json)
+    settings, scope = load_settings(), Scope(since, until, project)
+    with histories.opened(paths, demo) as history:
+        result = report(history, settings, scope, time.time(), is_demo=demo, is_own=not paths)
+    if not result.audit.requests:
+        history_places = ", ".join(result.audit.places)
+        histories.warn([f"No requests were found in {history_places}. Try --demo."])
+    if hide_names:
+        result = replace(anonymous(result), hides_names=True)
+    if output or not as_json:
+        _deliver(render_page(result).encode(), output or DEFAULT_OUTPUT)
+    if as_json:
+        show_json(result)
+
+
+def _check_files(paths: tuple[Path, ...], output: Path | None, as_json: bool) -> None:
+    if page := next((path for path in paths if path.suffix.lower() in (".html", ".htm")), None):
+        raise WarmlineError(f"A PATH is a history to read. To name the page: --output {page}")
+    if output and output.suffix.lower() == ".jsonl":
+        raise WarmlineError(f"{output} is named like a transcript. Give --output an .html file.")
+    if output and not output.parent.is_dir():
+        raise WarmlineError(f"There is no folder {output.parent}. Create it, or change --output.")
+    if as_json and output == STDOUT:
+        raise click.UsageError("--json already prints to stdout. Give --output a file.")
+
+
+def _deliver(page: bytes, output: Path) -> None:
+    if output == STDOUT:
+        click.echo(page, nl=False)
+    else:
+        output.write_bytes(page)
+        click.echo(f"Wrote {click.format_filename(output.absolute())}", err=True)

@@ -1,0 +1,141 @@
+"""The charts over time, and the bars inside tables. Lengths are percentages."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import ceil, floor, log10
+from typing import NamedTuple
+
+from warmline.analysis.audit import Toll
+from warmline.analysis.periods import Unit
+from warmline.analysis.realised import Realised
+from warmline.analysis.report import Report
+from warmline.analysis.trial import Outcome
+from warmline.core.request_diff import Cause
+from warmline.core.words import dollars, tokens
+from warmline.views.advice import cause_name
+from warmline.views.terminal import local_time
+
+MOST_GRID_STEPS = 6
+MOST_DATES = 5  # as many as fit across a phone
+DATE_ON_AXIS = {
+    Unit.HOUR: "%a %H:%M",
+    Unit.DAY: "%b %d",
+    Unit.WEEK: "%b %d",
+    Unit.MONTH: "%b %Y",
+    Unit.YEAR: "%Y",
+}
+DATE_IN_FULL = DATE_ON_AXIS | {
+    Unit.HOUR: "%a %b %d, %H:%M",
+    Unit.DAY: "%a %b %d %Y",
+    Unit.WEEK: "Week of %b %d %Y",
+}
+
+
+class Part(NamedTuple):
+    kind: str  # its colour's class
+    name: str
+    amount: str
+    size: float
+
+
+class Column(NamedTuple):
+    title: str
+    label: str
+    parts: list[Part]
+
+
+class Axis(NamedTuple):
+    top: float
+    lines: list[tuple[float, str]]  # height and label
+
+
+class Columns(NamedTuple):
+    axis: Axis
+    columns: list[Column]
+
+
+class Whisker(NamedTuple):
+    zero: float
+    net: float
+    low: float
+    high: float
+
+
+class Measure(NamedTuple):
+    """Dollars or, where no collapse has a price, tokens."""
+
+    is_dollars: bool
+
+    def of(self, toll: Toll) -> float:
+        return (toll.cost_usd or 0) if self.is_dollars else toll.lost_tokens
+
+    def most(self, tolls: Iterable[Toll]) -> float:
+        return max(map(self.of, tolls))
+
+    def words(self, toll: Toll) -> str:
+        return dollars(toll.cost_usd) if self.is_dollars else tokens(toll.lost_tokens)
+
+    def parts(self, causes: Mapping[Cause, Toll], whole: float) -> list[Part]:
+        return [
+            Part(cause, cause_name(cause), self.words(toll), percent(self.of(toll), whole))
+            for cause, toll in causes.items()
+        ]
+
+
+def percent(part: float, whole: float) -> float:
+    return round(100 * part / whole, 2) if whole else 0
+
+
+def axis(most: float, label: Callable[[float], str]) -> Axis:
+    """From zero to a round number."""
+    rough = (most or 1) / MOST_GRID_STEPS
+    power = 10 ** floor(log10(rough))
+    step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough)
+    steps = max(1, ceil(most / step))
+    return Axis(step * steps, [(percent(n, steps), label(n * step)) for n in range(steps + 1)])
+
+
+def waste_chart(report: Report, measure: Measure) -> Columns:
+    most = max(sum(map(measure.of, period.causes.values())) for period in report.waste)
+    scale = axis(most, _round_dollars if measure.is_dollars else tokens)
+    stacks = {period.start: measure.parts(period.causes, scale.top) for period in report.waste}
+    return Columns(scale, _columns(stacks, report.unit))
+
+
+def savings_chart(realised: Realised) -> Columns:
+    most = max(max(each.saved_usd, each.spent_usd) for each in realised.balances)
+    scale = axis(most, _round_dollars)
+    pairs = {
+        each.start: [
+            Part(name, name, dollars(usd), percent(usd, scale.top))
+            for name, usd in (("saved", each.saved_usd), ("spent", each.spent_usd))
+            if each.saved_usd or each.spent_usd
+        ]
+        for each in realised.balances
+    }
+    return Columns(scale, _columns(pairs, realised.unit))
+
+
+def whiskers(outcomes: Sequence[Outcome]) -> list[Whisker]:
+    """Each policy's net and interval, on one scale that includes zero."""
+    least = min(0, *(each.low_usd for each in outcomes))
+    span = max(0, *(each.high_usd for each in outcomes)) - least
+    return [
+        Whisker(*(percent(usd - least, span) for usd in (0, o.net_usd, o.low_usd, o.high_usd)))
+        for o in outcomes
+    ]
+
+
+def _columns(parts_by_start: dict[float, list[Part]], unit: Unit) -> list[Column]:
+    every = ceil(len(parts_by_start) / (MOST_DATES + (len(parts_by_start) == MOST_DATES + 1)))
+    return [
+        Column(
+            local_time(start, DATE_IN_FULL[unit]),
+            local_time(start, DATE_ON_AXIS[unit]) if index % every == every // 2 else "",
+            parts,
+        )
+        for index, (start, parts) in enumerate(parts_by_start.items())
+    ]
+
+
+def _round_dollars(usd: float) -> str:
+    return f"${usd:,.0f}" if usd == int(usd) else dollars(usd)

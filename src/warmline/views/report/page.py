@@ -1,0 +1,101 @@
+"""A report as one page: no script, no font, no request. Whatever a template prints is escaped."""
+
+import re
+from pathlib import PurePath
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from warmline import __version__
+from warmline.analysis.report import GapBand, Report
+from warmline.core.savings import Return
+from warmline.core.usage import TTL_NAMES
+from warmline.core.words import count, dollars, duration, tokens
+from warmline.views import backtest
+from warmline.views.advice import cause_name
+from warmline.views.audit import coverage
+from warmline.views.backtest_words import headline_sentence
+from warmline.views.report import charts
+from warmline.views.report.fixes import top_fixes
+from warmline.views.report.threads import session_chart
+from warmline.views.terminal import local_time, plain
+
+ENDINGS = {
+    Return.HIT: "Came back after the TTL, and hit",
+    Return.EARLY: "Came back before a beat was needed",
+    Return.MISSED: "Came back, but missed anyway",
+    Return.LATE: "Came back after the beats had stopped",
+    None: "Not back so far",
+}
+
+
+def render_page(report: Report) -> str:
+    measure = charts.Measure(is_dollars=report.audit.toll.cost_usd is not None)
+    page = _environment().get_template("page.html")
+    return page.render(
+        report=report,
+        audit=report.audit,
+        backtest=report.backtest,
+        realised=report.realised,
+        measure=measure,
+        fixes=top_fixes(report),
+        sessions=[session_chart(timeline) for timeline in report.sessions],
+        short=lambda name: name if report.hides_names else name[:8],
+    )
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "band": _band_name,
+        "cause": cause_name,
+        "code": _with_code,
+        "counted": count,
+        "dollars": lambda usd: dollars(usd).replace("-", "−"),
+        "folder": lambda path: PurePath(path).name or path or "no folder",
+        "number": "{:,}".format,
+        "percent_of": charts.percent,
+        "place": _place,
+        "share": lambda share: f"{share or 0:.1%}".replace("-", "−"),
+        "time": local_time,
+        "tokens": tokens,
+    }
+    environment.globals |= {
+        "ENDINGS": ENDINGS,
+        "TTL_NAMES": TTL_NAMES,
+        "method": backtest._method,
+        "nothing_to_play": backtest._nothing_to_play,
+        "ttl_sentence": backtest._advice,
+        "charts": charts,
+        "coverage": coverage,
+        "headline_sentence": headline_sentence,
+        "version": __version__,
+    }
+    return environment
+
+
+def _printable(value: object) -> object:
+    return plain(value).plain if type(value) is str else value
+
+
+def _with_code(sentence: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(_printable(sentence)))))
+
+
+def _place(project: str) -> str:
+    """A home folder's name is its owner's, and says nothing about the project."""
+    return re.sub(r"^/(home|Users)/[^/]+", "~", project) or "no folder"
+
+
+def _band_name(band: GapBand) -> str:
+    if band.up_to_s is None:
+        return f"over {duration(band.over_s)}"
+    start = f"{duration(band.over_s)} to" if band.over_s else "up to"
+    return f"{start} {duration(band.up_to_s)}"

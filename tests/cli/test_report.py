@@ -1,0 +1,124 @@
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import warmline, warmline_json
+from tests.support.reports import HOSTILE, beaten_session, named_session, save
+from warmline.history.synthetic import Script
+from warmline.store.database import ledger_path
+
+
+def cost(tolls):
+    return sum(toll["cost_usd"] for toll in tolls)
+
+
+def test_the_page_is_written_where_asked_and_the_demo_leaves_no_state(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = warmline("report", "--demo")
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert str(tmp_path / "warmline-report.html") in result.stderr
+    assert "made-up" in Path("warmline-report.html").read_text()
+    assert warmline("report", "--demo", "-o", "-").stdout.startswith("<!doctype html>")
+    assert not os.path.exists(os.environ["WARMLINE_HOME"])
+
+
+def test_every_chart_adds_up_to_the_audit():
+    for seed in range(5):
+        named_session(seed, at=time.time() - (seed + 1) * 200_000)
+    report, audit = warmline_json("report"), warmline_json("audit")
+    whole = pytest.approx(audit["toll"]["cost_usd"], abs=1e-4)
+
+    assert len(audit["collapses"]) == 10
+    assert cost(report["causes"].values()) == whole
+    assert cost(toll for day in report["waste"] for toll in day["causes"].values()) == whole
+    assert cost(band["toll"] for band in report["gaps"]) == whole
+    assert sum(band["gaps"] for band in report["gaps"]) == audit["requests"] - audit["sessions"]
+    assert report["backtest"]["policies"] == warmline_json("backtest")["policies"]
+
+
+def test_a_gap_and_its_collapse_fall_in_the_same_band():
+    save(Script().prompt().reply(50_000).prompt(5).reply().prompt(5000).reply(read=0))
+    bands = {
+        band["up_to_s"]: (band["gaps"], list(band["causes"]))
+        for band in warmline_json("report")["gaps"]
+        if band["gaps"]
+    }
+    assert bands == {15: (1, []), 7200: (1, ["expired"])}
+
+
+def test_realised_savings_are_the_ledger_s():
+    beaten_session()
+    realised = warmline_json("report")["realised"]
+    assert realised["totals"] == pytest.approx(warmline_json("log")["totals"])
+    assert realised["totals"]["net_usd"] > 0
+    assert [(each["outcome"], each["beats"]) for each in realised["endings"]] == [("hit", 1)]
+
+
+def test_beats_outside_the_report_are_not_credited_to_it(tmp_path):
+    beaten_session()
+    other = Script(7).prompt().reply().save(tmp_path / "other")
+    for scope in ([other], ["--project", "elsewhere"], ["--until", "5d"], ["--demo"]):
+        assert warmline_json("report", *scope)["realised"] is None
+
+
+@pytest.mark.parametrize("form", [["-o", "-"], ["--json"]])
+def test_hidden_names_are_nowhere_in_the_output(form):
+    script = named_session(0, name="sekrit")
+    beaten = beaten_session(project="/code/sekrit")
+    save(
+        Script(5, cwd="/sekrit", model="acme-sekrit-70b")
+        .prompt()
+        .reply(9000)
+        .prompt()
+        .reply(read=0)
+    )
+    names = ["sekrit", script.session[:8], beaten.session[:8]]
+
+    shown = warmline("report", "--project", "sekrit", *form).stdout
+    hidden = warmline("report", "--project", "sekrit", "--hide-names", *form).stdout
+
+    assert all(name in shown for name in names)
+    assert not [name for name in (*names, os.environ["HOME"]) if name in hidden]
+    assert "project 1" in hidden
+
+
+def test_hiding_names_changes_no_figure():
+    named_session(0, name=HOSTILE)
+    shown, hidden = warmline_json("report"), warmline_json("report", "--hide-names")
+    for part in ("causes", "waste", "gaps", "backtest"):
+        assert shown[part] == hidden[part]
+
+
+def test_json_and_a_page_can_be_had_together(tmp_path):
+    result = warmline("report", "--demo", "--json", "-o", tmp_path / "r.html")
+    assert json.loads(result.stdout)["is_demo"]
+    assert (tmp_path / "r.html").exists()
+
+
+def test_a_damaged_ledger_costs_only_its_part():
+    named_session(0)
+    ledger_path().parent.mkdir(exist_ok=True)
+    ledger_path().write_text("not a database, but long enough to be taken for one")
+    result = warmline("report", "-o", "-")
+    assert (result.exit_code, "ledger" in result.stderr) == (0, True)
+    assert "Waste by cause" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [
+        (["out.html"], "--output out.html"),
+        (["-o", "session.jsonl"], "named like a transcript"),
+        (["-o", "no/such/page.html"], "no folder no/such"),
+        (["-o", "."], "is a directory"),
+        (["-o", "-", "--json"], "already prints"),
+        (["--since", "1d", "--until", "3d"], "Swap"),
+    ],
+)
+def test_bad_usage_is_named_and_writes_nothing(words, says, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("folder"))
+    result = warmline("report", *words)
+    assert (result.exit_code, says in result.stderr, os.listdir()) == (2, True, [])

@@ -1,0 +1,119 @@
+"""Headless Chromium, driven over its DevTools pipe."""
+
+import base64
+import fcntl
+import json
+import os
+import select
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+
+CHROMIUM = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--hide-scrollbars",
+    "--remote-debugging-pipe",
+]
+PATIENCE_S = 120
+
+
+class Browser:
+    def __init__(self, commands, replies):
+        self._commands, self._replies, self._unread = commands, replies, b""
+        self._session, self._number, self.events = {}, 0, []
+        target = self.call("Target.createTarget", url="about:blank")
+        self._session = self.call("Target.attachToTarget", **target, flatten=True)
+        for domain in ("Page", "Network", "Log", "Runtime"):
+            self.call(f"{domain}.enable")
+
+    def call(self, method, **params):
+        self._number += 1
+        message = {"id": self._number, "method": method, "params": params, **self._session}
+        os.write(self._commands, json.dumps(message).encode() + b"\0")
+        while (reply := self._next()).get("id") != self._number:
+            pass
+        assert "error" not in reply, reply
+        return reply["result"]
+
+    def open(self, path, width=1100, scheme="light"):
+        self.call(
+            "Emulation.setDeviceMetricsOverride",
+            width=width,
+            height=800,
+            deviceScaleFactor=1,
+            mobile=False,
+        )
+        theme = {"name": "prefers-color-scheme", "value": scheme}
+        self.call("Emulation.setEmulatedMedia", features=[theme])
+        self.events = []
+        self.call("Page.navigate", url=path.as_uri())
+        while not self._seen("Page.loadEventFired"):
+            self._next()
+        return self
+
+    def evaluate(self, expression):
+        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        assert "exceptionDetails" not in reply, reply
+        return reply["result"].get("value")
+
+    def picture(self, scale=1, most_height=None):
+        """The whole page, as a PNG."""
+        width, height = self.evaluate("[innerWidth, document.documentElement.offsetHeight]")
+        clip = {"x": 0, "y": 0, "width": width, "height": most_height or height, "scale": scale}
+        reply = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
+        return base64.b64decode(reply["data"])
+
+    @property
+    def requests(self):
+        urls = (event["request"]["url"] for event in self._seen("Network.requestWillBeSent"))
+        return [url for url in urls if not url.startswith("data:")]
+
+    @property
+    def console(self):
+        kinds = ("Log.entryAdded", "Runtime.consoleAPICalled", "Runtime.exceptionThrown")
+        return [event for kind in kinds for event in self._seen(kind)]
+
+    def _seen(self, method):
+        return [event["params"] for event in self.events if event.get("method") == method]
+
+    def _next(self):
+        while b"\0" not in self._unread:
+            assert select.select([self._replies], [], [], PATIENCE_S)[0], "Chromium is silent"
+            data = os.read(self._replies, 1 << 20)
+            assert data, "Chromium has exited"
+            self._unread += data
+        message, _, self._unread = self._unread.partition(b"\0")
+        self.events.append(json.loads(message))
+        return self.events[-1]
+
+
+@contextmanager
+def chromium():
+    (its_input, commands), (replies, its_output) = os.pipe(), os.pipe()
+    # Chromium wants the pipes as descriptors 3 and 4, so they are first moved clear of those.
+    ends = [fcntl.fcntl(end, fcntl.F_DUPFD, 10) for end in (its_input, its_output)]
+    wiring = f'exec "$@" 3<&{ends[0]} 4>&{ends[1]}'
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        flags = [*FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]
+        process = subprocess.Popen(
+            ["bash", "-c", wiring, "-", CHROMIUM, *flags], pass_fds=ends, stderr=subprocess.DEVNULL
+        )
+        for end in (its_input, its_output, *ends):
+            os.close(end)
+        try:
+            yield Browser(commands, replies)
+        finally:
+            process.terminate()
+            process.wait()
+            os.close(commands)
+            os.close(replies)
