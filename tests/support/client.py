@@ -146,6 +146,8 @@ class Session:
         self.socket = Path(tempfile.mkdtemp(dir=machine.sockets)) / "tmux"
         self.tmux("start-server", ";", "set", "-s", "exit-empty", "off")
         size = ["-x", "160", "-y", "50"]
+        if env.get("TMUX_PANE"):  # the environment is cleared, so tmux cannot pass these on itself
+            env = {**env, "TMUX": f"{self.socket},0,0"}
         self.tmux("new-session", "-d", *size, "-c", machine.project, *machine.command(*argv, **env))
         self.server = psutil.Process(int(self.tmux("display", "-p", "#{pid}")))
 

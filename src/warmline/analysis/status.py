@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from warmline.core.policy import Decision
 from warmline.core.thread import MAIN
+from warmline.routes.hook_files import installed_hook_routes
 from warmline.routes.judge import Judge, local_midnight
 from warmline.routes.plugin_files import marketplace_path
 from warmline.routes.registry import is_running, process_start
@@ -44,7 +45,7 @@ def status(db: Connection, now: float, session: str = "") -> Status:
     judge = Judge(db, now)
     return Status(
         time=now,
-        is_installed=marketplace_path().exists(),
+        is_installed=marketplace_path().exists() or bool(installed_hook_routes()),
         threads=[
             _thread_status(kept, judge)
             for kept in live_threads(db)

@@ -24,7 +24,15 @@ SECTIONS = {
         "resume",
         "uninstall",
     ),
-    "Keep them warm without the plugin": ("watch", "service", "channel", "beat", "probe"),
+    "Keep them warm without the plugin": (
+        "watch",
+        "service",
+        "run",
+        "beat",
+        "unenrol",
+        "channel",
+        "probe",
+    ),
 }
 LAST_SECTION = "Set up and connect"
 EXAMPLES_MARK = "\n\n\b\n  warmline"

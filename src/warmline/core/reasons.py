@@ -42,6 +42,7 @@ class Reason(StrEnum):
     UNDELIVERED = "undelivered"
 
     # Something is in the route's way
+    KEPT_ELSEWHERE = "kept_elsewhere"
     UNMAPPED = "unmapped"
     WORKER = "worker"
     IN_USE = "in_use"

@@ -37,9 +37,14 @@ def run_client(*args: str) -> str:
 
 def client_version() -> Version:
     printed = run_client("--version")
-    if match := re.search(r"(\d+)\.(\d+)\.(\d+)", printed):
-        return tuple(map(int, match.groups()))
+    if version := parse_version(printed):
+        return version
     raise WarmlineError(f"`claude --version` printed {printed!r}. Is it Claude Code?")
+
+
+def parse_version(text: str) -> Version | None:
+    match = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
+    return tuple(map(int, match.groups())) if match else None
 
 
 def dotted(version: Version) -> str:

@@ -26,7 +26,7 @@ class Entry(Struct, frozen=True, rename="camel"):
     started_at: float = 0  # in milliseconds
     entrypoint: str = "cli"
     status: str | None = None  # idle, busy or waiting; older clients do not say
-    waiting_for: str = ""
+    messaging_socket_path: str = ""
 
     @property
     def is_headless(self) -> bool:

@@ -93,7 +93,7 @@ def _dsn(value: object) -> str:
 
 
 def _folders(value: object) -> tuple[str, ...]:
-    listed = value if isinstance(value, list) else [value]
+    listed: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(each, str) and each.startswith(("/", "~", "*")) for each in listed):
         raise ValueError('Write whole paths or patterns, such as ["~/scratch", "*/sandbox-*"].')
     return tuple(os.path.expanduser(each).rstrip("/") for each in listed)

@@ -7,8 +7,19 @@ from rich.text import Text
 from warmline.core.limits import Limits
 from warmline.core.words import dollars
 
+_BEATS = {
+    "plugin": "a one-token request, a beat.",
+    "wake": "a small turn that a hook starts, a beat. It shows in the conversation.",
+    "terminal": "a word typed into its idle tmux pane, a beat. It shows in the conversation.",
+}
+_KEPT_WARM = "Installed. Sessions started from now on are kept warm"
+INSTALLED = {
+    **dict.fromkeys(("plugin", "wake"), f"{_KEPT_WARM}; `warmline status` shows them."),
+    "terminal": f"{_KEPT_WARM} in tmux, while `warmline watch` runs: `warmline service install`.",
+}
 
-def render_terms(limits: Limits) -> RenderableType:
+
+def render_terms(limits: Limits, route: str = "plugin") -> RenderableType:
     budget = limits.daily_budget_usd
     allowance = "You have set no daily budget."
     if budget is not None:
@@ -29,7 +40,7 @@ def render_terms(limits: Limits) -> RenderableType:
         "Subscription terms restrict automated use, and don't say whether a beat counts as such.",
     )
     rows.add_row("To stop", "`warmline pause` for now, `warmline uninstall` for good.")
-    lead = "warmline renews an idle session's prompt cache with a one-token request, a beat."
+    lead = f"warmline renews an idle session's prompt cache with {_BEATS[route]}"
     return Group(Text(lead), "", rows, "")
 
 

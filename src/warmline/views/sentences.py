@@ -35,6 +35,7 @@ _SENTENCES = {
     Reason.BUDGET_THINKING: "it thinks on a token budget, which a beat cannot match",
     Reason.RAN_ON: "the last beat's turn went on past its reply",
     Reason.UNDELIVERED: "the last beat never reached the API",
+    Reason.KEPT_ELSEWHERE: "a thread has one owner at a time",
     Reason.UNMAPPED: "no way into this session is known",
     Reason.WORKER: "it runs in a worker's worktree",
     Reason.IN_USE: "the session is not at rest",
@@ -66,7 +67,8 @@ _SENTENCES = {
 def why(decision: Decision) -> str:
     appraisal = decision.appraisal
     if appraisal is None or decision.reason not in (Reason.WORTH_IT, Reason.NOT_WORTH_IT):
-        return _SENTENCES[decision.reason] + (f": {decision.detail}" if decision.detail else "")
+        detail = "".join(filter(str.isprintable, decision.detail))  # it can hold a file's name
+        return _SENTENCES[decision.reason] + (f": {detail}" if detail else "")
     minutes = round(appraisal.horizon_s / 60)
     horizon = "the hour" if 55 <= minutes <= 60 else duration(minutes * 60)
     odds = (

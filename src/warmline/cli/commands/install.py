@@ -20,30 +20,39 @@ HISTORY_S = 90 * 86_400
     default=None,
     help="Keep 200k+ sessions warm in full, or let Claude Code compact them when idle (default).",
 )
+@click.option(
+    "--route",
+    type=click.Choice(["plugin", "wake", "terminal"]),
+    default="plugin",
+    help="wake and terminal send small, visible turns, for clients that cannot run the plugin.",
+)
 @click.option("-y", "--yes", is_flag=True, help="Ask nothing.")
-def command(keep_full_context: bool | None, yes: bool) -> None:
+def command(keep_full_context: bool | None, route: str, yes: bool) -> None:
     """Add the plugin that keeps sessions warm. Safe to repeat.
 
     \b
       warmline install
       warmline install --yes --keep-full-context
+      warmline install --route wake
     """
     from warmline.analysis.backtest import hand_on_habits
-    from warmline.routes.installer import install_plugin, require_current_client
+    from warmline.routes.installer import install_hook_route, install_plugin
     from warmline.store.settings import load_settings, settings_path
     from warmline.store.settings_editor import create_settings, set_setting
     from warmline.views.backtest_words import headline_sentence
-    from warmline.views.install import FULL_CONTEXT_OFFER, render_terms
+    from warmline.views.install import FULL_CONTEXT_OFFER, INSTALLED, render_terms
     from warmline.views.terminal import show
 
-    require_current_client()
+    asks = sys.stdin.isatty() and not yes
+    route = _usable_route(route, asks)
     settings = load_settings()
-    show(render_terms(settings.limits))
+    show(render_terms(settings.limits, route))
     trial = _backtest(settings)
     if trial and (headline := trial.headline()):
         show(f"{headline_sentence(headline)} `warmline backtest` has the detail.", "")
     is_undecided = keep_full_context is None and "keep_full_context" not in settings.written
-    if sys.stdin.isatty() and not yes:
+    is_undecided &= route == "plugin"  # no other route can decline a compaction
+    if asks:
         click.confirm("Install?", default=True, abort=True)
         if is_undecided:
             show("", f"{FULL_CONTEXT_OFFER}.")
@@ -54,11 +63,30 @@ def command(keep_full_context: bool | None, yes: bool) -> None:
     create_settings()
     if keep_full_context is not None:
         set_setting("keep_full_context", str(keep_full_context).lower())
-    install_plugin()
+    if route == "plugin":
+        install_plugin()
+    else:
+        install_hook_route(route)
     if trial:
         hand_on_habits(trial)
-    show("Installed. Sessions started from now on are kept warm; `warmline status` shows them.")
+    show(INSTALLED[route])
     click.echo(f"Settings: {settings_path()}")
+
+
+def _usable_route(route: str, asks: bool) -> str:
+    from warmline.routes import installer
+
+    if route == "wake" and not installer.can_wake():
+        raise WarmlineError("This Claude Code cannot be woken by a hook. Run `claude update`.")
+    try:
+        if route == "plugin":
+            installer.require_current_client()
+    except installer.OldClientError as error:
+        if not asks or not installer.can_wake():
+            raise
+        click.confirm(f"{error}\nInstall the wake route now?", abort=True)
+        return "wake"
+    return route
 
 
 def _backtest(settings: "Settings") -> "Trial | None":

@@ -2,12 +2,22 @@ import click
 
 
 @click.command("uninstall")
-def command() -> None:
-    """Remove the plugin. Settings and the ledger are kept."""
-    from warmline.routes.installer import uninstall_plugin
+@click.option(
+    "--route",
+    type=click.Choice(["plugin", "wake", "terminal"]),
+    help="Remove only this route.",
+)
+def command(route: str | None) -> None:
+    """Turn every route off. Settings and the ledger are kept.
+
+    \b
+      warmline uninstall
+      warmline uninstall --route terminal
+    """
+    from warmline.routes.installer import uninstall_everything, uninstall_route
     from warmline.store.paths import home
 
-    if uninstall_plugin():
+    if uninstall_route(route) if route else uninstall_everything():
         click.echo(f"Uninstalled; open sessions stop beating too. Your data stays in {home()}.")
     else:
-        click.echo("warmline is not installed in this Claude Code.")
+        click.echo(f"{f'The {route} route' if route else 'warmline'} is not installed here.")

@@ -1,0 +1,88 @@
+import os
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from warmline.cli.options import Duration, json_option
+from warmline.errors import WarmlineError
+
+if TYPE_CHECKING:
+    from warmline.core.prices import PriceBook
+
+QUOTED_MODEL = "claude-opus-5-6"
+USUAL_HEAD_TOKENS = 20_000
+
+
+@click.command("probe")
+@click.argument("worker", metavar="[-- COMMAND]", nargs=-1, type=click.UNPROCESSED)
+@click.option("--model", help="The model to measure. By default, the client's own.")
+@click.option(
+    "--max-gap", type=Duration(), default="65m", show_default=True, help="The longest gap to try."
+)
+@click.option("--arm", is_flag=True, help="If beats pay, keep COMMAND's workers warm from here on.")
+@click.option("-y", "--yes", is_flag=True, help="Accept the cost without asking.")
+@json_option
+def command(
+    worker: tuple[str, ...], model: str | None, max_gap: float, arm: bool, yes: bool, as_json: bool
+) -> None:
+    """Measure how long an endpoint's cache lives, and whether beats would pay.
+
+    It goes through `claude`, or through COMMAND: a worker that prints a JSON result, and takes
+    its prompt on stdin or in place of {prompt}.
+
+    \b
+      warmline probe --max-gap 6m
+      warmline probe --arm -- claude -p --output-format json --allowedTools Read
+    """
+    from warmline.analysis.probe import Bench, gaps_up_to, measure
+    from warmline.analysis.probing import arm_pool, bare_client, check_storable, sender
+    from warmline.store.settings import load_settings
+    from warmline.views.json import show_json
+    from warmline.views.probe import describe_trial, render_measurement
+    from warmline.views.terminal import show
+
+    if arm and not worker:
+        raise click.UsageError("--arm needs your worker's command, after --.")
+    if model and worker:
+        raise click.UsageError("Put --model in the worker's own command.")
+    if len(gaps_s := gaps_up_to(max_gap)) < 2:
+        raise click.UsageError("--max-gap must be at least 10s.")
+    argv = list(worker) or bare_client(model)
+    if arm:
+        check_storable(argv)
+    prices = load_settings().prices
+    _ask(gaps_s, USUAL_HEAD_TOKENS if worker else 0, model, prices, yes)
+    bench = Bench(
+        sender(argv), time.time, time.sleep, lambda trial: show(describe_trial(trial), stderr=True)
+    )
+    result = measure(bench, gaps_s, prices, of_head=bool(worker))
+    if as_json:
+        show_json(result)
+    else:
+        show(render_measurement(result))
+    if arm:
+        if not arm_pool(argv, os.getcwd(), result):
+            show("Not armed.", stderr=True)
+            raise SystemExit(1)
+        show("Armed for the workers in this folder. `warmline unenrol .` ends that.", stderr=True)
+
+
+def _ask(
+    gaps_s: list[float], head_tokens: int, model: str | None, prices: "PriceBook", yes: bool
+) -> None:
+    from warmline.analysis.probe import SALT_TOKENS, most_cost_usd, most_requests
+    from warmline.views.probe import describe_cost
+    from warmline.views.terminal import show
+
+    name = model if model and prices.price(model) else QUOTED_MODEL
+    price = prices.price(name)
+    assert price
+    size, cost_usd = head_tokens + SALT_TOKENS, most_cost_usd(gaps_s, head_tokens, price)
+    takes_s = 3 * max(gaps_s)  # the pairs, and then two armed steps
+    show(describe_cost(most_requests(gaps_s), size, cost_usd, name, takes_s), stderr=True)
+    if not yes and not sys.stdin.isatty():
+        raise WarmlineError("Nothing was sent. Pass --yes to accept that cost.")
+    if not yes:
+        click.confirm("Go ahead?", abort=True, err=True)

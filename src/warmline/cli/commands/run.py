@@ -1,0 +1,49 @@
+import os
+import signal
+
+import click
+
+from warmline.cli.options import Duration
+from warmline.errors import WarmlineError
+
+
+@click.command(
+    "run", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False}
+)
+@click.option(
+    "--for",
+    "for_s",
+    type=Duration(),
+    default="24h",
+    show_default=True,
+    help="End the enrolment this long after the latest launch.",
+)
+@click.option(
+    "--while",
+    "while_pid",
+    type=click.IntRange(1, 2**31 - 1),
+    metavar="PID",
+    help="End it when this process does, such as your agent's own.",
+)
+@click.argument("argv", metavar="claude -p ...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(for_s: float, while_pid: int | None, argv: tuple[str, ...]) -> None:
+    """Run a headless turn, and keep its session warm until the next.
+
+    Put it before the command that your agent already runs. It records the flags, folder and
+    environment, starts the daemon if need be, and then becomes that command.
+
+    \b
+      warmline run claude -p --output-format json "Start the review"
+      warmline run --while $$ claude -p --resume "$SESSION" "Next file"
+    """
+    from warmline.routes.instance import ensure_daemon
+    from warmline.routes.launcher import enrol, find_program
+
+    words = [find_program(argv[0]), *argv[1:]]
+    try:
+        words = enrol(words, for_s, while_pid)
+        ensure_daemon()
+    except (WarmlineError, OSError, UnicodeError) as error:  # the turn matters more than its cache
+        click.echo(f"warmline: this session is not kept warm. {error}", err=True)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on
+    os.execv(words[0], words)

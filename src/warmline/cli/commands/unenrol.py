@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import click
+
+from warmline.errors import WarmlineError
+
+
+@click.command("unenrol")
+@click.argument("name", metavar="[SESSION|FOLDER]", default="")
+@click.option("--all", "everything", is_flag=True, help="Every session and every pool of workers.")
+def command(name: str, everything: bool) -> None:
+    """Stop keeping a headless session, or a folder's workers, warm.
+
+    \b
+      warmline unenrol 1e53815b
+      warmline unenrol ~/fleet
+    """
+    from warmline.routes.workers import pool_name
+    from warmline.store.enrolments import enrolment_paths
+
+    if bool(name) == everything:
+        raise click.UsageError("Name a session or a folder, or pass --all.")
+    paths = enrolment_paths()
+    wanted = pool_name(str(Path(name).resolve())) if name and Path(name).is_dir() else name
+    matches = [path for path in paths if path.stem.startswith(wanted)]
+    if name and len(matches) != 1:
+        enrolled = ", ".join(path.stem for path in (matches or paths)[:10]) or "nothing"
+        raise WarmlineError(f"{name!r} does not name one enrolment. Enrolled: {enrolled}.")
+    for path in matches:
+        path.unlink(missing_ok=True)
+        click.echo(f"Ended the enrolment of {path.stem}.")

@@ -1,0 +1,46 @@
+import os
+import signal
+
+import click
+
+
+@click.command("watch")
+@click.option("--until-idle", is_flag=True, help="Exit once there is nothing left to keep warm.")
+@click.option(
+    "--postgres",
+    "dsn",
+    metavar="DSN",
+    envvar="WARMLINE_POSTGRES",
+    help="Also export to this database every 5 minutes, in place of the one in the settings.",
+)
+def command(until_idle: bool, dsn: str | None) -> None:
+    """Run the daemon for the terminal, resume and workers routes.
+
+    It sends nothing until one of them is turned on, and follows changes to the settings.
+
+    \b
+      warmline watch
+      warmline service install
+    """
+    from warmline.cli.logs import log_to_stderr
+    from warmline.routes.daemon import Daemon
+    from warmline.routes.exporter import Exporter
+    from warmline.routes.instance import sole_daemon
+
+    log = log_to_stderr()
+    with sole_daemon():
+        daemon, exporter = Daemon(until_idle), Exporter()
+
+        def export() -> None:
+            if news := exporter.tick(dsn or daemon.discovery.settings["postgres"]):
+                log.warning("%s", news)
+
+        daemon.chores.append(export)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: daemon.stop())
+        log.info("Watching, as process %d.", os.getpid())
+        try:
+            daemon.run()
+        finally:
+            exporter.close()
+        log.info("Stopped.")

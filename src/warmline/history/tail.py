@@ -1,0 +1,55 @@
+"""The end of a transcript that is still being written, at a cost that its length does not set."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from warmline.core.logged import LoggedRequest
+from warmline.core.thread import MAIN
+from warmline.history.transcript import Transcript
+
+FIRST_WINDOW_BYTES = 1 << 15
+
+
+class Tail(Struct, frozen=True):
+    requests: list[LoggedRequest] = []  # of the main thread, oldest first
+    events: int = 0  # since the last of them
+    settings: dict[str, str] = {}  # that it was sent with, where the client records them
+
+
+def read_tail(path: Path | str, since: float = 0) -> Tail:
+    """Reaches back to a request at `since` or, given none, to the last that was not a beat."""
+    window = FIRST_WINDOW_BYTES
+    with open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        while True:
+            transcript = Transcript(Path(path).stem, "")
+            if is_cut := window < size:
+                file.seek(size - window)
+                file.readline()
+                transcript.offset = file.tell()
+            transcript.read_on(file)
+            requests = [each for each in transcript.own.requests if each.thread == MAIN]
+            del requests[:is_cut]  # what led up to the first may lie before the window
+            if not is_cut or _reaches(requests, since):
+                return Tail(requests, _last_events(transcript), _settings(transcript, requests))
+            window *= 4
+
+
+def _reaches(requests: list[LoggedRequest], since: float) -> bool:
+    return any(each.start <= since if since else not each.is_beat for each in requests)
+
+
+def _last_events(transcript: Transcript) -> int:
+    events = 0
+    for _, mark, _ in reversed(transcript.own.steps.values()):
+        if mark < 0:
+            break
+        events |= mark
+    return events
+
+
+def _settings(transcript: Transcript, requests: list[LoggedRequest]) -> dict[str, str]:
+    sent = transcript.wire.sent.get(requests[-1].wire_id or "") if requests else None
+    return transcript.wire.params[sent.params].settings if sent else {}

@@ -1,0 +1,62 @@
+"""One daemon to a state folder, and starting it when it is needed."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from warmline.errors import WarmlineError
+from warmline.store.paths import home, touch_private
+
+WATCH = (sys.executable, "-E", "-P", "-m", "warmline", "watch")
+MOST_LOG_BYTES = 5 << 20
+LOCK_WAIT_S = 1  # a launcher holds the lock for a moment, to see whether it is free
+
+
+def log_path() -> Path:
+    return home() / "watch.log"
+
+
+@contextmanager
+def sole_daemon() -> Iterator[None]:
+    try:
+        lock = _lock().acquire(timeout=LOCK_WAIT_S)
+    except Timeout:
+        raise WarmlineError(f"`warmline watch` is already running for {home()}.") from None
+    with lock:
+        yield
+
+
+def is_watching() -> bool:
+    try:
+        with _lock().acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def ensure_daemon() -> None:
+    """It inherits this environment, which is how it comes by a key that is never stored."""
+    if is_watching():
+        return
+    path = touch_private(log_path())
+    with path.open("ab" if path.stat().st_size < MOST_LOG_BYTES else "wb") as log:
+        # By way of a shell that exits, so that the daemon is no child of the client to come.
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *WATCH, "--until-idle"],
+            cwd="/",
+            env={**os.environ, "WARMLINE_HOME": str(home())},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            check=False,
+        )
+
+
+def _lock() -> FileLock:
+    return FileLock(touch_private(home() / "watch.lock"), mode=0o600)

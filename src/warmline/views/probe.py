@@ -1,0 +1,64 @@
+"""What a probe will cost, and what it found."""
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from warmline.analysis.probe import Measurement, Trial, Verdict
+from warmline.core.words import count, dollars, duration, tokens
+from warmline.views.terminal import plain, table
+
+_DONT = {
+    Verdict.NO_CACHE: "not even an immediate repeat read from a cache",
+    Verdict.TOO_SHORT: "the cache is gone too soon for beats that are minutes apart",
+    Verdict.NOT_RENEWED: "beats inside the lifetime did not extend it",
+    Verdict.NO_EXPIRY: "the cache outlived every gap that was tried, unaided",
+    Verdict.NO_GAIN: "one beat costs more than the rewrite that it would save",
+    Verdict.UNPRICED: "beats hold the cache, but the model has no price; add one under [prices]",
+}
+
+
+def describe_cost(
+    requests: int, each_tokens: int, cost_usd: float, model: str, takes_s: float
+) -> Text:
+    return plain(
+        f"This sends up to {count(requests, 'request')} of about {tokens(each_tokens)} tokens: "
+        f"about {dollars(cost_usd)} if all miss, at {model}'s prices. It takes up to "
+        f"{duration(takes_s)}, and stops early once the cache is seen to expire."
+    )
+
+
+def describe_trial(trial: Trial) -> Text:
+    return Text(f"  after {duration(trial.gap_s)}: {'hit' if trial.hit else 'miss'}", "dim")
+
+
+def render_measurement(result: Measurement) -> RenderableType:
+    grid = table("Test", ">Gap", ">Prompt", ">Read", "Result")
+    for name, trials in (("pair", result.pairs), ("armed", result.armed)):
+        for trial in trials:
+            outcome = Text("hit", "green") if trial.hit else Text("miss", "red")
+            sizes = f"{trial.prompt_tokens:,}", f"{trial.read_tokens:,}"
+            grid.add_row(name, duration(trial.gap_s), *sizes, outcome)
+    spent = f"{count(result.requests, 'request')}, {dollars(result.cost_usd)}"
+    return Group(
+        grid,
+        "",
+        plain(f"Lifetime on {result.model or 'this endpoint'}: {_bracket(result)} ({spent})."),
+        Text(_verdict(result), "bold"),
+    )
+
+
+def _bracket(result: Measurement) -> str:
+    if result.ttl_above_s is None:
+        return "none"
+    if result.ttl_below_s is None:
+        return f"over {duration(result.ttl_above_s)}"
+    return f"between {duration(result.ttl_above_s)} and {duration(result.ttl_below_s)}"
+
+
+def _verdict(result: Measurement) -> str:
+    if result.cadence_s is None or result.pays_for_s is None:
+        return f"Don't keep it warm: {_DONT[result.verdict]}."
+    return (
+        f"A beat every {duration(result.cadence_s)} holds it, and pays for pauses of up to "
+        f"{duration(result.pays_for_s)}."
+    )
