@@ -93,6 +93,13 @@ def headline(logged: Iterable[LoggedRequest], settings: Settings, now: float) ->
     return own_trial(logged, settings, now).headline()
 
 
+def ttl_advice(logged: Iterable[LoggedRequest], settings: Settings, now: float) -> TtlAdvice | None:
+    """The backtest's choice of TTL alone."""
+    trial = own_trial(logged, settings, now)
+    bills = _ttl_bills(trial)
+    return _advice(bills, trial.history.gaps) if bills else None
+
+
 def hand_on_habits(trial: Trial) -> None:
     """Start the live routes from what a replay learned, unless they have begun to learn."""
     learned = trial.replay.habits

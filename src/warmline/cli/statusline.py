@@ -1,4 +1,4 @@
-"""The process that the client starts for its status line. It loads no framework, and never fails."""
+"""The process behind the client's status line. It loads no framework, and never fails."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ def print_line(after: str = "") -> None:
 
 def read_input() -> bytes:
     try:
-        return b"" if os.isatty(0) else open(0, "rb", closefd=False).read()
-    except OSError:
+        return b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
+    except (OSError, AttributeError):  # it is closed
         return b""
 
 

@@ -73,6 +73,13 @@ def hook_events(detail: Detail) -> int:
     return Event.TYPED_BEAT if is_beat else 0
 
 
+def added_size(detail: Detail) -> int:
+    """Of the text that a hook gave the model. Plain output reaches it only ahead of a prompt."""
+    is_output = detail.type == "hook_success" and detail.hook_event == "UserPromptSubmit"
+    is_added = is_output or detail.type == "hook_additional_context"
+    return len(detail.content) if is_added and len(detail.content) > len(b"null") else 0
+
+
 def _opening(text: bytes) -> bytes:
     """Skipped JSON is not checked for its encoding."""
     return text.decode(errors="replace").encode() if text.startswith(b'"') else b"null"

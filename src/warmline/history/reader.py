@@ -67,10 +67,10 @@ class History:
                 yield source
 
     def select(
-        self, source: Source, since: float = 0, until: float = inf
+        self, source: Source, since: float = 0, until: float = inf, read: Transcript | None = None
     ) -> tuple[Series, list[int]]:
         """A source's series, and the positions in it that are its own and in the period."""
-        series = self.transcript(source.path).series()[source.number]
+        series = (read or self.transcript(source.path)).series()[source.number]
         wanted = [i for i, request in enumerate(series.requests) if since <= request.start < until]
         # Another run may have stored a newer reading, so the keys are not taken from the digest.
         if source.copies:

@@ -11,12 +11,26 @@ from warmline.core.losses import Series, settle_ttls
 from warmline.core.thread import MAIN
 from warmline.history import lines
 from warmline.history.chain import SIDECHAIN, Chain, ForgottenRowError
-from warmline.history.events import ATTACHMENT_EVENTS, SYSTEM_EVENTS, hook_events, user_events
+from warmline.history.events import (
+    ATTACHMENT_EVENTS,
+    SYSTEM_EVENTS,
+    added_size,
+    hook_events,
+    user_events,
+)
 from warmline.history.lines import Damage
 from warmline.history.rows import NO_JSON, Detail, Row, seconds
 from warmline.history.wire import Wire
 
 SAMPLES, SAMPLE_BYTES = 4, 4096
+
+
+class HookText(Struct, frozen=True, array_like=True, gc=False):
+    """What a hook added to the conversation: its size, never its words."""
+
+    time: float
+    event: str
+    size: int  # bytes of JSON
 
 
 class Transcript(Struct, array_like=True):
@@ -36,6 +50,8 @@ class Transcript(Struct, array_like=True):
     unnamed_rows: int = 0
     offset: int = 0
     checksum: int | None = None  # of samples up to the offset; None if reading cannot go on there
+    attachments: set[str | None] = set()  # the kinds seen
+    hook_texts: list[HookText] = []
 
     def series(self) -> list[Series]:
         return [Series(chain.requests, self.wire.changes) for chain in (self.own, self.relayed)]
@@ -90,6 +106,11 @@ class Transcript(Struct, array_like=True):
                 if detail.type == "hook_additional_context":
                     events |= hook_events(detail)
                 steps[uuid] = (row.parent_uuid, events, None)
+                self.attachments.add(detail.type)
+                if detail.hook_event and (size := added_size(detail)):
+                    self.hook_texts.append(
+                        HookText(seconds(row.timestamp), detail.hook_event, size)
+                    )
                 if detail.message:
                     self._add_relayed(row, detail)
             else:

@@ -14,6 +14,8 @@ from warmline.store.settings import settings_path
 
 NAME = "warmline"
 PACKAGED = Path(__file__).parents[1] / "plugin"
+LAUNCH_FILE = f"{NAME}/hooks/launch.js"
+_EXPORT = b"export default "
 
 
 def marketplace_path() -> Path:
@@ -34,6 +36,15 @@ def refresh_plugin() -> None:
         write_plugin()
 
 
+def launched_python() -> str | None:
+    """The interpreter that the installed copy starts, which may not be this one."""
+    try:
+        launch = (marketplace_path() / LAUNCH_FILE).read_bytes().removeprefix(_EXPORT)
+        return str(msgspec.json.decode(launch)["python"])
+    except (OSError, LookupError, TypeError, msgspec.DecodeError):
+        return None
+
+
 def _files() -> dict[str, bytes]:
     market = {
         "name": NAME,
@@ -49,6 +60,6 @@ def _files() -> dict[str, bytes]:
     packaged = [PACKAGED / ".claude-plugin" / "plugin.json", *(PACKAGED / "hooks").iterdir()]
     return {
         ".claude-plugin/marketplace.json": msgspec.json.encode(market),
-        f"{NAME}/hooks/launch.js": b"export default " + msgspec.json.encode(launch) + b"\n",
+        LAUNCH_FILE: _EXPORT + msgspec.json.encode(launch) + b"\n",
         **{f"{NAME}/{path.relative_to(PACKAGED)}": path.read_bytes() for path in packaged},
     }

@@ -1,0 +1,129 @@
+"""Signs of a set-up that breaks caches while they are warm."""
+
+from warmline.analysis.doctor.case import Case, Sign, commonest
+from warmline.analysis.doctor.prefix import server_of, total_usd
+from warmline.analysis.doctor.week import Break, Run
+from warmline.core.causes import Suspect
+from warmline.core.logged import Event, Trigger
+from warmline.core.request_diff import Cause
+from warmline.core.thread import MAIN
+from warmline.core.words import count
+
+TOOL_HOOKS = ("PreToolUse", "PostToolUse")
+SWITCHES = (Cause.MODEL_CHANGED, Cause.SETTING_CHANGED)
+
+
+def mcp_churn(case: Case) -> Sign | None:
+    breaks = [each for each in case.breaks if _changed_servers(each)]
+    servers = commonest(server for each in breaks for server in _changed_servers(each))
+    return _blame(breaks, f"came with a change in the tools of {servers}")
+
+
+def _changed_servers(each: Break) -> set[str]:
+    # A change to a tool reads "tool NAME added".
+    changes = (c for c in each.loss.changes or () if c.cause is Cause.TOOLS_CHANGED)
+    return {server for change in changes if (server := server_of(change.what.split()[1]))}
+
+
+def tool_list_moves(case: Case) -> Sign | None:
+    """For clients that record no requests, and so name no server."""
+    breaks = [
+        each
+        for each in case.breaks
+        if each.collapse.cause is Cause.TOOLS_CHANGED or Suspect.TOOL_LIST in each.collapse.suspects
+    ]
+    if not any(map(server_of, case.week.calls)):
+        return None
+    return _blame(breaks, "followed a change in the tool list")
+
+
+def snapshot_off(case: Case) -> Sign | None:
+    runs = case.lasting(_lacks_snapshot)
+    if not runs:
+        return None
+    sessions = {run.last.session for run in runs}
+    breaks = [
+        each
+        for each in case.breaks
+        if each.collapse.cause is Cause.SYSTEM_CHANGED and each.collapse.session in sessions
+    ]
+    evidence = f"{count(len(runs), 'session')} recorded no system prompt"
+    if breaks:
+        evidence += f", and its changes caused {count(len(breaks), 'collapse')}"
+    return Sign(evidence, _cost_usd(breaks), blamed=breaks)
+
+
+def _lacks_snapshot(run: Run) -> bool:
+    """A conversation of one prompt has no later turn to lose."""
+    kinds = run.transcript.attachments
+    prompts = sum(request.trigger is Trigger.PROMPT for request in run.whole)
+    return "session_context" in kinds and "prompt_snapshot" not in kinds and prompts > 1
+
+
+def headless_drift(case: Case) -> Sign | None:
+    causes = (*SWITCHES, Cause.TOOLS_CHANGED, Cause.SYSTEM_CHANGED)
+    breaks = [
+        each
+        for each in case.breaks
+        if each.loss.request.is_headless and _opens_a_turn(each) and each.collapse.cause in causes
+    ]
+    return _blame(breaks, f"began a headless turn: {_changes(breaks)}")
+
+
+def tool_hooks_rewrite(case: Case) -> Sign | None:
+    breaks = [
+        each
+        for each in case.breaks
+        if Cause.HISTORY_REWRITTEN in (each.collapse.cause, each.collapse.likely_cause)
+        and _opens_a_turn(each)
+        and _follows_a_tool_hook(each)
+    ]
+    return _blame(breaks, "came at the prompt after a tool hook had added context")
+
+
+def _follows_a_tool_hook(each: Break) -> bool:
+    """Within the turn that had just ended."""
+    opening, whole = each.loss.previous, each.run.whole
+    for _ in whole:  # damaged ids can make a loop
+        if opening.trigger is Trigger.PROMPT or opening.previous is None:
+            break
+        opening = whole[opening.previous]
+    return any(
+        text.event in TOOL_HOOKS and opening.start <= text.time <= each.loss.request.start
+        for text in each.run.transcript.hook_texts
+    )
+
+
+def history_rewritten(case: Case) -> Sign | None:
+    """A rewind and the clearing of old tool results are meant, and so are left out."""
+    breaks = [
+        each
+        for each in case.breaks
+        if each.collapse.cause is Cause.HISTORY_REWRITTEN
+        and not each.loss.is_branch
+        and not each.loss.request.events & Event.MICROCOMPACTION
+    ]
+    return _blame(breaks, f"had an earlier message changed: {_changes(breaks)}")
+
+
+def late_switches(case: Case) -> Sign | None:
+    breaks = [each for each in case.breaks if each.collapse.cause in SWITCHES]
+    return _blame(breaks, f"followed a switch: {_changes(breaks)}")
+
+
+def _opens_a_turn(each: Break) -> bool:
+    return each.collapse.thread == MAIN and each.loss.request.trigger is Trigger.PROMPT
+
+
+def _changes(breaks: list[Break]) -> str:
+    return commonest(each.collapse.evidence.split("; ")[0].split(", ")[0] for each in breaks)
+
+
+def _cost_usd(breaks: list[Break]) -> float | None:
+    return total_usd(each.collapse.cost_usd for each in breaks)
+
+
+def _blame(breaks: list[Break], how: str) -> Sign | None:
+    if not breaks:
+        return None
+    return Sign(f"{count(len(breaks), 'collapse')} {how}", _cost_usd(breaks), blamed=breaks)

@@ -1,0 +1,148 @@
+"""What a kind of edit would cost now, across the sessions that are warm."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from warmline.analysis.collapses import Beats
+from warmline.analysis.doctor.overheads import has_tool_search
+from warmline.analysis.doctor.prefix import total_usd
+from warmline.analysis.doctor.rules import APPENDED_EDITS, STABLE_PREFIX, Clients
+from warmline.analysis.doctor.week import Run, version_of
+from warmline.core.logged import Trigger
+from warmline.core.prices import PriceBook
+from warmline.core.thread import MAIN
+from warmline.core.usage import TTL_1H
+from warmline.history.reader import History
+from warmline.routes.client import Version
+from warmline.routes.registry import live_entries
+from warmline.store.ledger import Outcome
+from warmline.store.paths import client_config_dirs
+
+
+class Effect(StrEnum):
+    FREE = "free"
+    ON_RESUME = "on_resume"  # an open client goes on with what it has; a new one rewrites
+    REWRITE = "rewrite"
+
+
+class Edit(NamedTuple):
+    kind: str
+    clients: Clients
+    effect: Effect
+    without_tool_search: Effect
+
+
+_OLD_TOOLS, _NEW_TOOLS = Clients(before=STABLE_PREFIX), Clients(since=STABLE_PREFIX)
+_OLD_TEXT, _NEW_TEXT = Clients(before=APPENDED_EDITS), Clients(since=APPENDED_EDITS)
+EDITS = [
+    Edit("model", Clients(), Effect.REWRITE, Effect.REWRITE),
+    Edit("tools", _NEW_TOOLS, Effect.ON_RESUME, Effect.REWRITE),
+    Edit("tools", _OLD_TOOLS, Effect.REWRITE, Effect.REWRITE),
+    Edit("mcp", _NEW_TOOLS, Effect.FREE, Effect.REWRITE),
+    Edit("mcp", _OLD_TOOLS, Effect.REWRITE, Effect.REWRITE),
+    Edit("claude-md", _NEW_TEXT, Effect.FREE, Effect.FREE),
+    Edit("claude-md", _OLD_TEXT, Effect.ON_RESUME, Effect.ON_RESUME),
+    Edit("skill", _NEW_TEXT, Effect.FREE, Effect.FREE),
+    Edit("skill", _OLD_TEXT, Effect.ON_RESUME, Effect.ON_RESUME),
+]
+KINDS = list(dict.fromkeys(edit.kind for edit in EDITS))
+
+
+class WarmSession(Struct, frozen=True):
+    session: str
+    project: str
+    tokens: int
+    expires_at: float
+    rewrite_usd: float | None  # beyond a read, at its present model's prices
+    effects: dict[str, Effect]
+
+
+class Estimate(Struct, frozen=True):
+    kind: str
+    effect: Effect  # the worst on any warm session or, with none, on a new one
+    sessions: int  # those that would pay at their next turn
+    cost_usd: float | None
+    resume_usd: float | None  # what the others would pay if they were resumed while warm
+
+
+class Forecast(Struct, frozen=True):
+    time: float
+    estimates: list[Estimate]
+    sessions: list[WarmSession]
+
+
+def forecast(
+    kinds: list[str],
+    history: History,
+    prices: PriceBook,
+    beats: Beats,
+    client: Version | None,
+    now: float,
+) -> Forecast:
+    sessions = [
+        _warm_session(run, expires_at, kinds, prices, now)
+        for run, expires_at in _warm_runs(history, beats, now)
+    ]
+    sessions.sort(key=lambda each: (-(each.rewrite_usd or 0), -each.tokens))
+    return Forecast(now, [_estimate(kind, sessions, client) for kind in kinds], sessions)
+
+
+def effect_of(kind: str, client: Version | None, searches_tools: bool = True) -> Effect:
+    edit = next(edit for edit in EDITS if edit.kind == kind and edit.clients.include(client))
+    return edit.effect if searches_tools else edit.without_tool_search
+
+
+def _estimate(kind: str, sessions: list[WarmSession], client: Version | None) -> Estimate:
+    effects = [each.effects[kind] for each in sessions] or [effect_of(kind, client)]
+    now, later = (
+        [each.rewrite_usd for each in sessions if each.effects[kind] is effect]
+        for effect in (Effect.REWRITE, Effect.ON_RESUME)
+    )
+    worst = max(effects, key=list(Effect).index)
+    return Estimate(kind, worst, len(now), total_usd(now), total_usd(later))
+
+
+def _warm_runs(history: History, beats: Beats, now: float) -> list[tuple[Run, float]]:
+    """A closed session has no next turn, unless it is an agent that is resumed for each."""
+    hits = {
+        session: max((beat.time for beat in sent if beat.outcome is Outcome.HIT), default=0)
+        for (session, thread), sent in beats.by_thread.items()
+        if thread == MAIN
+    }
+    open_ids = {entry.session_id for entry in live_entries()}
+    lists_open = any((folder / "sessions").is_dir() for folder in client_config_dirs())
+    warm = []
+    for source in history.sources():
+        digest = source.digest
+        renewed_at = max(digest.end, hits.get(digest.tallies[-1].session, 0))
+        if digest.is_subagent or renewed_at + TTL_1H <= now:
+            continue
+        transcript = history.transcript(source.path)
+        series = transcript.series()[source.number]
+        mains = [request for request in series.requests if request.thread == MAIN]
+        if not mains:
+            continue
+        last = mains[-1]
+        expires_at = max(last.start, hits.get(last.session, 0)) + (last.ttl_s or 0)
+        is_agent = last.is_headless and sum(each.trigger is Trigger.PROMPT for each in mains) > 1
+        goes_on = last.session in open_ids or is_agent or not (lists_open or last.is_headless)
+        if goes_on and expires_at > now and last.last_usage.cached_tokens:
+            warm.append((Run(mains, series.requests, transcript), expires_at))
+    return warm
+
+
+def _warm_session(
+    run: Run, expires_at: float, kinds: list[str], prices: PriceBook, now: float
+) -> WarmSession:
+    last, size = run.last, run.last.last_usage.cached_tokens
+    price = prices.price(
+        last.model, prompt_tokens=size, at=now, fast=last.fast, us_only=last.us_only
+    )
+    searches_tools = has_tool_search(run.shape) if run.shape else True
+    effects = {kind: effect_of(kind, version_of(last), searches_tools) for kind in kinds}
+    if last.is_headless:  # each of its turns is a resume
+        effects = {k: Effect.REWRITE if e is Effect.ON_RESUME else e for k, e in effects.items()}
+    usd = price.rewrite_usd(size, last.ttl_s or 0) if price else None
+    return WarmSession(last.session, last.project, size, expires_at, usd, effects)

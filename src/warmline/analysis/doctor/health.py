@@ -1,0 +1,175 @@
+"""Whether warmline itself works on this machine."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import StrEnum
+from math import inf
+
+from msgspec import Struct
+
+from warmline.analysis.doctor.week import WEEK_S, Week
+from warmline.core.logged import LoggedRequest
+from warmline.core.thread import MAIN
+from warmline.core.words import count, dollars, duration, tokens
+from warmline.errors import WarmlineError
+from warmline.routes import mod
+from warmline.routes.client import Version, dotted
+from warmline.routes.client_settings import ClientSettings, short
+from warmline.routes.installer import OLDEST_CLIENT, installed_plugin
+from warmline.routes.plugin_files import launched_python, marketplace_path
+from warmline.routes.registry import live_entries
+from warmline.store import ledger, threads
+from warmline.store.controls import Control, Mode, Scope, Target, controls
+from warmline.store.damage import damage_notices
+from warmline.store.database import check_ledger, reading
+from warmline.store.ledger import Beat, Outcome
+from warmline.store.paths import home
+
+REPORTS_WITHIN_S = 60
+INSTALL = "Run `warmline install`."
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+
+
+class Check(Struct, frozen=True):
+    name: str
+    verdict: Verdict
+    detail: str
+    fix: str = ""
+
+
+class Records:
+    """What the checks need from the ledger. Where that is damaged, `check_store` says so."""
+
+    def __init__(self, sessions: Iterable[str], now: float) -> None:
+        self.beats: list[Beat] = []
+        self.is_paused = False
+        self.heard_at: dict[str, float] = {}
+        with suppress(WarmlineError, OSError), reading() as db:
+            self.beats = [b for b in ledger.beats(db, now - WEEK_S) if not b.is_ahead(now)]
+            self.is_paused = controls(db, now)[:1] == [Control(Target(Scope.ALL), Mode.PAUSE)]
+            found = (threads.find_thread(db, session, MAIN) for session in sessions)
+            self.heard_at = {k.thread.session: k.thread.requested_at for k in found if k}
+
+
+def check_client(version: Version) -> Check:
+    if version >= OLDEST_CLIENT:
+        return Check("client", Verdict.OK, f"Claude Code {dotted(version)}")
+    detail = f"Claude Code {dotted(version)} is older than the plugin's {dotted(OLDEST_CLIENT)}."
+    return Check("client", Verdict.FAIL, detail, "Run `claude update`.")
+
+
+def check_plugin(working: list[LoggedRequest], records: Records, now: float) -> Check:
+    try:
+        plugin = installed_plugin()
+    except (WarmlineError, json.JSONDecodeError) as error:
+        return Check("plugin", Verdict.FAIL, f"Claude Code cannot list its plugins: {error}")
+    if not plugin:
+        if routes := {beat.route for beat in records.beats} - {mod.ROUTE}:
+            return Check(
+                "plugin", Verdict.OK, f"Not installed; beats go by {', '.join(sorted(routes))}"
+            )
+        return Check("plugin", Verdict.FAIL, "Not installed, so nothing is kept warm.", INSTALL)
+    if not plugin.get("enabled"):
+        return Check("plugin", Verdict.FAIL, "Installed, but disabled.", INSTALL)
+    if not (python := launched_python()):
+        detail = f"Its files are not in {short(marketplace_path())}."
+        return Check("plugin", Verdict.FAIL, detail, INSTALL)
+    if not _can_start(python):
+        return Check("plugin", Verdict.FAIL, f"{python} can no longer run warmline.", INSTALL)
+    return _check_sessions(working, records.heard_at, now)
+
+
+def _can_start(python: str) -> bool:
+    argv = [python, "-E", "-P", "-c", "import warmline.cli.relay"]
+    try:
+        return not subprocess.run(argv, capture_output=True, timeout=60).returncode
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def open_sessions(week: Week) -> list[LoggedRequest]:
+    """The latest request of each interactive client that has made one since it started."""
+    started = {e.session_id: e.started_at / 1000 for e in live_entries() if not e.is_headless}
+    latest = (run.last for run in week.main_runs())
+    return [request for request in latest if request.start >= started.get(request.session, inf)]
+
+
+def _check_sessions(working: list[LoggedRequest], heard_at: dict[str, float], now: float) -> Check:
+    """Only a report from a session proves that the plugin has loaded there."""
+    reporting, silent = 0, []
+    for request in working:
+        if heard_at.get(request.session, 0) > request.start - REPORTS_WITHIN_S:
+            reporting += 1
+        elif request.end < now - REPORTS_WITHIN_S:
+            silent.append(request.session[:8])
+    if silent:
+        return Check(
+            "plugin",
+            Verdict.WARN,
+            f"Installed, but not heard from in {count(len(silent), 'open session')}: "
+            f"{', '.join(silent[:5])}.",
+            "Type `/reload-plugins` there, or restart without `--safe-mode` and `--bare`.",
+        )
+    loaded = f"Loaded in {count(reporting, 'open session')}"
+    return Check("plugin", Verdict.OK, loaded if reporting else "Installed and enabled")
+
+
+def check_hooks(settings: ClientSettings) -> Check:
+    if ban := settings.hook_ban():
+        fix = "Remove it." if ban.name == "disableAllHooks" else "Ask your administrator."
+        return Check("hooks", Verdict.FAIL, f"{ban}, so the plugin cannot run.", fix)
+    if settings.unreadable:
+        detail = f"Cannot read {'; '.join(settings.unreadable)}."
+        return Check("hooks", Verdict.WARN, detail, "Fix it, so that it can be checked.")
+    return Check("hooks", Verdict.OK, "Not disabled by any setting")
+
+
+def check_last_beat(records: Records, now: float) -> Check:
+    if records.is_paused:
+        return Check("beats", Verdict.WARN, "Every session is paused.", "Run `warmline resume`.")
+    # A beat that has only just left may yet be answered.
+    beats = [b for b in records.beats if b.latency_s or b.time < now - REPORTS_WITHIN_S]
+    if not beats:
+        return Check(
+            "beats", Verdict.OK, "None in the last 7 days; `warmline doctor --beat` tries one"
+        )
+    return judge_beat(beats[-1], f"The last, {duration(now - beats[-1].time)} ago,")
+
+
+def judge_beat(beat: Beat, subject: str) -> Check:
+    read = tokens(beat.usage.cache_read if beat.usage else 0)
+    cost = "" if beat.cost_usd is None else f" for {dollars(beat.cost_usd)}"
+    look = f"`warmline log {beat.session[:8]}` has the details."
+    match beat.outcome:
+        case Outcome.HIT:
+            return Check("beats", Verdict.OK, f"{subject} read {read} tokens from the cache{cost}")
+        case Outcome.MISSED:
+            detail = f"{subject} missed: it read {read} of {tokens(beat.expected_tokens)} tokens."
+            return Check("beats", Verdict.FAIL, detail, look)
+        case Outcome.FAILED:
+            status = f" with HTTP {beat.status}" if beat.status else ""
+            return Check("beats", Verdict.FAIL, f"{subject} failed{status}.", look)
+    return Check("beats", Verdict.WARN, f"{subject} was never confirmed.", look)
+
+
+def check_store() -> Iterator[Check]:
+    try:
+        check_ledger()
+    except (WarmlineError, OSError) as error:
+        yield Check("store", Verdict.FAIL, str(error))
+        return
+    if home().exists() and not os.access(home(), os.W_OK):
+        detail = f"{short(home())} is read-only, so no beat can be booked."
+        yield Check("store", Verdict.FAIL, detail, "Make it writable.")
+    elif notices := damage_notices():
+        yield from (Check("store", Verdict.WARN, notice) for notice in notices)
+    else:
+        yield Check("store", Verdict.OK, f"Sound, in {short(home())}")

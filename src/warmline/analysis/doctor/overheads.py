@@ -1,0 +1,210 @@
+"""Signs of a set-up that makes every request dearer."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from warmline.analysis.doctor.case import Case, Sign, commonest
+from warmline.analysis.doctor.prefix import Tool, prefix, server_of, total_usd
+from warmline.analysis.doctor.week import BYTES_PER_TOKEN, WEEK_S, Run, Week
+from warmline.core.logged import Trigger
+from warmline.core.prices import MILLION, canonical_model
+from warmline.core.request_diff import Shape
+from warmline.core.usage import TTL_5M, is_miss
+from warmline.core.words import count, dollars, tokens
+
+CACHING_SWITCHES = [
+    f"DISABLE_PROMPT_CACHING{models}" for models in ("", "_OPUS", "_SONNET", "_HAIKU", "_FABLE")
+]
+CACHEABLE_TOKENS = 4096  # on every model
+# The built-in tools that tool search defers, on 2.1.358.
+DEFERRED = {
+    *("CronCreate", "CronDelete", "CronList", "EnterWorktree", "ExitWorktree", "Monitor"),
+    *("NotebookEdit", "SendMessage", "TaskStop", "WebFetch", "WebSearch"),
+}
+# Without one of these the client is crippled, however seldom it is called.
+ESSENTIAL = {
+    *("Agent", "Task", "AskUserQuestion", "Bash", "Edit", "Write", "Read", "Glob", "Grep"),
+    *("EnterPlanMode", "ExitPlanMode", "Skill", "StructuredOutput", "ToolSearch"),
+}
+LEAST_TOOL_TOKENS = 2000
+LEAST_REQUESTS_FOR_NEVER = 200
+LEAST_HOOK_TOKENS_A_PROMPT = 500
+LEAST_HOOK_RUNS = 3
+
+
+def caching_off(case: Case) -> Sign | None:
+    switches = [
+        found for name in CACHING_SWITCHES if (found := case.variable(name)) and found.is_on
+    ]
+    runs = case.lasting(_is_uncached)
+    if not switches and not runs:
+        return None
+    evidence = [str(switch) for switch in switches]
+    if runs:
+        evidence.append(f"{count(len(runs), 'session')} neither read nor wrote the cache")
+    usd = sum(_forgone_usd(case.week, run) for run in runs)
+    return Sign("; ".join(evidence), case.week.if_priced(usd, runs) if runs else 0)
+
+
+def _is_uncached(run: Run) -> bool:
+    large = [each for each in run.requests if each.usage.prompt_tokens >= CACHEABLE_TOKENS]
+    is_claude = canonical_model(run.last.model).startswith("claude-")
+    return is_claude and len(large) > 1 and not any(each.usage.cached_tokens for each in large[-2:])
+
+
+def _forgone_usd(week: Week, run: Run) -> float:
+    """What a 5m cache would have saved, after paying for its writes."""
+    usd = 0.0
+    for request in run.requests:
+        if (price := week.price(request)) and not request.usage.cached_tokens:
+            size, read = request.usage.prompt_tokens, 0
+            if request.previous is not None and not request.after_compact:
+                before = run.whole[request.previous]
+                is_warm = request.start - before.start < TTL_5M
+                read = min(size, before.usage.prompt_tokens) * is_warm
+            cached = read * price.cache_read + (size - read) * price.cache_write_5m
+            usd += (size * price.input - cached) / MILLION
+    return max(0, usd)
+
+
+def ttl_unsuited(case: Case) -> Sign | None:
+    advice, span_s = case.ttl
+    if not advice or not advice.setting:
+        return None
+    pinned = case.settings.ttl() if case.settings else None
+    if pinned and pinned.value == advice.ttl:
+        return None  # already changed, and no session has shown it yet
+    how = " with warmline on" if advice.with_warmline else ""
+    evidence = f"Replayed on the {advice.ttl} TTL{how}, your history costs "
+    evidence += f"{dollars(advice.saving_usd)} less"
+    if pinned and pinned.name != "promptCacheTtl":
+        evidence += f"; {pinned}, which outranks the setting, so remove it"
+    return Sign(evidence, advice.saving_usd * WEEK_S / max(WEEK_S, span_s), advice.setting)
+
+
+def has_tool_search(shape: Shape) -> bool:
+    return any(tool.name == "ToolSearch" for tool in shape.tools)
+
+
+def tool_search_off(case: Case) -> Sign | None:
+    search = case.variable("ENABLE_TOOL_SEARCH")
+    betas = case.variable("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS")
+    is_off = search and search.value in ("0", "false", "no", "off")
+    evidence = [str(search)] if is_off else []
+    evidence += [str(betas)] if betas and betas.is_on else []
+    runs = case.lasting(_sends_every_tool)
+    tools = [tool for tool in _tools(case.week, runs) if tool.server or tool.name in DEFERRED]
+    if runs:
+        sent = f"{count(len(runs), 'session')} sent up to {count(len(tools), 'tool')}"
+        evidence.append(f"{sent} ({_size(tools)} tokens) that could have been deferred")
+    if not evidence:
+        return None
+    snippet = '"env": {"ENABLE_TOOL_SEARCH": "true"}'
+    return Sign("; ".join(evidence), total_usd(tool.week_usd for tool in tools), snippet)
+
+
+def _sends_every_tool(run: Run) -> bool:
+    """A short list was chosen with --tools or --bare, and has nothing to defer."""
+    if not (shape := run.shape) or has_tool_search(shape):
+        return False
+    return len(DEFERRED.intersection(tool.name for tool in shape.tools)) > len(DEFERRED) / 2
+
+
+def always_loaded(case: Case) -> Sign | None:
+    def loads_a_server(run: Run) -> bool:
+        shape = run.shape
+        loaded = (tool for tool in shape.tools if not tool.is_deferred) if shape else ()
+        return bool(shape and has_tool_search(shape) and any(server_of(t.name) for t in loaded))
+
+    tools = [tool for tool in _tools(case.week, case.lasting(loads_a_server)) if tool.server]
+    if sum(tool.tokens for tool in tools) < LEAST_TOOL_TOKENS:
+        return None
+    evidence = (
+        f"{count(len(tools), 'tool')} of {commonest(tool.server for tool in tools)} "
+        f"({_size(tools)} tokens) went with every request, though tool search was on"
+    )
+    return Sign(evidence, total_usd(tool.week_usd for tool in tools))
+
+
+def unused_tools(case: Case) -> Sign | None:
+    """Only of those that no setting can defer, and that the latest session still sends."""
+    sized = prefix(case.week, case.runs)
+    if not sized or sized.requests < LEAST_REQUESTS_FOR_NEVER:
+        return None
+    latest = next(run.shape for run in reversed(list(case.week.main_runs())) if run.shape)
+    spare = {tool.name for tool in latest.tools} - ESSENTIAL - DEFERRED
+    tools = [tool for tool in sized.tools if tool.name in spare and not (tool.calls or tool.server)]
+    if sum(tool.tokens for tool in tools) < LEAST_TOOL_TOKENS:
+        return None
+    return Sign(
+        f"{count(len(tools), 'built-in tool')} ({_size(tools)} tokens) had no call in "
+        f"{count(sized.requests, 'request')}",
+        total_usd(tool.week_usd for tool in tools),
+        f'"permissions": {json.dumps({"deny": sorted(tool.name for tool in tools)})}',
+    )
+
+
+def wordy_hooks(case: Case) -> Sign | None:
+    runs = case.lasting(_wordy_events)
+    if not runs:
+        return None
+    added: Counter[str] = Counter()
+    usd = 0.0
+    for run in runs:
+        events = _wordy_events(run)
+        added.update(events)
+        usd += _carrying_usd(case.week, run, events)
+    each = tokens(added.total() / sum(map(_prompts, runs)))
+    named = ", ".join(event for event, _ in added.most_common())
+    evidence = (
+        f"Hooks on {named} added about {each} tokens a prompt in {count(len(runs), 'session')}"
+    )
+    return Sign(evidence, case.week.if_priced(usd, runs))
+
+
+def _wordy_events(run: Run) -> dict[str, int]:
+    """The tokens that each hook event added, where that is a lot on every turn."""
+    sizes = defaultdict(list)
+    for text in run.hook_texts:
+        if text.event != "SessionStart":
+            sizes[text.event].append(text.size // BYTES_PER_TOKEN)
+    return {
+        event: sum(added)
+        for event, added in sizes.items()
+        if len(added) >= LEAST_HOOK_RUNS
+        and sum(added) >= LEAST_HOOK_TOKENS_A_PROMPT * _prompts(run)
+    }
+
+
+def _prompts(run: Run) -> int:
+    return sum(request.trigger is Trigger.PROMPT for request in run.requests) or 1
+
+
+def _carrying_usd(week: Week, run: Run, events: Iterable[str]) -> float:
+    """Added text is written once, and then goes with every request until a compaction."""
+    texts = [text for text in run.hook_texts if text.event in events]
+    texts.sort(key=lambda text: -text.time)
+    usd = carried = 0.0
+    for request in run.requests:
+        new = 0.0
+        while texts and texts[-1].time < request.end:
+            new += texts.pop().size / BYTES_PER_TOKEN
+        if request.is_rebuild or request.previous is None:
+            carried = 0
+        else:
+            cached_tokens = run.whole[request.previous].usage.prompt_tokens
+            is_read = not is_miss(request.usage.cache_read, cached_tokens)
+            usd += carried * week.token_usd(request, is_read)
+        usd += new * week.token_usd(request, is_read=False)
+        carried += new
+    return usd
+
+
+def _tools(week: Week, runs: list[Run]) -> list[Tool]:
+    sized = prefix(week, runs)
+    return sized.tools if sized else []
+
+
+def _size(tools: list[Tool]) -> str:
+    return tokens(sum(tool.tokens for tool in tools))

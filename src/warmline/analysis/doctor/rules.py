@@ -1,0 +1,155 @@
+"""What to look for and what to advise, by client version: good advice for one is bad for the next.
+
+Rules are tried in order, and a collapse is blamed on the first that explains it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from warmline.analysis.doctor import breakers, overheads
+from warmline.analysis.doctor.case import Case, Sign
+from warmline.routes.client import Version
+
+ALWAYS_LOAD = (2, 1, 121)  # added `alwaysLoad`
+STABLE_PREFIX = (2, 1, 267)  # recorded the system prompt and tools, and appended their changes
+# Where the release that changed a behaviour is unknown, this is the first seen to have the new one.
+APPENDED_EDITS = (2, 1, 328)
+STABLE_HOOK_TEXT = (2, 1, 358)
+
+
+class Clients(NamedTuple):
+    since: Version = (0,)
+    before: Version | None = None
+
+    def include(self, version: Version | None) -> bool:
+        """An unknown client is taken for the newest."""
+        if version is None:
+            return self.before is None
+        return self.since <= version and (self.before is None or version < self.before)
+
+
+class Rule(NamedTuple):
+    name: str
+    detect: Callable[[Case], Sign | None]
+    title: str
+    fix: str
+    clients: Clients = Clients()
+    snippet: str = ""
+    is_fatal: bool = False  # nothing can be kept warm until it is fixed
+
+
+RULES = [
+    Rule(
+        "caching-off",
+        overheads.caching_off,
+        "Prompt caching is off",
+        "Remove `DISABLE_PROMPT_CACHING` and its per-model forms from your shell and from `env` in "
+        "settings.json. If none is set, a proxy is dropping the cache markers.",
+        is_fatal=True,
+    ),
+    Rule(
+        "ttl",
+        overheads.ttl_unsuited,
+        "The other TTL would cost less",
+        "Set `promptCacheTtl` in settings.json. `warmline backtest` compares the two.",
+    ),
+    Rule(
+        "tool-search-off",
+        overheads.tool_search_off,
+        "Tool search is off",
+        "Turn it on in settings.json, and remove `CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS` if it is "
+        "set. Unused tools then cost nothing, and MCP servers can come and go.",
+        Clients(since=STABLE_PREFIX),
+    ),
+    Rule(
+        "always-load",
+        overheads.always_loaded,
+        "MCP tools are loaded up front",
+        "Remove `alwaysLoad` from those servers' settings. This client keeps its cache without it.",
+        Clients(since=STABLE_PREFIX),
+    ),
+    Rule(
+        "mcp-churn",
+        breakers.mcp_churn,
+        "MCP servers come and go",
+        "Keep tool search on, so that a change is appended. Without it, give every turn of a "
+        "session the same servers, and fix or remove one that drops out (`claude mcp list`).",
+        Clients(since=STABLE_PREFIX),
+    ),
+    Rule(
+        "mcp-needs-always-load",
+        breakers.tool_list_moves,
+        "MCP servers connect late or drop out",
+        "Run `claude update`. To stay on this client, have it wait for each server: add "
+        "`alwaysLoad` to the server's entry in .mcp.json or ~/.claude.json.",
+        Clients(ALWAYS_LOAD, before=STABLE_PREFIX),
+        snippet='"alwaysLoad": true',
+    ),
+    Rule(
+        "mcp-needs-update",
+        breakers.tool_list_moves,
+        "MCP servers connect late or drop out",
+        "Run `claude update`. Until then, let `/mcp` show every server before the first prompt.",
+        Clients(before=ALWAYS_LOAD),
+    ),
+    Rule(
+        "snapshot-off",
+        breakers.snapshot_off,
+        "The prompt snapshot is off",
+        "Drop `--system-prompt-snapshot off`. With `--bare`, add `--system-prompt-snapshot on`.",
+        Clients(since=APPENDED_EDITS),
+    ),
+    Rule(
+        "headless-drift",
+        breakers.headless_drift,
+        "A headless agent's flags change between turns",
+        "Start every turn with the same model, effort, tools and `ENABLE_TOOL_SEARCH`, from one "
+        "script. Its folder, shell and date may change: this client appends those.",
+        Clients(since=APPENDED_EDITS),
+    ),
+    Rule(
+        "headless-drift-old",
+        breakers.headless_drift,
+        "A headless agent's flags, folder or environment change between turns",
+        "Run `claude update`. Until then, start every turn from one script, with the same flags, "
+        "folder and environment.",
+        Clients(before=APPENDED_EDITS),
+    ),
+    Rule(
+        "hook-rewrites",
+        breakers.tool_hooks_rewrite,
+        "Tool hooks rewrite history",
+        "Run `claude update`. This client sends a PreToolUse or PostToolUse hook's "
+        "`additionalContext` in another form a turn later. Until then, return none from those.",
+        Clients(before=STABLE_HOOK_TEXT),
+    ),
+    Rule(
+        "history-rewritten",
+        breakers.history_rewritten,
+        "Something edits earlier messages",
+        "Look for a hook that edits the transcript, a plugin that rewrites messages, or a proxy. "
+        "`claude --safe-mode` runs without hooks and plugins.",
+        Clients(since=STABLE_HOOK_TEXT),
+    ),
+    Rule(
+        "hook-text",
+        overheads.wordy_hooks,
+        "Hooks add a lot of text to every turn",
+        "Move what never changes to CLAUDE.md or a SessionStart hook, and print the rest only "
+        "when it changes. `/hooks` lists them.",
+    ),
+    Rule(
+        "late-switches",
+        breakers.late_switches,
+        "Model or effort changes in mid-session",
+        "Choose model, effort and fast mode before the first prompt or just after `/compact`, or "
+        "give the other model a subagent.",
+    ),
+    Rule(
+        "unused-tools",
+        overheads.unused_tools,
+        "Tools that are never called go with every request",
+        "Deny those that you can do without in settings.json. `warmline doctor --before tools` "
+        "says what that costs now.",
+    ),
+]

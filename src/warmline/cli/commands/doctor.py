@@ -1,0 +1,103 @@
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from warmline.cli import histories
+from warmline.cli.options import json_option
+
+EDITS = ["model", "tools", "mcp", "claude-md", "skill", "any"]
+
+
+@click.command("doctor")
+@histories.paths_argument
+@click.option("--beat", is_flag=True, help="Have a live session send one verified beat now.")
+@click.option("--session", default="", metavar="ID", help="The session for --beat.")
+@click.option("--tools", "lists_tools", is_flag=True, help="Size every tool in the fixed prefix.")
+@click.option(
+    "--before",
+    type=click.Choice(EDITS, case_sensitive=False),
+    is_flag=False,
+    flag_value="any",
+    help="Say what this kind of edit would cost now, across all warm sessions.",
+)
+@histories.demo_option
+@json_option
+def command(
+    paths: tuple[Path, ...],
+    beat: bool,
+    session: str,
+    lists_tools: bool,
+    before: str | None,
+    demo: bool,
+    as_json: bool,
+) -> None:
+    """Check that warmline works, and that your set-up is kind to the cache.
+
+    Each finding has its evidence, its cost over your last week of work, and the fix. Nothing is
+    sent without --beat. It exits with 1 if a check fails. Given a PATH, it judges only those
+    transcripts.
+
+    \b
+      warmline doctor
+      warmline doctor --beat
+      warmline doctor --before claude-md
+      warmline doctor --tools
+    """
+    is_own = not paths and not demo
+    if beat + lists_tools + bool(before) > 1:
+        raise click.UsageError("Give only one of --beat, --tools and --before.")
+    if (beat or before) and not is_own:
+        raise click.UsageError(
+            "--beat and --before are about live sessions. Give no PATH or --demo."
+        )
+    if session and not beat:
+        raise click.UsageError("--session chooses the session for --beat. Give both.")
+    if before:
+        _forecast(before, as_json)
+        return
+
+    from warmline.analysis.doctor.checkup import checkup
+    from warmline.analysis.doctor.trial_beat import trial_beat
+    from warmline.views.doctor import render_checkup
+    from warmline.views.json import show_json
+    from warmline.views.sentences import why
+    from warmline.views.terminal import plain, show
+
+    def say(progress: str) -> None:
+        show(plain(progress, "dim"), stderr=True)
+
+    sent = trial_beat(session, why, say) if beat else None
+    with histories.opened(paths, demo) as history:
+        result = checkup(history, time.time(), is_own and not lists_tools, sent)
+    if as_json:
+        show_json(result)
+    else:
+        show(render_checkup(result, lists_tools))
+    if not result.ok and not lists_tools:
+        sys.exit(1)
+
+
+def _forecast(kind: str, as_json: bool) -> None:
+    from warmline.analysis.collapses import read_beats
+    from warmline.analysis.doctor.edits import KINDS, forecast
+    from warmline.errors import WarmlineError
+    from warmline.routes.client import client_version
+    from warmline.store.settings import load_settings
+    from warmline.views.edits import render_forecast
+    from warmline.views.json import show_json
+    from warmline.views.terminal import show
+
+    client, prices = None, load_settings().prices
+    with suppress(WarmlineError):  # each warm session names its own
+        client = client_version()
+    with histories.opened() as history:
+        now = time.time()
+        beats = read_beats(now, history.warnings)
+        result = forecast(KINDS if kind == "any" else [kind], history, prices, beats, client, now)
+    if as_json:
+        show_json(result)
+    else:
+        show(render_forecast(result))

@@ -1,0 +1,136 @@
+"""A checkup, for the terminal."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from warmline.analysis.doctor.checkup import Checkup
+from warmline.analysis.doctor.findings import Finding
+from warmline.analysis.doctor.health import Check, Verdict
+from warmline.analysis.doctor.prefix import Prefix, Tool, total_usd
+from warmline.core.words import count, dollars, tokens
+from warmline.views.terminal import labelled, local_time, plain, table
+
+MARKS = {Verdict.OK: ("✓", "green"), Verdict.WARN: ("!", "yellow"), Verdict.FAIL: ("✗", "red")}
+MOST_SERVERS = 6
+MOST_UNCALLED = 6
+
+
+def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
+    if lists_tools:
+        return Group(*_every_tool(checkup.prefix))
+    parts: list[RenderableType] = [labelled(*map(_check, checkup.checks)), ""] * bool(
+        checkup.checks
+    )
+    parts += _findings(checkup)
+    if checkup.prefix:
+        parts += ["", *_prefix(checkup.prefix)]
+    return Group(*parts)
+
+
+def _check(check: Check) -> tuple[Text, Text]:
+    mark, colour = MARKS[check.verdict]
+    label = Text.assemble((mark, colour), f" {check.name.title()}")
+    return label, plain(f"{check.detail} {check.fix}".rstrip())
+
+
+def _findings(checkup: Checkup) -> Iterator[RenderableType]:
+    found = checkup.findings
+    if found:
+        yield Text(f"{count(len(found), 'thing')} to fix in your set-up", "bold")
+    elif checkup.requests:
+        yield Text("Nothing to fix: your set-up is kind to the cache.", "bold green")
+    else:
+        yield "Your settings are kind to the cache. There is no history to check yet."
+    if checkup.end:
+        week = f"the 7 days to {local_time(checkup.end, '%b %d %Y')}"
+        dollar_note = " · dollars are API-equivalent" * bool(found or checkup.prefix)
+        yield Text(f"{count(checkup.requests, 'request')} in {week}{dollar_note}", "dim")
+    for rank, finding in enumerate(found, 1):
+        yield from ("", *_finding(rank, finding))
+
+
+def _finding(rank: int, finding: Finding) -> Iterator[RenderableType]:
+    usd = finding.week_usd
+    cost = "unpriced" if usd is None else f"{dollars(usd)} a week" if usd else "no cost yet"
+    title = (f"{rank}. {finding.title}", "bold red" if finding.is_fatal else "bold")
+    yield Text.assemble(title, " · ", (cost, "yellow" if usd else "dim"))
+    lines = [plain(finding.evidence, "dim"), Text(finding.fix)]
+    if finding.snippet:
+        lines.append(plain(finding.snippet, "cyan"))
+    yield Padding(Group(*lines), (0, 0, 0, 3))
+
+
+def _prefix(prefix: Prefix) -> Iterator[RenderableType]:
+    yield _prefix_heading(prefix)
+    servers = defaultdict(list)
+    for tool in prefix.tools:
+        servers[tool.server].append(tool)
+    ranked = sorted(servers.values(), key=lambda tools: (bool(tools[0].server), -_weight(tools)))
+    rows = table("", ">Tools", ">Never called", ">Tokens", ">A week")
+    rows.add_row(
+        "System prompt", "", "", tokens(prefix.system_tokens), _usd(prefix.system_week_usd)
+    )
+    shown, rest = (
+        (ranked, [])
+        if len(ranked) <= MOST_SERVERS + 1
+        else (ranked[:MOST_SERVERS], ranked[MOST_SERVERS:])
+    )
+    for tools in shown:
+        _add_group(rows, f"MCP {tools[0].server}" if tools[0].server else "Built-in tools", tools)
+    if rest:
+        _add_group(rows, f"{len(rest):,} more servers", [tool for tools in rest for tool in tools])
+    yield rows
+    if uncalled := [tool for tool in prefix.tools if not tool.calls]:
+        names = ", ".join(tool.name for tool in uncalled[:MOST_UNCALLED])
+        more = len(uncalled) - MOST_UNCALLED
+        cost = total_usd(tool.week_usd for tool in uncalled)
+        yield ""
+        yield plain(
+            f"Never called in {count(prefix.requests, 'request')}"
+            f"{'' if cost is None else f', at {_usd(cost)} a week'}: {names}"
+            f"{f' and {more:,} more' if more > 0 else ''}. `warmline doctor --tools` sizes each."
+        )
+
+
+def _prefix_heading(prefix: Prefix) -> Text:
+    size = f"about {tokens(prefix.latest_tokens)} tokens in your latest session"
+    return Text.assemble(("The fixed prefix", "bold"), f" is {size}")
+
+
+def _add_group(rows: Table, name: str, tools: list[Tool]) -> None:
+    rows.add_row(
+        plain(name),
+        f"{len(tools):,}",
+        f"{sum(not tool.calls for tool in tools):,}",
+        tokens(sum(tool.tokens for tool in tools)),
+        _usd(total_usd(tool.week_usd for tool in tools)),
+    )
+
+
+def _every_tool(prefix: Prefix | None) -> Iterator[RenderableType]:
+    if not prefix:
+        yield "No recent session recorded its tools. Current clients do: send a prompt in one."
+        return
+    yield _prefix_heading(prefix)
+    yield Text(
+        f"Calls are in {count(prefix.requests, 'request')} · dollars are API-equivalent", "dim"
+    )
+    rows = table("Tool", ">Tokens", ">Calls", ">A week")
+    for tool in prefix.tools:
+        calls = Text(f"{tool.calls:,}") if tool.calls else Text("never", "yellow")
+        rows.add_row(plain(tool.name), tokens(tool.tokens), calls, _usd(tool.week_usd))
+    yield from ("", rows)
+
+
+def _weight(tools: list[Tool]) -> float:
+    return sum(tool.week_usd or 0 for tool in tools)
+
+
+def _usd(usd: float | None) -> str:
+    """Always in cents, so that a column's points line up."""
+    return "<$0.01" if usd and usd < 0.01 else dollars(usd)
