@@ -1,0 +1,82 @@
+"""Judges a request against the one before it on its line, by the audit's own rules."""
+
+from msgspec import Struct
+
+from warmline.core.causes import explain
+from warmline.core.logged import LoggedRequest
+from warmline.core.losses import Loss, overpaid_usd
+from warmline.core.policy import Decision
+from warmline.core.request_diff import Cause
+from warmline.core.usage import is_miss
+from warmline.core.words import dollars, tokens
+from warmline.routes.keeper import Keeper
+from warmline.sdk.faults import log
+from warmline.sdk.lines import Line
+from warmline.sdk.prompts import Prefix
+from warmline.store.api_collapses import ApiCollapse, save_api_collapse
+from warmline.store.settings import Settings
+from warmline.store.threads import find_thread
+from warmline.views.sentences import why
+
+
+class Lost(Struct, frozen=True):
+    loss: Loss
+    stop: Decision | None
+
+    def record(self, keeper: Keeper) -> ApiCollapse:
+        """Before the request itself is, while the ledger still has the gap that it ends."""
+        loss, request, previous = self.loss, self.loss.request, self.loss.previous
+        kept = find_thread(keeper.db, previous.session, previous.thread)
+        beaten_at = kept.thread.renewed_at if kept else 0
+        explanation = explain(loss, beaten_at if beaten_at > previous.start else None)
+        evidence = explanation.evidence
+        if explanation.cause is Cause.EXPIRED and self.stop:
+            evidence += f"; no beat: {why(self.stop)}"
+        price = keeper.judge.settings.prices.price(
+            request.first_model,
+            prompt_tokens=request.usage.prompt_tokens,
+            at=request.start,
+            fast=request.fast,
+            us_only=request.us_only,
+        )
+        collapse = ApiCollapse(
+            session=previous.session,
+            thread=previous.thread,
+            project=previous.project,
+            model=request.first_model,
+            time=request.start,
+            cause=explanation.cause,
+            lost_tokens=loss.lost_tokens,
+            cost_usd=overpaid_usd(loss.lost_tokens, request.usage, price) if price else None,
+            evidence=evidence,
+        )
+        save_api_collapse(keeper.db, collapse)
+        return collapse
+
+
+def find_loss(line: Line, request: LoggedRequest, prefix: Prefix | None) -> Lost | None:
+    previous, usage = line.latest, request.usage
+    # An entry can be read only once its response has begun, so requests side by side all pay.
+    if line.prefix_tokens is None or request.start < previous.end:
+        return None
+    expected_tokens = min(previous.last_usage.cached_tokens, usage.prompt_tokens)
+    if not is_miss(usage.cache_read, expected_tokens):
+        return None
+    changes = line.prefix.changes(prefix) if prefix else None
+    head_tokens = max((head.tokens for head in line.heads), default=0)
+    loss = Loss(request, previous, expected_tokens, head_tokens, changes, False, False)
+    return Lost(loss, line.stop)
+
+
+def announce(collapse: ApiCollapse, settings: Settings) -> None:
+    least_usd = settings["notice_min_usd"]
+    matters = least_usd is not None and (collapse.cost_usd or 0) >= least_usd
+    (log.warning if matters else log.info)(
+        "warmline: %s lost %s cached tokens (%s, API-equivalent), %s: %s",
+        collapse.session,
+        tokens(collapse.lost_tokens),
+        dollars(collapse.cost_usd),
+        collapse.cause,
+        collapse.evidence,
+        extra={"collapse": collapse},
+    )

@@ -1,0 +1,23 @@
+"""Whatever goes wrong in warmline, the caller's program goes on."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+log = logging.getLogger("warmline")
+
+
+@lru_cache(maxsize=64)
+def warn_once(message: str) -> None:
+    log.warning("warmline: %s", message)
+
+
+@contextmanager
+def contained(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # Only the type: an error's own words may quote the conversation.
+        warn_once(f"could not {doing} ({type(error).__name__}). Your own calls are unaffected.")
+        log.debug("warmline: could not %s", doing, exc_info=True)

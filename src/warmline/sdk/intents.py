@@ -1,0 +1,76 @@
+"""What a program can say about a conversation that its traffic does not show.
+
+None of these blocks, so all serve async code as they are.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import Protocol
+
+from warmline.errors import WarmlineError
+from warmline.sdk.lines import Scope
+from warmline.sdk.worker import post
+
+current_scope: ContextVar[Scope | None] = ContextVar("warmline_conversation", default=None)
+
+
+class Message(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+@contextmanager
+def hold(reply: Message | str, *, up_to: timedelta | None = None) -> Iterator[None]:
+    """Keep this reply's conversation warm while the block runs, and no longer.
+
+    Beats stop once they have cost as much as the rewrite that they avoid. With `up_to` they go on
+    for that long whatever they cost, within the daily budget. `reply` is a message or its id.
+    """
+    reply_id, until = _id_of(reply), math.inf
+    if up_to is not None:
+        if not isinstance(up_to, timedelta) or up_to <= timedelta(0):
+            raise WarmlineError(f"up_to is {up_to!r}. Give a length, such as timedelta(hours=2).")
+        until = time.time() + up_to.total_seconds()
+    post(lambda traffic: traffic.hold(reply_id, until))
+    try:
+        yield
+    finally:
+        post(lambda traffic: traffic.release(reply_id, until))
+
+
+@contextmanager
+def conversation(name: str = "") -> Iterator[None]:
+    """The calls in this block are a conversation, which goes on until the block ends.
+
+    So beats are considered after a plain reply too, as between a person's turns. `name` is its
+    session in `warmline status`, `log`, `hold` and `pause`, and is stored in the ledger.
+    """
+    if not isinstance(name, str) or not name.isprintable():
+        raise WarmlineError(f"A conversation's name is one line of text, which {name!r} is not.")
+    scope, outer = Scope(name), current_scope.get()
+    current_scope.set(scope)
+    try:
+        yield
+    finally:
+        current_scope.set(outer)  # a reset would raise if a generator ends in another context
+        post(lambda traffic: traffic.close(scope))
+
+
+def finish(reply: Message | str) -> None:
+    """Nothing will follow this reply: stop its beats, and let go of its request."""
+    reply_id = _id_of(reply)
+    post(lambda traffic: traffic.finish(reply_id))
+
+
+def _id_of(reply: Message | str) -> str:
+    reply_id = getattr(reply, "id", reply)
+    if not isinstance(reply_id, str):
+        raise WarmlineError(
+            f"Expected a message or its id, not {type(reply).__name__}. "
+            "For a stream, pass stream.get_final_message()."
+        )
+    return reply_id

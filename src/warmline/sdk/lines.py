@@ -1,0 +1,84 @@
+"""What is remembered of a process's traffic. Only the worker's thread touches any of it."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+from warmline.core.logged import LoggedRequest
+from warmline.core.policy import Decision
+from warmline.core.reasons import Reason
+from warmline.core.usage import Usage
+from warmline.sdk.beats import Repeat, Sending
+from warmline.sdk.prompts import Prefix
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """A `conversation()` block."""
+
+    name: str
+    is_open: bool = True
+    latest: "Turn | None" = None
+    waiting: set["Turn"] = field(default_factory=set)
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    id: str
+    line: "Line"
+    keys: list[object]  # by which a later request is known to continue it
+    end: float
+    tool: str | None  # the first that the reply called
+    scope: Scope | None
+    is_spent: bool = False  # its hold has ended, or the request that answers it has failed
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Head:
+    """A marked prefix that conversations open with, such as a system prompt."""
+
+    tokens: int = 0  # unknown until a conversation's first request reads it
+    lines: set["Line"] = field(default_factory=set)  # the warm ones
+    is_foreign: bool = False  # another process was keeping it warm
+
+    @property
+    def shared_tokens(self) -> int:
+        return self.tokens if self.is_foreign or len(self.lines) > 1 else 0
+
+
+@dataclass(eq=False, slots=True)
+class Line:
+    """A cached prefix. It grows with its conversation; several share one that has not yet grown."""
+
+    account: str
+    prefix: Prefix
+    latest: LoggedRequest
+    session: str
+    ttl_s: int
+    name: str = field(default_factory=lambda: uuid4().hex[:8])
+    prefix_tokens: int | None = None  # None where the usage does not show it
+    expires_at: float = 0
+    turns: OrderedDict[Turn, None] = field(default_factory=OrderedDict)
+    waiting: OrderedDict[Turn, None] = field(default_factory=OrderedDict)
+    heads: list[Head] = field(default_factory=list)
+    lasting_tokens: int = 0  # cached for an hour, on a line that lives five minutes
+    repeat: Repeat | None = None
+    request_bytes: int = 0
+    obstacle: Reason | None = None
+    beat_at: float | None = None
+    sending: Sending | None = None
+    stop: Decision | None = None  # why this gap's beats ended or never began
+    is_lost: bool = False  # it expired while a turn was waiting
+
+    def settle_ttl(self, prefixes: list[Prefix], usage: Usage) -> None:
+        """The last marker's, unless the endpoint wrote for less than that asked."""
+        self.ttl_s = min(prefixes[-1].ttl_s, usage.written_ttl_s or self.ttl_s)
+        if prefixes[0].ttl_s <= self.ttl_s:
+            self.lasting_tokens = 0
+        elif usage.cache_write_1h or not self.lasting_tokens:
+            self.lasting_tokens = usage.cache_read + usage.cache_write_1h
+
+    @property
+    def shared_tokens(self) -> int:
+        """What would stay warm with no beat."""
+        return max([self.lasting_tokens, *(head.shared_tokens for head in self.heads)])

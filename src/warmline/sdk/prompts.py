@@ -1,0 +1,172 @@
+"""A request as the cache sees it: digests of its prefixes, and whether a beat can repeat it."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warmline.core.reasons import Reason
+from warmline.core.request_diff import Change, Outline, Shape, diff, outline
+from warmline.core.usage import TTL_1H, TTL_5M
+
+Json = Mapping[str, Any]
+SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+# A shorter reply may well be given, word for word, in another conversation.
+DISTINCTIVE_CHARACTERS = 80
+
+
+class Prefix(Struct, frozen=True):
+    """A prompt up to one of its cache markers."""
+
+    key: int
+    outline: Outline
+    ttl_s: int = TTL_5M
+    ends_mid_message: bool = False
+
+    def changes(self, later: "Prefix") -> list[Change]:
+        """What lies beyond this prefix was never cached, so it cannot be why it was lost."""
+        own, other = self.outline, later.outline
+        messages, others = own.messages or (), other.messages or ()
+        if self.ends_mid_message and not (later.ends_mid_message and len(messages) == len(others)):
+            own = replace(own, messages=messages[:-1])
+        return diff(own, other)
+
+
+class Prompt:
+    """Holds no text. Keys are the hashes of digests, and mean nothing to another process."""
+
+    def __init__(self, body: Json, betas: list[str]) -> None:
+        whole = outline({**body, "betas": betas})
+        self.model = whole.params.model
+        self._head = hash((self.model, whole.shape))
+        self._chain = list(accumulate(whole.messages or (), _chained, initial=0))
+        self.obstacle = _obstacle(body)
+        self.prefixes = list(self._prefixes(body, whole))
+        self._continued = (body.get("thread") or {}).get("previous_message_id")
+        if self._continued:  # the server holds the prompt and its markers: usage gives the TTL
+            unknown = Outline(whole.params, None, None)
+            self.prefixes = [Prefix(hash(self._continued), unknown, TTL_1H)]
+
+        messages = body["messages"]
+        at = next((i for i in reversed(range(len(messages))) if _is_reply(messages[i])), None)
+        self.is_opening = at is None and not self._continued
+        blocks = [] if at is None else _blocks(messages[at].get("content"))
+        self._call_ids = [block.get("id") for block in blocks if block.get("type") == "tool_use"]
+        said = "".join(block["text"] for block in blocks if block.get("type") == "text")
+        self.quoted_keys = [] if at is None or not said else _said_keys(self._chain[at], said)
+
+    @property
+    def prefix(self) -> Prefix | None:
+        """What the request asks to have cached."""
+        return self.prefixes[-1] if self.prefixes else None
+
+    def keys_left(self, reply_id: str, call_ids: list[str], said: str) -> list[object]:
+        """By these, a later request can be known to continue from this one and its reply."""
+        whole = self._chain[-1]
+        return [reply_id, *call_ids, _chained(self._head, whole), *_said_keys(whole, said)]
+
+    def sure_keys(self) -> list[object]:
+        """The server's own ids, which survive any editing of the history."""
+        return [key for key in (self._continued, *self._call_ids) if key]
+
+    def extended_keys(self) -> Iterator[object]:
+        """Of every request that this one could be a longer form of, the longest first."""
+        return (_chained(self._head, link) for link in reversed(self._chain[1:]))
+
+    def _prefixes(self, body: Json, whole: Outline) -> Iterator[Prefix]:
+        assert whole.shape is not None
+        assert whole.messages is not None
+        params, tools, system = whole.params, whole.shape.tools, whole.shape.system
+        for index, ttl_s in _marked(body.get("tools")):
+            shape = Shape(tools[: index + 1], ())
+            yield Prefix(hash((self.model, shape)), Outline(params, shape, None), ttl_s)
+        for index, ttl_s in _marked(body.get("system")):
+            shape = Shape(tools, system[: index + 1])
+            key = hash((self.model, shape, params.settings["speed"]))
+            yield Prefix(key, Outline(params, shape, None), ttl_s)
+        settings = hash((self._head, params.betas, *params.settings.values()))
+        for index, part, ttl_s in _marked_messages(body):
+            last = outline({"messages": [part]}).messages if part else None
+            digests = [*whole.messages[:index], *(last or [whole.messages[index]])]
+            key = hash((settings, self._chain[index], digests[-1]))
+            yield Prefix(key, replace(whole, messages=digests), ttl_s, part is not None)
+
+
+def _said_keys(history: int, said: str) -> list[object]:
+    said = said.strip()
+    return [_chained(history, said), *([hash(said)] if len(said) >= DISTINCTIVE_CHARACTERS else [])]
+
+
+def _chained(earlier: int, digest: object) -> int:
+    return hash((earlier, digest))
+
+
+def _is_reply(message: Json) -> bool:
+    return message.get("role") == "assistant"
+
+
+def _blocks(content: object) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content if isinstance(content, list) else []
+
+
+def _marked(content: object) -> Iterator[tuple[int, int]]:
+    """The position and TTL of each block that has a cache marker on it or in it."""
+    for index, block in enumerate(content if isinstance(content, list) else ()):
+        if marker := block.get("cache_control"):
+            yield index, _ttl_s(marker)
+        elif "content" in block:
+            yield from ((index, ttl_s) for _, ttl_s in _marked(block["content"]))
+
+
+def _marked_messages(body: Json) -> Iterator[tuple[int, Json | None, int]]:
+    """Each marker's message, with the part up to the marker where that is not all of it."""
+    messages = body["messages"]
+    for index, message in enumerate(messages):
+        content = message.get("content")
+        for position, ttl_s in _marked(content):
+            part = {**message, "content": content[: position + 1]}
+            yield index, None if position == len(content) - 1 else part, ttl_s
+    if (marker := body.get("cache_control")) and messages:
+        yield len(messages) - 1, None, _ttl_s(marker)
+
+
+def _ttl_s(marker: Json) -> int:
+    return TTL_1H if marker.get("ttl") == "1h" else TTL_5M
+
+
+def _obstacle(body: Json) -> Reason | None:
+    """Why the API would refuse this request with `max_tokens: 0`, or do more than read it."""
+
+    def part(name: str, field: str) -> Any:
+        return (body.get(name) or {}).get(field)
+
+    if body.get("thread"):
+        return Reason.SERVER_THREAD
+    if part("thinking", "type") == "enabled":
+        return Reason.BUDGET_THINKING
+    has_format = part("output_config", "format") or body.get("output_format")
+    if has_format or part("tool_choice", "type") in ("any", "tool"):
+        return Reason.FORCED_OUTPUT
+    if body.get("compaction") is not None:
+        return Reason.COMPACTED
+    works_once = body.get("fallback_credit_token") or part("resumption", "token")
+    return Reason.UNREPEATABLE if works_once or _resumes_server_tool(body["messages"]) else None
+
+
+def _resumes_server_tool(messages: list[Json]) -> bool:
+    """After `pause_turn`, or a call made by the model's own code, a repeat could run that tool."""
+    reply = next(filter(_is_reply, reversed(messages)), None)
+    blocks = _blocks(reply.get("content")) if reply else []
+    answered = {block.get("tool_use_id") for block in blocks}
+    return any(
+        (block.get("type") in SERVER_CALLS and block.get("id") not in answered)
+        or (
+            block.get("type") == "tool_use"
+            and (block.get("caller") or {}).get("type", "direct") != "direct"
+        )
+        for block in blocks
+    )

@@ -1,0 +1,121 @@
+"""Finds the line and the turn that a request continues, and bounds what is remembered."""
+
+from collections import OrderedDict
+from collections.abc import Container
+from weakref import WeakValueDictionary
+
+from warmline.core.limits import DAY_S
+from warmline.sdk.lines import Head, Line, Turn
+from warmline.sdk.prompts import Prompt
+
+MOST_WARM_LINES = 50_000
+# A line that has ended holds only digests, which explain the collapse if it comes back.
+MOST_ENDED_LINES = 10_000
+ENDED_LINES_LAST_S = DAY_S
+MOST_TURNS_ON_A_LINE = 20_000
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._lines: dict[int, dict[str, Line]] = {}  # by prefix, then account
+        self.turns: dict[object, Turn] = {}
+        self.warm: set[Line] = set()
+        self.ended: OrderedDict[Line, None] = OrderedDict()
+        self.changed: dict[Line, None] = {}  # since the ledger was last told
+        self._heads: WeakValueDictionary[tuple[str, int], Head] = WeakValueDictionary()
+
+    def continued(self, prompt: Prompt, start: float, held: Container[str]) -> Turn | None:
+        for key in prompt.sure_keys():
+            if turn := self.turns.get(key):
+                return turn
+        # A request that ran beside a turn's, or asks on the side during its hold, is no sequel.
+        for key in prompt.extended_keys():
+            if (turn := self.turns.get(key)) and turn.end <= start and turn.id not in held:
+                return turn
+        return next(filter(None, map(self.turns.get, prompt.quoted_keys)), None)
+
+    def open_turn(self, turn: Turn) -> None:
+        line = turn.line
+        line.turns[turn] = line.waiting[turn] = None
+        self.turns.update(dict.fromkeys(turn.keys, turn))
+        if turn.scope:
+            if turn.scope.latest:
+                self.changed[turn.scope.latest.line] = None
+            turn.scope.latest = turn
+            turn.scope.waiting.add(turn)
+        if len(line.turns) > MOST_TURNS_ON_A_LINE:
+            self._forget_turn(next(iter(line.turns)))
+        self.changed[line] = None
+
+    def close_turn(self, turn: Turn) -> None:
+        """It is no longer waited for, but a sequel will still be known for one."""
+        turn.line.waiting.pop(turn, None)
+        if turn.scope:
+            turn.scope.waiting.discard(turn)
+
+    def touch(self, key: int) -> None:
+        """Look again at the lines with this prefix, in whichever account."""
+        self.changed.update(dict.fromkeys(self._lines.get(key, {}).values()))
+
+    def line(self, account: str, key: int) -> Line | None:
+        return self._lines.get(key, {}).get(account)
+
+    def place(self, line: Line) -> None:
+        self._lines.setdefault(line.prefix.key, {})[line.account] = line
+        self.warm.add(line)
+        self.ended.pop(line, None)
+
+    def displace(self, line: Line) -> None:
+        """Before a line's prefix changes, or it is forgotten."""
+        accounts = self._lines[line.prefix.key]
+        del accounts[line.account]
+        if not accounts:
+            del self._lines[line.prefix.key]
+        for turn in list(line.turns):
+            self._forget_turn(turn)
+
+    def end(self, line: Line) -> None:
+        if line not in self.warm:
+            return
+        self.warm.remove(line)
+        self.ended[line] = self.changed[line] = line.repeat = line.beat_at = None
+        for turn in list(line.waiting):
+            self.close_turn(turn)
+        for head in line.heads:
+            head.lines.discard(line)
+
+    def forget_old(self, now: float) -> None:
+        while self.ended:
+            line = next(iter(self.ended))
+            if len(self.ended) <= MOST_ENDED_LINES and now < line.expires_at + ENDED_LINES_LAST_S:
+                return
+            del self.ended[line]
+            self.displace(line)
+            self.changed[line] = None
+            if len(self.changed) > 2 * MOST_WARM_LINES:  # the ledger has long been out of reach
+                del self.changed[line]
+
+    def share_heads(self, line: Line, prompt: Prompt, is_first: bool) -> None:
+        """Beats save nothing on a prefix that other conversations keep warm."""
+        keys = [(line.account, prefix.key) for prefix in prompt.prefixes]
+        known = [head for key in keys if (head := self._heads.get(key))]
+        read_tokens = line.latest.usage.cache_read
+        for head in line.heads:
+            head.lines.discard(line)
+        line.heads = [self._heads.setdefault(key, Head()) for key in keys] if is_first else known
+        for head in line.heads:
+            head.lines.add(line)
+            head.is_foreign &= read_tokens > 0
+        if not (is_first and read_tokens):
+            return
+        if known:
+            known[-1].tokens = min(known[-1].tokens or read_tokens, read_tokens)
+        elif prompt.is_opening and len(keys) > 1 and line.latest.usage.cache_write:
+            line.heads[0].tokens, line.heads[0].is_foreign = read_tokens, True
+
+    def _forget_turn(self, turn: Turn) -> None:
+        self.close_turn(turn)
+        del turn.line.turns[turn]
+        for key in turn.keys:
+            if self.turns.get(key) is turn:
+                del self.turns[key]

@@ -1,0 +1,102 @@
+"""The few facts that are taken from a response, whole or streamed."""
+
+from datetime import datetime
+
+import httpx2
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from warmline.history.rows import Counts, Diagnostics
+from warmline.store.rate_limits import Reading
+
+RATE_LIMIT = "anthropic-ratelimit-requests"
+
+
+class Block(Struct, gc=False):
+    """A content block, or a streamed piece of one."""
+
+    type: str = ""
+    id: str = ""
+    name: str | None = None
+    text: str = ""
+
+
+class Reply(Struct):
+    id: str
+    model: str
+    usage: Counts
+    content: list[Block] = []
+    diagnostics: Diagnostics | None = None
+
+    @property
+    def calls(self) -> list[Block]:
+        return [block for block in self.content if block.type == "tool_use"]
+
+    @property
+    def said(self) -> str:
+        return "".join(block.text for block in self.content)
+
+    @property
+    def is_compacted(self) -> bool:
+        return any(block.type == "compaction" for block in self.content)
+
+    @property
+    def hides_passes(self) -> bool:
+        """A server tool makes the model read the prompt again, and only betas itemise that."""
+        used_one = any(block.type.endswith("_tool_result") for block in self.content)
+        return used_one and not self.usage.iterations
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    message: Reply | None = None
+    content_block: Block | None = None
+    delta: Block | None = None
+    usage: Counts | None = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+def read_reply(headers: httpx2.Headers, content: bytes) -> Reply | None:
+    """None for a response that broke off before its usage."""
+    if "event-stream" in headers.get("content-type", ""):
+        return _streamed(content)
+    try:
+        return msgspec.json.decode(content, type=Reply)
+    except msgspec.DecodeError:
+        return None
+
+
+def _streamed(content: bytes) -> Reply | None:
+    reply = None
+    for line in content.splitlines():
+        if not line.startswith(b"data:"):
+            continue
+        try:
+            event = _decode_event(line[5:])
+        except msgspec.DecodeError:  # cut short, or of a kind that came after this was written
+            continue
+        if event.type == "message_start":
+            reply = event.message
+        elif reply is None:
+            continue
+        elif event.content_block:
+            reply.content.append(event.content_block)
+        elif event.delta and event.delta.type == "text_delta":
+            reply.content.append(event.delta)
+        elif event.usage:  # cumulative, and null where nothing is new
+            news = {name: value for name, value in asdict(event.usage).items() if value}
+            reply.usage = replace(reply.usage, **news)
+    return reply
+
+
+def read_rate_limit(headers: httpx2.Headers, now: float) -> Reading | None:
+    """A beat counts against requests a minute, and against neither limit on tokens."""
+    try:
+        left = int(headers[f"{RATE_LIMIT}-remaining"]) / int(headers[f"{RATE_LIMIT}-limit"])
+        resets_at = datetime.fromisoformat(headers[f"{RATE_LIMIT}-reset"]).timestamp()
+    except (KeyError, ValueError, ZeroDivisionError):
+        return None
+    return Reading("requests", 100 * (1 - left), now, resets_at)

@@ -1,0 +1,228 @@
+"""Follows a process's calls, and turns them into lines, turns and entries for the ledger."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from warmline.core.logged import LoggedRequest
+from warmline.core.reasons import Reason
+from warmline.core.thread import Request, Wait
+from warmline.core.usage import is_miss
+from warmline.routes.keeper import Keeper
+from warmline.sdk.calls import Call, Received
+from warmline.sdk.collapses import find_loss
+from warmline.sdk.faults import warn_once
+from warmline.sdk.lines import Line, Scope, Turn
+from warmline.sdk.prospects import Prospects
+from warmline.sdk.registry import MOST_WARM_LINES, Registry
+from warmline.sdk.replies import Reply, read_rate_limit, read_reply
+from warmline.store.api_collapses import ApiCollapse
+from warmline.store.rate_limits import Reading
+
+Entry = Callable[[Keeper], ApiCollapse | None]
+
+# While the ledger cannot be written, the oldest entries beyond this many are dropped.
+MOST_ENTRIES = 100_000
+# In TTLs: a shorter pause needs no beat, and no run of beats would have paid for a longer one.
+LONG_PAUSE = (0.9, 12)
+
+
+class Traffic:
+    def __init__(self, project: str) -> None:
+        self.project = project
+        self.registry, self.prospects = Registry(), Prospects()
+        self.entries: deque[Entry] = deque(maxlen=MOST_ENTRIES)
+        self.rate_limit: Reading | None = None
+        self._under_way: Counter[int] = Counter()  # calls, by the prefixes that they will renew
+
+    def is_working(self, line: Line) -> bool:
+        return line.prefix.key in self._under_way
+
+    def begin(self, call: Call) -> None:
+        prompt = call.prompt
+        call.touched = [prompt.prefix.key] if prompt.prefix else []
+        if turn := self.registry.continued(prompt, call.start, self.prospects.holds):
+            call.touched.append(turn.line.prefix.key)
+            self.registry.changed[turn.line] = None
+        self._under_way.update(call.touched)
+
+    def fail(self, call: Call) -> None:
+        """The tool has answered, so what is left to wait for is a retry, or nothing."""
+        self._land(call)
+        if turn := self.registry.continued(call.prompt, call.start, self.prospects.holds):
+            turn.is_spent = True
+
+    def receive(self, call: Call, received: Received) -> None:
+        self.rate_limit = read_rate_limit(received.headers, received.end) or self.rate_limit
+        reply = read_reply(received.headers, received.content)
+        if reply is None:
+            self.fail(call)
+            return
+        self._land(call)
+        request = call.logged(reply, received.end)
+        turn = self.registry.continued(call.prompt, call.start, self.prospects.holds)
+        if turn and turn.line.account != received.account:
+            turn = None
+        if line := self._line_for(call, received.account, request, turn, reply.is_compacted):
+            if request.start >= line.latest.start:  # on a shared line, a later one may end first
+                self._renew(line, call, reply, request)
+                line.request_bytes = received.request_bytes
+                self.registry.share_heads(line, call.prompt, is_first=turn is None)
+            self._open_turn(line, call, reply, received.end)
+
+    def hold(self, reply_id: str, until: float) -> None:
+        self.prospects.holds.setdefault(reply_id, []).append(until)
+        if (turn := self.registry.turns.get(reply_id)) and turn.line in self.registry.warm:
+            turn.line.waiting[turn] = self.registry.changed[turn.line] = None
+
+    def release(self, reply_id: str, until: float) -> None:
+        holds = self.prospects.holds
+        if until in holds.get(reply_id, ()):  # a forked child leaves blocks that it never entered
+            holds[reply_id].remove(until)
+            if not holds[reply_id]:
+                del holds[reply_id]
+        if turn := self.registry.turns.get(reply_id):
+            turn.is_spent = True
+            self.registry.changed[turn.line] = None
+
+    def finish(self, reply_id: str) -> None:
+        if turn := self.registry.turns.get(reply_id):
+            self._finish(turn)
+
+    def close(self, scope: Scope) -> None:
+        scope.is_open, scope.latest = False, None
+        for turn in list(scope.waiting):
+            self._finish(turn)
+
+    def expire(self, line: Line) -> None:
+        if line.waiting and not self.is_working(line):
+            line.is_lost = True
+            self.prospects.count_loss(_tool(line.latest))
+        self.registry.end(line)
+
+    def _land(self, call: Call) -> None:
+        for key in call.touched:
+            self._under_way[key] -= 1
+            if not self._under_way[key]:
+                del self._under_way[key]
+                self.registry.touch(key)
+
+    def _finish(self, turn: Turn) -> None:
+        self.registry.close_turn(turn)
+        self.registry.changed[turn.line] = None
+        if not turn.line.waiting:
+            self.registry.end(turn.line)
+
+    def _line_for(
+        self, call: Call, account: str, request: LoggedRequest, turn: Turn | None, is_rebuild: bool
+    ) -> Line | None:
+        """The line that already has this prefix, or the turn's own grown longer, or a new one."""
+        registry, prefix = self.registry, call.prompt.prefix
+        same = registry.line(account, prefix.key) if prefix else None
+        former = turn.line if turn else None
+        if met := same or former:
+            self._judge(met, call, request, is_rebuild)
+        if turn:
+            registry.close_turn(turn)
+        is_cached = prefix and request.usage.cached_tokens
+        if former and prefix and is_cached and not same and not former.waiting:
+            registry.displace(former)
+            former.prefix, former.latest = prefix, request
+            return former
+        if turn and former and former is not same:
+            if not same:
+                self._renew_in_passing(former, request)
+            self._finish(turn)
+        if same or not (prefix and is_cached):
+            return same
+        if len(registry.warm) >= MOST_WARM_LINES:
+            warn_once(f"over {MOST_WARM_LINES:,} conversations are warm; new ones get no beats.")
+            return None
+        session = (call.scope and call.scope.name) or str(uuid4())
+        return Line(account, prefix, request, session, prefix.ttl_s)
+
+    def _judge(self, line: Line, call: Call, request: LoggedRequest, is_rebuild: bool) -> None:
+        """What the end of a line's gap shows."""
+        pause_s = request.start - line.latest.start
+        if LONG_PAUSE[0] < pause_s / line.ttl_s < LONG_PAUSE[1]:
+            self.prospects.count_return(_tool(line.latest), line.is_lost)
+        line.is_lost = False
+        is_rebuild |= line.obstacle is Reason.COMPACTED
+        if not is_rebuild and (lost := find_loss(line, request, call.prompt.prefix)):
+            self.entries.append(lost.record)
+
+    def _renew(self, line: Line, call: Call, reply: Reply, request: LoggedRequest) -> None:
+        # Summed over passes, a read is larger than the prefix that the beats kept.
+        size = (line.prefix_tokens or 1) if reply.hides_passes else None
+        line.prefix_tokens = None if reply.hides_passes else request.usage.cached_tokens
+        line.obstacle = _obstacle(call, reply, request)
+        line.repeat = None if line.obstacle else call.repeat
+        line.settle_ttl(call.prompt.prefixes, request.usage)
+        self._record(line, request, size)
+        self.registry.place(line)
+
+    def _renew_in_passing(self, line: Line, request: LoggedRequest) -> None:
+        """A conversation has grown out of a line that others still wait on, and has read it."""
+        size = line.prefix_tokens
+        if (
+            size
+            and request.start > line.latest.start
+            and not is_miss(request.usage.cache_read, size)
+        ):
+            usage = replace(line.latest.usage, cache_read=size, cache_write_5m=0, cache_write_1h=0)
+            self._record(line, replace(line.latest, start=request.start, usage=usage), size)
+
+    def _record(self, line: Line, logged: LoggedRequest, size: int | None) -> None:
+        logged.session, logged.thread, logged.project = line.session, line.name, self.project
+        logged.ttl_s = line.ttl_s
+        line.latest, line.expires_at, line.stop = logged, logged.start + line.ttl_s, None
+        request = Request(
+            session=line.session,
+            thread=line.name,
+            start=logged.start,
+            end=logged.end,
+            model=logged.model,
+            usage=logged.usage,
+            waits_on=Wait(logged.waits_on),
+            by_person=True,  # the program asked to be kept warm, so its own turns reset the cap
+            fast=logged.fast,
+            last_pass_tokens=size,
+        )
+        self.entries.append(lambda keeper: keeper.record_request(request, self.project))
+
+    def _open_turn(self, line: Line, call: Call, reply: Reply, end: float) -> None:
+        keys = call.prompt.keys_left(reply.id, [each.id for each in reply.calls], reply.said)
+        tool = next((each.name or "" for each in reply.calls), None)
+        self._prune(line, end)
+        self.registry.open_turn(turn := Turn(reply.id, line, keys, end, tool, call.scope))
+        if call.scope and not call.scope.is_open:
+            self._finish(turn)
+
+    def _prune(self, line: Line, now: float) -> None:
+        """A line that busy traffic shares never expires, so its turns have to lapse singly."""
+        if not line.waiting:
+            return
+        oldest, newest = next(iter(line.waiting)), next(reversed(line.waiting))
+        lapsed = [oldest] if now - oldest.end > LONG_PAUSE[1] * line.ttl_s else []
+        if newest.tool is None and newest.scope is None:  # the new turn says all that it would
+            lapsed.append(newest)
+        for turn in lapsed:
+            if turn.id not in self.prospects.holds:
+                self.registry.close_turn(turn)
+
+
+def _tool(request: LoggedRequest) -> str | None:
+    return next(iter(request.tools), None)
+
+
+def _obstacle(call: Call, reply: Reply, request: LoggedRequest) -> Reason | None:
+    if reply.is_compacted:
+        return Reason.COMPACTED
+    if request.first_model != request.model or any(b.type == "fallback" for b in reply.content):
+        return Reason.MODEL_CHANGED
+    is_unreachable = call.repeat.is_async and call.repeat.loop is None
+    return call.prompt.obstacle or (
+        Reason.UNREPEATABLE if reply.hides_passes or is_unreachable else None
+    )

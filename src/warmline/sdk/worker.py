@@ -1,0 +1,167 @@
+"""The process's one background thread. It starts with the first call, and ends with the process."""
+
+import atexit
+import os
+import threading
+import time
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from warmline.errors import WarmlineError
+from warmline.sdk.faults import contained, warn_once
+from warmline.sdk.route import Event, Route
+from warmline.sdk.traffic import Traffic
+from warmline.store.changes import changes_path
+
+# News gathers for this long, so that busy traffic shares its transactions.
+GATHER_S = 0.2
+# However much there is to write, other processes get their turn at the ledger.
+YIELD_S = 0.02
+# A wait is on the monotonic clock, which may stop while the machine sleeps, so none is longer.
+SWEEP_S = 1
+RETRY_S = 5
+EXIT_WAIT_S = 3
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._events: SimpleQueue[Event] = SimpleQueue()  # safe even to use from a finaliser
+        self._thread = threading.Thread(target=self._run, name="warmline", daemon=True)
+        self._started = threading.Lock()
+        self.in_ledger = threading.Lock()
+        self.route = Route(Traffic(""), self._events.put)
+        self._flushes: list[threading.Event] = []
+        self._is_closed = False
+        self._sweep_at = self._write_at = self._retry_at = 0.0  # on the monotonic clock
+        self._last_change = b""
+
+    def post(self, event: Event) -> None:
+        if self._started.acquire(blocking=False):
+            with suppress(OSError):
+                self.route.traffic.project = os.getcwd().encode(errors="replace").decode()
+            with contained("start its thread"):
+                self._thread.start()
+            self._is_closed |= self._thread.ident is None
+        if not self._is_closed:
+            self._events.put(event)
+
+    def flush(self, timeout_s: float) -> bool:
+        if not self._thread.is_alive():
+            return not self._started.locked() or self._is_closed
+        done = threading.Event()
+        self._events.put(lambda _: self._flushes.append(done))
+        return done.wait(timeout_s)
+
+    def close(self) -> None:
+        """Record what has happened, and end every line. A beat under way is not waited for."""
+        if self._thread.is_alive():
+            self._events.put(self._close)
+            self._thread.join(EXIT_WAIT_S)
+
+    def _close(self, traffic: Traffic) -> None:
+        self._is_closed, self._retry_at = True, 0
+        self.route.close()
+
+    def _run(self) -> None:
+        while not self._is_closed or self.route.has_news or not self._events.empty():
+            self._take_events()
+            with contained("keep its records"):
+                if not self._work() and self._is_closed:
+                    return
+
+    def _take_events(self) -> None:
+        """Wait for one, and take those behind it too: a beat is decided on all that is known."""
+        with suppress(Empty):
+            self._take(self._events.get(timeout=self._wait_s()))
+            for _ in range(self._events.qsize()):
+                self._take(self._events.get_nowait())
+
+    def _take(self, event: Event) -> None:
+        with contained("follow a call"):
+            event(self.route.traffic)
+
+    def _wait_s(self) -> float | None:
+        route, now, moment = self.route, time.time(), time.monotonic()
+        if self._flushes or self._is_closed:
+            return max(0, self._retry_at - moment)
+        if not (route.has_news or route.registry.warm or route.sending):
+            return 60 if route.registry.ended else None
+        write_s = min(self._write_at - moment if route.has_news else SWEEP_S, SWEEP_S)
+        work_s = max(self._retry_at - moment, min(write_s, route.next_beat_at(now) - now))
+        return max(0, min(work_s, self._sweep_at - moment))
+
+    def _work(self) -> bool:
+        """False if the ledger could not be written."""
+        route, now, moment = self.route, time.time(), time.monotonic()
+        is_urgent = bool(self._flushes) or self._is_closed
+        if is_urgent or moment >= self._sweep_at:
+            self._sweep_at = moment + SWEEP_S
+            route.sweep(now)
+            self._notice_orders()
+        has_news = route.has_news and (is_urgent or moment >= self._write_at)
+        is_due = has_news or route.next_beat_at(now) <= now
+        if is_due and moment >= self._retry_at and not self._exchange(now):
+            return False
+        if self._flushes and not route.has_news and route.next_beat_at(now) > now:
+            for done in self._flushes:
+                done.set()
+            self._flushes.clear()
+        return True
+
+    def _exchange(self, now: float) -> bool:
+        self._retry_at = time.monotonic() + RETRY_S
+        try:
+            with self.in_ledger:
+                sequels = self.route.exchange(now)
+        except (WarmlineError, OSError) as error:
+            warn_once(f"{error} No beats are sent until the ledger can be written.")
+            return False
+        for sequel in sequels:
+            with contained("send a beat or a notice"):
+                sequel()
+        self._retry_at = time.monotonic() + YIELD_S
+        self._write_at = time.monotonic() + (0 if self.route.has_news else GATHER_S)
+        return True
+
+    def _notice_orders(self) -> None:
+        """After `warmline hold`, `resume` or `config`, a line that was given up may be wanted."""
+        with suppress(OSError):
+            change = changes_path().read_bytes()
+            if change != self._last_change:
+                self._last_change = change
+                self.route.registry.changed.update(dict.fromkeys(self.route.registry.warm))
+
+
+_worker = Worker()
+
+
+def current_worker() -> Worker:
+    return _worker
+
+
+def post(event: Event) -> None:
+    _worker.post(event)
+
+
+def flush(timeout_s: float = 10) -> bool:
+    """Wait until the ledger has every call so far, and say whether it does.
+
+    A normal exit does this by itself. `os._exit` and a frozen serverless function do not.
+    """
+    return _worker.flush(timeout_s)
+
+
+def restart() -> None:
+    """In a forked child: the parent's conversations, and so their beats, stay the parent's."""
+    global _worker
+    _worker = Worker()
+
+
+atexit.register(lambda: _worker.close())
+if hasattr(os, "register_at_fork"):
+    # SQLite's locks do not survive a fork, so a fork waits for the transaction that is open.
+    os.register_at_fork(
+        before=lambda: _worker.in_ledger.acquire(),
+        after_in_parent=lambda: _worker.in_ledger.release(),
+        after_in_child=restart,
+    )

@@ -1,0 +1,40 @@
+"""Collapses in API traffic. It leaves no transcript to audit, so they are kept as they happen."""
+
+from sqlite3 import Connection
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from warmline.core.request_diff import Cause
+
+
+class ApiCollapse(Struct, frozen=True, kw_only=True):
+    session: str
+    thread: str
+    project: str
+    model: str
+    time: float
+    cause: Cause
+    lost_tokens: int
+    cost_usd: float | None
+    evidence: str
+
+
+_FIELDS = ApiCollapse.__struct_fields__
+_COLUMNS = ", ".join(_FIELDS)
+
+
+def save_api_collapse(db: Connection, collapse: ApiCollapse) -> None:
+    slots = ", ".join("?" * len(_FIELDS))
+    db.execute(f"INSERT INTO api_collapses ({_COLUMNS}) VALUES ({slots})", astuple(collapse))
+
+
+def api_collapses(db: Connection, since: float = 0, session: str = "") -> list[ApiCollapse]:
+    """Oldest first. `session` is an id or the start of one."""
+    return api_collapses_where(db, "time >= ? AND instr(session, ?) = 1", since, session)
+
+
+def api_collapses_where(db: Connection, where: str, *values: object) -> list[ApiCollapse]:
+    rows = db.execute(f"SELECT {_COLUMNS} FROM api_collapses WHERE {where} ORDER BY time", values)
+    stored = (ApiCollapse(**dict(zip(_FIELDS, row, strict=True))) for row in rows)
+    return [replace(each, cause=Cause(each.cause)) for each in stored]

@@ -1,0 +1,215 @@
+"""Beats that must not be sent, and faults that must not reach the caller."""
+
+import asyncio
+import threading
+
+import anthropic
+import pytest
+
+from tests.support.agents import MODEL, PERIOD_S, Agent
+from tests.support.client import KEY, wait_for
+from tests.support.command import warmline
+from warmline.core.prices import PriceBook
+from warmline.sdk import flush, hold
+from warmline.sdk.worker import current_worker
+from warmline.store.paths import home
+
+FORMAT = {"format": {"type": "json_schema", "schema": {"type": "object"}}}
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, "budget_thinking"),
+        ({"tool_choice": {"type": "any"}}, "forced_output"),
+        ({"tool_choice": {"type": "tool", "name": "build"}}, "forced_output"),
+        ({"output_config": FORMAT}, "forced_output"),
+        ({"extra_body": {"compaction": {}}}, "compacted"),
+        ({"extra_body": {"thread": {"type": "create"}}}, "server_thread"),
+        ({"extra_body": {"fallback_credit_token": "once"}}, "unrepeatable"),
+        ({"extra_body": {"resumption": {"type": "enabled", "token": "once"}}}, "unrepeatable"),
+    ],
+)
+def test_not_even_a_hold_repeats_what_the_api_would_refuse(world, options, reason):
+    with hold(world.agent(**options).reply):
+        world.sleep(600)
+    assert (world.api.beats, world.reasons) == ([], [reason])
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}},
+        {"type": "tool_use", "id": "t", "name": "build", "input": {}, "caller": {"type": "code"}},
+    ],
+)
+def test_a_request_that_resumes_a_server_tool_is_not_repeated(world, block):
+    agent = Agent(world.client)
+    agent.messages.append({"role": "assistant", "content": [block]})
+    with hold(agent.ask()):
+        world.sleep(600)
+    assert (world.api.beats, world.reasons) == ([], ["unrepeatable"])
+
+
+@pytest.mark.parametrize("is_itemised", [False, True])
+def test_usage_summed_over_server_passes_is_never_taken_for_the_prefix(world, is_itemised):
+    def search(message):
+        result = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+        message["content"].insert(0, result)
+        first = {**message["usage"], "type": "message"}
+        size = first["cache_creation_input_tokens"]
+        again = {"type": "message", "input_tokens": 9, "cache_read_input_tokens": size}
+        message["usage"]["cache_read_input_tokens"] += size
+        message["usage"]["iterations"] = [first, again] if is_itemised else None
+
+    world.api.amend = search
+    agent = world.agent()
+    world.api.amend = lambda message: None
+    world.sleep(PERIOD_S)
+    agent.answer(f"Done, and it weighs {150_000} tokens.")
+    assert [beat.outcome for beat in world.beats] == ["hit"] * is_itemised
+    assert not world.collapses
+
+
+def test_a_request_with_no_marker_is_left_alone(world):
+    world.agent(cache_control=None)
+    world.sleep(600)
+    assert not world.api.beats
+    assert not home().exists()
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"), [(429, "throttled"), (500, "failed"), (401, "refused")]
+)
+def test_a_failed_beat_is_never_retried(world, status, reason):
+    world.api.fault = lambda call: status if call.is_beat else None
+    world.agent()
+    world.sleep(900)
+    assert len(world.api.beats) == 1
+    assert reason in world.reasons
+    assert world.totals.spent_usd == 0
+
+
+def test_a_beat_that_misses_is_the_last(world):
+    world.agent()
+    world.api.cache.entries.clear()
+    world.sleep(900)
+    assert [beat.outcome for beat in world.beats] == ["missed"]
+
+
+@pytest.mark.parametrize("asleep_s", [295, 400])
+def test_no_beat_follows_a_sleep_past_the_deadline(world, asleep_s):
+    world.agent()
+    world.jump(asleep_s)
+    world.sleep(600)
+    assert not world.api.beats
+
+
+def test_a_beat_that_a_blocked_loop_makes_late_is_dropped(world):
+    async def main():
+        async with world.async_client() as client:
+            await client.messages.create(**Agent(client).request)
+            world.jump(PERIOD_S - 4)
+            wait_for(lambda: current_worker().route.sending)
+            world.skipped_s += 12
+            await asyncio.to_thread(world.settle)
+
+    asyncio.run(main())
+    assert not world.api.beats
+    assert [(beat.outcome, beat.cost_usd) for beat in world.beats] == [("failed", 0)]
+
+
+def test_no_beat_is_sent_while_the_next_request_is_under_way(world):
+    agent, gate = world.agent(), threading.Event()
+    world.sleep(270)
+    world.api.delay_s = lambda call: not (call.is_beat or gate.wait(30))
+    caller = threading.Thread(target=agent.answer)
+    caller.start()
+    wait_for(lambda: len(world.api.calls) == 2)
+    world.sleep(20)
+    gate.set()
+    caller.join()
+    assert not world.api.beats
+
+
+def test_beats_stop_short_of_one_rewrite_for_a_tool_that_never_ends(world):
+    with hold(world.agent().reply):
+        world.sleep(3 * 3600)
+    rewrite_usd = PriceBook().price(MODEL).rewrite_usd(world.api.calls[0].written, 300)
+    assert 0.9 * rewrite_usd < world.totals.spent_usd <= rewrite_usd
+    assert "spent_a_rewrite" in world.reasons
+
+
+def test_conversations_share_the_daily_budget(world):
+    warmline("config", "set", "daily_budget_usd", "0.05")
+    for _ in range(5):
+        world.agent()
+    world.jump(PERIOD_S - 5)
+    world.sleep(600)
+    assert len(world.api.beats) == 2
+    assert "over_budget" in world.reasons
+
+
+def test_a_pause_outranks_a_programs_hold_until_resumed(world):
+    warmline("pause")
+    with hold(world.agent().reply):
+        world.sleep(300)
+    assert (world.api.beats, world.reasons) == ([], ["paused"])
+    world.agent()
+    world.sleep(200)
+    warmline("resume")
+    world.sleep(100)
+    assert len(world.api.beats) == 1
+
+
+def test_beats_leave_a_nearly_spent_rate_limit_to_the_program(world):
+    limit = {"limit": "100", "remaining": "3", "reset": "2200-01-01T00:00:00Z"}
+    world.api.headers = {f"anthropic-ratelimit-requests-{k}": v for k, v in limit.items()}
+    world.agent()
+    world.sleep(400)
+    assert (world.api.beats, world.reasons) == ([], ["near_rate_limit"])
+
+
+def test_the_callers_own_errors_and_retries_are_as_without_warmline(world):
+    world.api.headers = {"retry-after-ms": "1"}
+    world.api.fault = lambda call: 529 if len(world.api.calls) < 2 else None
+    agent = world.agent()
+    world.api.fault = lambda call: 400
+    with pytest.raises(anthropic.BadRequestError):
+        agent.answer()
+    world.sleep(600)
+    assert [call.status for call in world.api.calls] == [529, 529, 200, 400]
+
+
+def test_calls_go_on_with_no_ledger_and_beats_start_when_there_is_one(world, caplog, monkeypatch):
+    monkeypatch.setattr("warmline.sdk.worker.RETRY_S", 0.05)
+    home().write_text("A file stands where the folder should be.")
+    world.agent()
+    wait_for(lambda: "No beats are sent until the ledger" in caplog.text)
+    assert not flush(0.1)
+    home().unlink()
+    world.sleep(PERIOD_S)
+    assert len(world.api.beats) == 1
+
+
+def test_broken_settings_stop_beats_and_say_so(world, caplog):
+    home().mkdir()
+    (home() / "config.toml").write_text("max_beats = lots")
+    world.agent()
+    world.sleep(400)
+    assert not world.api.beats
+    assert caplog.text.count("config.toml") == 1
+
+
+def test_neither_text_nor_key_is_stored_or_logged(world, caplog):
+    caplog.set_level("DEBUG", "warmline")
+    agent = world.agent(say="Use build. Marzipan", system="Marzipan")
+    world.sleep(400)
+    agent.options["system"] = "More Marzipan"
+    agent.answer("Marzipan")
+    assert world.collapses
+    files = list(home().iterdir())
+    stored = b"".join(path.read_bytes() for path in files) + caplog.text.encode()
+    assert b"Marzipan" not in stored
+    assert KEY.encode() not in stored
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
