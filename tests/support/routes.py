@@ -47,6 +47,8 @@ class World:
         self.project.mkdir(exist_ok=True)
         monkeypatch.chdir(self.project)
         monkeypatch.setattr(time, "time", lambda: self.now)
+        self.set_back_s = 0
+        monkeypatch.setattr("warmline.routes.tender._clock_skew", lambda: -self.set_back_s)
         monkeypatch.setattr(time, "sleep", lambda seconds: None)
 
 
@@ -248,8 +250,11 @@ class TerminalDriver(LiveDriver):
 class ChildDriver(TendedDriver):
     entrypoint = "sdk-cli"
 
+    def __init__(self, world, script=None, program="claude"):
+        self.program = world.folder / program
+        super().__init__(world, script)
+
     def prepare(self):
-        self.program = self.world.folder / "claude"
         self.program.write_text('#!/bin/sh\necho "$@" >> "$0.calls"\n. "$0.does"\n')
         self.program.chmod(0o755)
         self.calls, self.does = Path(f"{self.program}.calls"), None

@@ -55,7 +55,8 @@ def user_events(row: Row) -> int:
         content = msgspec.json.decode(_opening(bytes(content[0].text))) if content else None
     if row.is_compact_summary:
         return Event.OTHER_INPUT | Event.COMPACTION
-    if isinstance(content, str) and _BEAT_NOTICE.match(content):
+    is_typed = row.origin and row.origin.kind == "human"
+    if not is_typed and isinstance(content, str) and _BEAT_NOTICE.match(content):
         return Event.OTHER_INPUT | Event.BEAT
     if row.origin and row.origin.kind:
         return Event.PROMPT if row.origin.kind == "human" else Event.OTHER_INPUT

@@ -15,7 +15,7 @@ from warmline.store.enrolments import Agent, enrolment_paths, enrolments_path, r
 from warmline.store.paths import client_config_dirs
 from warmline.store.settings import Settings, load_settings
 
-# Between these, only a folder that has changed is listed. A route checks again before it sends.
+# Between these, only new and removed files are noticed. A route checks again before it sends.
 RESCAN_S = 60
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,8 @@ class Discovery:
 
     def routes(self, orders: object) -> dict[str, Route]:
         """By owner. A route stays the same object for as long as its thread is the same."""
-        folders = [enrolments_path(), *(config / "sessions" for config in self._configs)]
-        stamp = (orders, time.time() // RESCAN_S, [file_stamp(folder) for folder in folders])
+        listed = [sorted(entry_paths(each)) for each in self._configs if self.settings["terminal"]]
+        stamp = (orders, time.time() // RESCAN_S, file_stamp(enrolments_path()), listed)
         if stamp != self._stamp:
             self._stamp, self._notes = stamp, set()
             self._reload_settings()

@@ -26,7 +26,7 @@ def write_hooks_plugin(routes: Collection[str], client: Version) -> None:
     # -E and -P keep the project's own Python settings and files out of warmline's imports.
     program = shlex.join([sys.executable, "-E", "-P", "-m", "warmline.cli.hook"])
     command = f"WARMLINE_HOME={shlex.quote(str(home()))} exec {program} $PPID"
-    quick = {"type": "command", "command": command, "timeout": 10}
+    quick = {"type": "command", "command": command, "timeout": 30}
     hooks = {"UserPromptSubmit": quick, "PreToolUse": quick}
     if client >= FIRST_WITH_MODEL_HOOK:
         hooks["PostModelSwitch"] = quick

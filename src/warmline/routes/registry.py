@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Annotated
 
@@ -35,7 +36,7 @@ class Entry(Struct, frozen=True, rename="camel"):
     @property
     def is_stale(self) -> bool:
         """A killed client leaves its entry behind, and its process id may be used again."""
-        return not began_by(process_start(self.pid), self.started_at / 1000)
+        return not began_by(process_start(self.pid), self.started_at / 1000 or inf)
 
 
 def process_start(pid: int) -> float | None:

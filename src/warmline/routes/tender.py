@@ -163,7 +163,7 @@ class Tender:
         if decision.beat_at:
             self.wake_at = self.send_at = decision.beat_at - min(self.route.lead_s, LEAD_S)
         elif sight.obstacle and decision.reason is sight.obstacle.reason and closely:
-            self.wake_at = now + RETRY_S
+            self.wake_at = now + max(RETRY_S, (expires_at - now) / 20)
         else:
             self.send_at = inf
             self.wake_at = decision.review_at or (expires_at if expires_at > now else inf)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from warmline.errors import WarmlineError
 
-PATIENCE_S = 5
+PATIENCE_S = 15
 QUIET_S = 60  # since the last key press in any terminal that shows the pane
 _STATE = (
     "#{pane_dead}#{pane_input_off}|#{pane_in_mode}|#{pane_synchronized}|#{pane_tty}"

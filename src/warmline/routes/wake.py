@@ -28,7 +28,7 @@ SETTLE_S = 60  # the turn's last rows can reach the transcript after its Stop ho
 
 
 class Wake(LiveSession):
-    lead_s = 8.0
+    lead_s = 12.0
 
     def __init__(self, config: Path, entry: Entry) -> None:
         super().__init__(ROUTE, config, entry)
