@@ -49,6 +49,10 @@ def test_a_command_is_not_broken_across_lines(shown):
     ]
 
 
+def test_an_indented_line_keeps_its_indent_when_it_wraps(shown):
+    assert shown(16, "  one two three four") == ["  one two three", "  four"]
+
+
 def test_prose_stays_readable_on_a_wide_terminal(shown):
     assert max(map(len, shown(200, "word " * 60))) == 99
 

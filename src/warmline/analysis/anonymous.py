@@ -12,7 +12,7 @@ from warmline.core.thread import MAIN
 
 Result = TypeVar("Result", bound=Struct)
 
-_OWN_WORDS = {"by", "description", "policy", "reason", "setting", "ttl"}
+_OWN_WORDS = {"by", "description", "fix", "policy", "reason", "rule", "setting", "title", "ttl"}
 # A name keeps its number throughout, so that the parts of a report still refer to each other.
 _NUMBERED = {
     "project": "project",

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from warmline.analysis.audit import Audit, Scope, Toll, audit, toll_of
 from warmline.analysis.backtest import Backtest, backtest, own_question
 from warmline.analysis.collapses import Beats, Collapse, read_beats
+from warmline.analysis.doctor.findings import Finding, top_fixes
 from warmline.analysis.periods import Periods, Unit
 from warmline.analysis.realised import Realised, realised
 from warmline.analysis.timeline import Timeline, timeline
@@ -61,6 +62,7 @@ class Report(Struct, frozen=True, kw_only=True):
     gaps: list[GapBand]
     sessions: list[Timeline]
     backtest: Backtest
+    findings: list[Finding]
     realised: Realised | None
 
 
@@ -88,6 +90,7 @@ def report(
     found = audit(history, settings.prices, book.beats, scope, by="project")
     rows = trace_rows(history.requests(scope.since, scope.until, scope.project))
     sessions = {row.request.session for row in rows}
+    replayed = backtest(rows, settings, book.question)
     periods = Periods(found.start or now, found.end or now)
     by_period = _grouped(found.collapses, lambda each: periods.index(each.time))
     all_beats = chain.from_iterable(book.beats.by_thread.values())
@@ -104,7 +107,8 @@ def report(
             timeline(history, session, settings.prices, book.beats)
             for session in _telling_sessions(rows, sessions, found.collapses, book.beats)
         ],
-        backtest=backtest(rows, settings, book.question),
+        backtest=replayed,
+        findings=top_fixes(history, settings, now, scope, replayed),
         realised=realised(all_beats, book.gaps, scope, None if is_own else sessions),
     )
 

@@ -1,4 +1,4 @@
-"""Each cause's name, and what to do about it."""
+"""Each cause's name and colour, and what to do about it."""
 
 from warmline.analysis.audit import CauseGroup
 from warmline.core.causes import SUSPECT_WORDS, Suspect
@@ -28,6 +28,16 @@ _FOR_SUSPECT = {
     Suspect.API_ERROR: "Little on your side: a retry can reach a server without the cache.",
     Suspect.INTERRUPT: "Queue a correction rather than interrupt, or upgrade the client.",
     Suspect.THINKING: "Older models drop their thinking at each prompt. Newer ones keep it.",
+}
+# The report gives each cause the same hue.
+COLOURS = {
+    Cause.EXPIRED: "blue",
+    Cause.MODEL_CHANGED: "magenta",
+    Cause.TOOLS_CHANGED: "yellow",
+    Cause.SYSTEM_CHANGED: "cyan",
+    Cause.HISTORY_REWRITTEN: "red",
+    Cause.SETTING_CHANGED: "green",
+    Cause.UNEXPLAINED: "default",
 }
 _WHILE_BEATING = "`warmline log` says why beats stopped; `warmline hold 3h` covers a known break."
 

@@ -9,11 +9,10 @@ from rich.text import Text
 
 from warmline.analysis.audit import Audit, CauseGroup, Toll
 from warmline.core.words import count, dollars, tokens
-from warmline.views.advice import advice, cause_name
-from warmline.views.terminal import local_time, plain, table
+from warmline.views.advice import COLOURS, advice, cause_name
+from warmline.views.terminal import day_span, local_time, plain, table
 
 LEADING_CAUSES = 3
-DAY = "%b %d %Y"
 
 
 def render_audit(audit: Audit, most_rows: int) -> RenderableType:
@@ -57,22 +56,22 @@ def headline(audit: Audit) -> Text:
 
 
 def coverage(audit: Audit) -> str:
-    days = dict.fromkeys(local_time(at or 0, DAY) for at in (audit.start, audit.end))
     sessions = count(audit.sessions, "session")
-    return f"{count(audit.requests, 'request')} in {sessions}, {' to '.join(days)}"
+    return f"{count(audit.requests, 'request')} in {sessions}, {day_span(audit.start, audit.end)}"
 
 
 def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType]:
     for rank, group in enumerate(audit.causes[:LEADING_CAUSES], 1):
         toll, worst = group.toll, group.costliest
         yield Text.assemble(
-            (f"{rank}. {cause_name(group.cause, group.suspect)}: {_cost(toll)}", "bold"),
-            f" · {count(toll.collapses, 'collapse')}, {tokens(toll.lost_tokens)} tokens",
+            (f"{rank}. {cause_name(group.cause, group.suspect)}", f"bold {COLOURS[group.cause]}"),
+            (f": {_cost(toll)}", "bold"),
+            (f" · {count(toll.collapses, 'collapse')}, {tokens(toll.lost_tokens)} tokens", "dim"),
         )
-        lines = [Text(advice(group, is_beating=bool(audit.beats)), "cyan")]
+        lines = [Text(advice(group, is_beating=bool(audit.beats)))]
         if with_examples:
             where = f"{worst.session[:8]}, {local_time(worst.time)}"
-            lines.insert(0, plain(f"Worst ({where}): {worst.evidence}", "dim"))
+            lines.append(plain(f"Worst ({where}): {worst.evidence}", "dim"))
         yield Padding(Group(*lines), (0, 0, 0, 3), expand=False)
     if audit.causes:
         yield ""
@@ -88,15 +87,14 @@ def _toll_cells(toll: Toll) -> tuple[str, str, str]:
 
 
 def _other_causes(groups: list[CauseGroup]) -> Table:
-    rows = table("Other causes", ">Collapses", ">Lost", ">Cost")
+    rows = table("Other causes", ">Collapses?", ">Lost?", ">Cost")
     for group in groups:
         rows.add_row(cause_name(group.cause, group.suspect), *_toll_cells(group.toll))
     return rows
 
 
 def _groups(audit: Audit, most_rows: int) -> Table:
-    rows = table(audit.by.title(), ">Requests", ">Hit", ">Bill", ">Collapses", ">Lost", ">Cost")
-    rows.columns[0].overflow = "fold"
+    rows = table(audit.by.title(), ">Requests?", ">Hit?", ">Bill", ">Collapses?", ">Lost?", ">Cost")
     for group in audit.groups[-most_rows:] if audit.by == "day" else audit.groups[:most_rows]:
         rows.add_row(
             plain(group.name[:8] if audit.by == "session" else group.name),
@@ -131,8 +129,8 @@ def notes(audit: Audit) -> Iterator[Text]:
     if audit.skipped_lines or audit.repaired_lines:
         skipped = count(audit.skipped_lines, "damaged line")
         files = count(len(audit.damaged_transcripts), "file")
-        repaired = f"{audit.repaired_lines:,} repaired"
-        yield Text(f"{skipped} skipped and {repaired}, in {files} that --json names", "yellow")
+        repaired = f" and {audit.repaired_lines:,} repaired" if audit.repaired_lines else ""
+        yield Text(f"{skipped} skipped{repaired}, in {files} that --json names.", "yellow")
     if audit.deleted_transcripts:
         yield Text(
             f"{count(audit.deleted_transcripts, 'deleted transcript')} kept by the index", "dim"

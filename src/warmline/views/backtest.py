@@ -4,16 +4,16 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from warmline.analysis.backtest import Backtest, BeatSent, TtlAdvice
+from warmline.analysis.backtest import Backtest, BeatSent
 from warmline.analysis.trial import Outcome
 from warmline.core.words import count, dollars, tokens
-from warmline.views.backtest_words import headline_sentence
-from warmline.views.terminal import local_time, plain, table
+from warmline.views.backtest_words import headline_sentence, nothing_to_play, ttl_sentence
+from warmline.views.terminal import day_span, local_time, plain, table
 
 
 def render_backtest(result: Backtest) -> RenderableType:
     if result.headline is None:
-        return Text(_nothing_to_play(result))
+        return Text(nothing_to_play(result))
     parts: list[RenderableType] = [
         Text(headline_sentence(result.headline), style="bold"),
         plain(_scope(result), "dim"),
@@ -24,26 +24,15 @@ def render_backtest(result: Backtest) -> RenderableType:
         bills = table("Whole bill", ">No keepalive", ">With warmline")
         for bill in result.ttls:
             bills.add_row(f"{bill.ttl} TTL", dollars(bill.without_usd), dollars(bill.with_usd))
-        parts += ["", bills, "", _advice(result.ttl_advice)]
+        parts += ["", bills, "", ttl_sentence(result.ttl_advice)]
     if result.beats:
         parts += ["", _beats(result.beats)]
     return Group(*parts, "", Text(_method(result), style="dim"))
 
 
-def _nothing_to_play(result: Backtest) -> str:
-    if result.unpriced_requests:
-        return (
-            "No model in this history has a known price. Add one under [prices] in the settings, "
-            "or try --price-as claude-opus-5-6."
-        )
-    if result.requests:
-        return "This history has only subagents and brief headless runs, which need no beats."
-    return "There are no requests to replay. `warmline backtest --demo` shows what it would say."
-
-
 def _scope(result: Backtest) -> str:
-    span = " to ".join(local_time(at or 0, "%Y-%m-%d") for at in (result.start, result.end))
-    facts = [f"{count(result.requests, 'request')} in {count(result.sessions, 'session')}", span]
+    span = day_span(result.start, result.end)
+    facts = [f"{count(result.requests, 'request')} in {count(result.sessions, 'session')}, {span}"]
     if result.ttl:
         facts.append(f"played on {result.ttl}")
     if result.price_as:
@@ -54,7 +43,7 @@ def _scope(result: Backtest) -> str:
 
 
 def _policies(outcomes: list[Outcome]) -> Table:
-    grid = table("Policy", ">Beats", ">Net", ">Of bill", ">90% interval", ">If tidy")
+    grid = table("Policy", ">Beats?", ">Net", ">Of bill?", ">90% interval?", ">If tidy?")
     for each in outcomes:
         grid.add_row(
             each.description,
@@ -66,17 +55,6 @@ def _policies(outcomes: list[Outcome]) -> Table:
             style="bold" if each.policy in ("warmline", "your_limits") else "",
         )
     return grid
-
-
-def _advice(advice: TtlAdvice) -> str:
-    keepalive = "with warmline" if advice.with_warmline else "with no keepalive"
-    if advice.setting is None:
-        return f"Which TTL? Stay on {advice.ttl}, {keepalive}."
-    return (
-        f"Which TTL? {advice.ttl} {keepalive} would have cost {dollars(advice.saving_usd)} less "
-        f"than the best you can do on your present one. Set {advice.setting} in Claude Code's "
-        "settings.json."
-    )
 
 
 def _beats(beats: list[BeatSent]) -> Text:
@@ -92,7 +70,7 @@ def _method(result: Backtest) -> str:
     assumed = result.assumed
     compaction = " Idle sessions of 200k+ are compacted on 1h." if assumed.idle_compaction else ""
     return (
-        "A simulation, in API-equivalent dollars. Finished sessions stay open, or if tidy close "
-        f"when the next starts. {assumed.survival:.0%} of returns to a warm cache hit, and "
+        'A simulation, in API-equivalent dollars. Finished sessions stay open; "if tidy" closes '
+        f"each when the next starts. {assumed.survival:.0%} of returns to a warm cache hit, and "
         f"{tokens(assumed.head_tokens)} tokens stay warm anyway.{compaction}"
     )

@@ -1,5 +1,6 @@
-"""The backtest's answer in a sentence, for every screen that shows it."""
+"""The backtest's answers in sentences, for every screen that shows them."""
 
+from warmline.analysis.backtest import Backtest, TtlAdvice
 from warmline.analysis.trial import Headline, Verdict
 from warmline.core.words import count, dollars
 
@@ -15,3 +16,25 @@ def headline_sentence(headline: Headline) -> str:
     likely = f"likely {dollars(headline.low_usd)} to {dollars(headline.high_usd)}"
     opening = "It pays" if headline.verdict is Verdict.PAYS else "Too close to call"
     return f"{opening}: {saved}, {likely}."
+
+
+def ttl_sentence(advice: TtlAdvice) -> str:
+    keepalive = "with warmline" if advice.with_warmline else "with no keepalive"
+    if advice.setting is None:
+        return f"Which TTL? Stay on {advice.ttl}, {keepalive}."
+    return (
+        f"Which TTL? {advice.ttl} {keepalive} would have cost {dollars(advice.saving_usd)} less "
+        f"than the best you can do on your present one. Set `{advice.setting}` in Claude Code's "
+        "settings.json."
+    )
+
+
+def nothing_to_play(result: Backtest) -> str:
+    if result.unpriced_requests:
+        return (
+            "No model in this history has a known price. Add one under [prices] in the settings, "
+            "or run `warmline backtest --price-as claude-opus-5-6`."
+        )
+    if result.requests:
+        return "This history has only subagents and brief headless runs, which need no beats."
+    return "There are no requests to replay. `warmline backtest --demo` shows what it would say."

@@ -1,6 +1,6 @@
 """Paragraphs and tables that suit a terminal of any width."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 
 from rich.cells import cell_len
@@ -36,12 +36,24 @@ class Flow:
         elif isinstance(content, Padding):
             sides = (content.top, content.right, content.bottom, content.left)
             yield Padding(Flow(content.renderable), sides)
+        elif isinstance(content, str | Text) and (indent := _indent(content)):
+            yield Padding(Flow(content[indent:]), (0, 0, 0, indent))
         elif isinstance(content, str | Text):
             width = min(options.max_width, PROSE_CELLS)
             for part in console.render(_glued(content, width), options.update_width(width)):
                 yield Segment(part.text.replace(_GLUE, " "), part.style)
         else:
             yield content
+
+
+class Sized:
+    """What cannot be drawn until the width is known."""
+
+    def __init__(self, draw: Callable[[int], RenderableType]) -> None:
+        self.draw = draw
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Flow(self.draw(options.max_width))
 
 
 class Trimmed:
@@ -85,6 +97,12 @@ def prose(text: str | Text, style: str = "") -> Text:
     styled = Text(text, style) if isinstance(text, str) else text.copy()
     styled.highlight_regex(COMMAND, "cyan")
     return styled
+
+
+def _indent(paragraph: str | Text) -> int:
+    """Of a one-line sentence, whose continuations should keep it. A path is left to be copied."""
+    words = str(paragraph)
+    return 0 if "\n" in words or " " not in words.strip() else len(words) - len(words.lstrip(" "))
 
 
 def _glued(content: str | Text, width: int) -> Text:

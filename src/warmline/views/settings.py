@@ -4,10 +4,9 @@ from pathlib import Path
 
 import msgspec
 from rich.console import Group, RenderableType
-from rich.text import Text
 
 from warmline.store.settings import KEYS, Settings
-from warmline.views.terminal import plain, table
+from warmline.views.terminal import plain, prose, table
 
 
 def as_typed(value: object) -> str:
@@ -17,10 +16,9 @@ def as_typed(value: object) -> str:
 def render_settings(settings: Settings, path: Path) -> RenderableType:
     rows = table("Setting", "Value", "Meaning")
     rows.columns[0].no_wrap = True
-    rows.columns[1].overflow = "fold"
     for name, key in KEYS.items():
         value = plain(as_typed(settings.in_force[name]), "bold" if name in settings.written else "")
-        rows.add_row(name, value, Text(key.meaning, "dim"))
+        rows.add_row(name, value, prose(key.meaning, "dim"))
     prices = [
         plain(f"prices.{model} = {as_typed(price)}")
         for model, price in settings.in_force["prices"].items()

@@ -55,3 +55,7 @@ def labelled(*rows: tuple[str | Text, RenderableType]) -> Table:
 
 def local_time(at: float, pattern: str = "%b %d %H:%M") -> str:
     return datetime.fromtimestamp(at).astimezone().strftime(pattern)
+
+
+def day_span(start: float | None, end: float | None) -> str:
+    return " to ".join(dict.fromkeys(local_time(at or 0, "%b %d %Y") for at in (start, end)))

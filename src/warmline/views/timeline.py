@@ -1,6 +1,7 @@
 """A session's reads and writes as bars, with what happened between them in place."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 
 from rich.console import Group, RenderableType
@@ -13,14 +14,18 @@ from warmline.core.usage import TTL_NAMES
 from warmline.core.words import count, dollars, duration, tokens
 from warmline.store.ledger import Beat, Outcome
 from warmline.views.advice import cause_name
+from warmline.views.layout import Sized
 from warmline.views.terminal import local_time, plain
 
-BAR_CELLS = 40
 INDENT = 10
+LEAST_BAR_CELLS, MOST_BAR_CELLS = 8, 64
+FIGURES_CELLS = len(" 111k + 2.6k")
+FOLDED_CELLS = len("  after 1,000 more")
 READ, WRITTEN, UNCACHED = "█", "▒", "·"
 # Quiet requests are thinned to about this many, which still draws the context's growth.
 QUIET_ROWS = 16
-NOTABLE_GAP_S = 300
+# A gap is drawn if it outlasts the shorter TTL and takes up half of its own.
+NOTABLE_GAP_S, NOTABLE_TTL_SHARE = 300, 0.5
 
 
 def render_timeline(timeline: Timeline, show_all: bool) -> RenderableType:
@@ -40,7 +45,7 @@ def render_timeline(timeline: Timeline, show_all: bool) -> RenderableType:
         if show_all or line is timeline.threads[0] or line.beats or _has_collapse(line)
     ]
     for line in drawn:
-        parts += ["", _title(line), *_rows(line, show_all)]
+        parts += ["", _title(line), Sized(partial(_chart, line, show_all))]
     if quiet := len(timeline.threads) - len(drawn):
         parts += [
             "",
@@ -61,7 +66,11 @@ def _title(line: ThreadLine) -> Text:
     return Text.assemble(plain(name, "bold"), "  ", plain(models, "dim"))
 
 
-def _rows(line: ThreadLine, show_all: bool) -> Iterator[RenderableType]:
+def _chart(line: ThreadLine, show_all: bool, width: int) -> RenderableType:
+    return Group(*_rows(line, show_all, width))
+
+
+def _rows(line: ThreadLine, show_all: bool, width: int) -> Iterator[RenderableType]:
     points, beats = line.requests, line.beats[::-1]
     most_tokens = max(point.usage.prompt_tokens for point in points) or 1
     stride = 1 if show_all else -(-len(points) // QUIET_ROWS)
@@ -78,21 +87,25 @@ def _rows(line: ThreadLine, show_all: bool) -> Iterator[RenderableType]:
         yield from _gap(point, sent, show_all)
         if day != (day := local_time(point.time, "%a %b %d %Y")):
             yield Text(day, "dim")
-        yield _bar(point, most_tokens, folded)
+        yield _bar(point, most_tokens, folded, width)
         yield from _verdict(point)
         folded = 0
     yield from _beats(beats[::-1], show_all)
 
 
 def _is_notable(point: Point) -> bool:
-    return bool(point.collapse or point.rebuild or (point.gap_s or 0) > NOTABLE_GAP_S)
+    return bool(point.collapse or point.rebuild or _follows_long_gap(point))
 
 
-def _gap(point: Point, beats: list[Beat], show_all: bool) -> Iterator[Text]:
-    if point.gap_s and point.gap_s > NOTABLE_GAP_S:
+def _follows_long_gap(point: Point) -> bool:
+    return (point.gap_s or 0) > max(NOTABLE_GAP_S, (point.ttl_s or 0) * NOTABLE_TTL_SHARE)
+
+
+def _gap(point: Point, beats: list[Beat], show_all: bool) -> Iterator[RenderableType]:
+    if point.gap_s and _follows_long_gap(point):
         is_past = point.ttl_s and point.gap_s > point.ttl_s
         past = f", past the {TTL_NAMES[point.ttl_s]} TTL" if is_past and point.ttl_s else ""
-        yield Text(f"{'':{INDENT}}┊ {duration(point.gap_s)} gap{past}", "dim")
+        yield _remark(Text(f"┊ {duration(point.gap_s)} gap{past}", "dim"))
     yield from _beats(beats, show_all)
 
 
@@ -110,30 +123,36 @@ def _beats(beats: list[Beat], show_all: bool) -> Iterator[Text]:
         )
 
 
-def _bar(point: Point, most_tokens: int, folded: int) -> Text:
-    usage = point.usage
+def _bar(point: Point, most_tokens: int, folded: int, width: int) -> Text:
+    usage, room = point.usage, width - INDENT - FIGURES_CELLS
+    says_folded = room - FOLDED_CELLS >= 2 * LEAST_BAR_CELLS
+    cells = max(LEAST_BAR_CELLS, min(MOST_BAR_CELLS, room - FOLDED_CELLS * says_folded))
     read, cached, whole = (
-        round(BAR_CELLS * amount / most_tokens)
+        round(cells * amount / most_tokens)
         for amount in (usage.cache_read, usage.cached_tokens, usage.prompt_tokens)
     )
     return Text.assemble(
         _clock(point.time),
         (READ * read, "green"),
         (WRITTEN * (cached - read), "red" if point.collapse else "yellow"),
-        f"{UNCACHED * (whole - cached):{BAR_CELLS - cached}}",
+        f"{UNCACHED * (whole - cached):{cells - cached}}",
         f" {tokens(usage.cache_read):>4} + {tokens(usage.prompt_tokens - usage.cache_read):>4}",
-        (f"  +{folded:,} before" if folded else "", "dim"),
+        (f"  after {folded:,} more" if folded and says_folded else "", "dim"),
     )
 
 
 def _verdict(point: Point) -> Iterator[RenderableType]:
     if collapse := point.collapse:
         lost = f"{tokens(collapse.lost_tokens)} lost, {dollars(collapse.cost_usd)}"
-        yield Text(f"{'':{INDENT}}▲ {cause_name(collapse.cause)}: {lost}", "bold red")
-        yield Padding(plain(collapse.evidence), (0, 0, 0, INDENT + 2), expand=False)
+        yield _remark(Text(f"▲ {cause_name(collapse.cause)}: {lost}", "bold red"))
+        yield _remark(plain(collapse.evidence), INDENT + 2)
     if rebuild := point.rebuild:
         reason = rebuild.reason.replace("_", " ")
-        yield Text(f"{'':{INDENT}}○ rebuild: {reason}, {dollars(rebuild.cost_usd)}", "blue")
+        yield _remark(Text(f"○ rebuild: {reason}, {dollars(rebuild.cost_usd)}", "blue"))
+
+
+def _remark(text: Text, indent: int = INDENT) -> Padding:
+    return Padding(text, (0, 0, 0, indent))
 
 
 def _clock(at: float) -> tuple[str, str]:

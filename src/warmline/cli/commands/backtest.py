@@ -36,10 +36,10 @@ def command(
     demo: bool,
     as_json: bool,
 ) -> None:
-    """Replay your history to see whether keeping warm would pay, and on which TTL.
+    """See whether keeping warm would pay, and on which TTL.
 
-    Nothing is sent. With both --ttl and --price-as, fixed rules stand in for your settings and
-    your cache's record, so that the results of different people compare.
+    Replays your history; nothing is sent. With both --ttl and --price-as, fixed rules stand in
+    for your settings and your cache's record, so that the results of different people compare.
 
     \b
       warmline backtest --since 30d

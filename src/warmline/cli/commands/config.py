@@ -1,5 +1,6 @@
 import click
 
+from warmline.cli.completions import setting_names
 from warmline.cli.options import json_option
 
 
@@ -30,9 +31,13 @@ def command(ctx: click.Context, as_json: bool) -> None:
 
 
 @command.command("get")
-@click.argument("key")
+@click.argument("key", shell_complete=setting_names)
 def get(key: str) -> None:
-    """Print one setting."""
+    """Print one setting.
+
+    \b
+      warmline config get daily_budget_usd
+    """
     from warmline.store.settings import check_key, load_settings
     from warmline.views.settings import as_typed
 
@@ -43,19 +48,28 @@ def get(key: str) -> None:
 
 
 @command.command("set", context_settings={"ignore_unknown_options": True})
-@click.argument("key")
+@click.argument("key", shell_complete=setting_names)
 @click.argument("value")
 def set_(key: str, value: str) -> None:
-    """Change one setting. A bad value is refused, and nothing is saved."""
+    """Change one setting. A bad value is refused, and nothing is saved.
+
+    \b
+      warmline config set daily_budget_usd 10
+      warmline config set max_idle off
+    """
     from warmline.store.settings_editor import set_setting
 
     set_setting(key, value)
 
 
 @command.command("unset")
-@click.argument("key")
+@click.argument("key", shell_complete=setting_names)
 def unset(key: str) -> None:
-    """Return one setting to its default."""
+    """Return one setting to its default.
+
+    \b
+      warmline config unset daily_budget_usd
+    """
     from warmline.store.settings_editor import unset_setting
 
     unset_setting(key)
@@ -63,7 +77,11 @@ def unset(key: str) -> None:
 
 @command.command("path")
 def path() -> None:
-    """Print where the settings file is, and create it if need be."""
+    """Print where the settings file is, and create it if need be.
+
+    \b
+      warmline config path
+    """
     from warmline.store.settings import settings_path
     from warmline.store.settings_editor import create_settings
 

@@ -4,16 +4,17 @@ from contextlib import ExitStack
 import click
 
 from warmline.cli import histories
+from warmline.cli.completions import past_sessions
 from warmline.cli.options import json_option, this_session
 
 
 @click.command("show")
-@click.argument("session", default="")
+@click.argument("session", default="", shell_complete=past_sessions)
 @click.option("--all", "show_all", is_flag=True, help="Draw every request, beat and subagent.")
 @histories.demo_option
 @json_option
 def command(session: str, show_all: bool, demo: bool, as_json: bool) -> None:
-    """Chart one session's reads and writes, with its gaps, beats and collapses.
+    """Chart one session, with its gaps, beats and collapses.
 
     SESSION is the start of an id, or a transcript's path. Without it, the latest is shown.
 

@@ -10,9 +10,9 @@ from warmline.cli.options import json_option
 @histories.demo_option
 @json_option
 def command(demo: bool, as_json: bool) -> None:
-    """Say what collapses cost lately, and what keeping warm would save or has saved.
+    """Say what collapses cost lately, and what to do next.
 
-    This is what plain `warmline` prints.
+    It includes what keeping warm would save, or has saved. Plain `warmline` prints this.
 
     \b
       warmline

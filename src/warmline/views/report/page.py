@@ -11,12 +11,10 @@ from warmline.analysis.report import GapBand, Report
 from warmline.core.savings import Return
 from warmline.core.usage import TTL_NAMES
 from warmline.core.words import count, dollars, duration, tokens
-from warmline.views import backtest
-from warmline.views.advice import cause_name
+from warmline.views.advice import advice, cause_name
 from warmline.views.audit import coverage
-from warmline.views.backtest_words import headline_sentence
+from warmline.views.backtest_words import headline_sentence, nothing_to_play, ttl_sentence
 from warmline.views.report import charts
-from warmline.views.report.fixes import top_fixes
 from warmline.views.report.threads import session_chart
 from warmline.views.terminal import local_time, plain
 
@@ -38,7 +36,6 @@ def render_page(report: Report) -> str:
         backtest=report.backtest,
         realised=report.realised,
         measure=measure,
-        fixes=top_fixes(report),
         sessions=[session_chart(timeline) for timeline in report.sessions],
         short=lambda name: name if report.hides_names else name[:8],
     )
@@ -70,9 +67,9 @@ def _environment() -> Environment:
     environment.globals |= {
         "ENDINGS": ENDINGS,
         "TTL_NAMES": TTL_NAMES,
-        "method": backtest._method,
-        "nothing_to_play": backtest._nothing_to_play,
-        "ttl_sentence": backtest._advice,
+        "nothing_to_play": nothing_to_play,
+        "ttl_sentence": ttl_sentence,
+        "advice": advice,
         "charts": charts,
         "coverage": coverage,
         "headline_sentence": headline_sentence,
