@@ -1,9 +1,12 @@
 import socket
+import subprocess
+import sys
 
 import psutil
 import pytest
 
 from tests.support.client import wait_for
+from tests.support.command import warmline
 from tests.support.histories import config, expired
 from warmline.routes import exporter as module
 from warmline.routes.exporter import Exporter
@@ -54,3 +57,19 @@ def test_with_no_database_nothing_is_started(exporter):
     others = psutil.Process().children()
     assert exporter.tick(None) is None
     assert psutil.Process().children() == others
+
+
+def test_watch_exports_to_the_database_in_the_settings(team):
+    expired().save(config())
+    warmline("config", "set", "postgres", team.dsn)
+
+    def is_exported():
+        is_set_up = team.column("SELECT to_regclass('warmline.machines')") != [None]
+        return is_set_up and team.query("SELECT * FROM warmline.machines")
+
+    with subprocess.Popen([sys.executable, "-m", "warmline", "watch"]) as daemon:
+        try:
+            wait_for(is_exported)
+        finally:
+            daemon.terminate()
+    assert team.query("SELECT requests, collapses FROM warmline.by_host") == [(4, 1)]

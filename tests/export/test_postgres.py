@@ -8,10 +8,12 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, config, expired, record_beat, warm
 from tests.support.mod import Mod, client_usage, ledger_beats
+from warmline.core.request_diff import Cause
 from warmline.export import server, sync
 from warmline.history.demo import write_demo
 from warmline.history.synthetic import Script, tool_call
-from warmline.store.database import ledger_path
+from warmline.store.api_collapses import ApiCollapse, save_api_collapse
+from warmline.store.database import ledger_path, writing
 from warmline.store.paths import home
 
 NOTHING = "New or changed: 0 requests, 0 beats and 0 returns.\n"
@@ -297,3 +299,17 @@ def test_a_later_step_keeps_the_rows(team, monkeypatch):
     monkeypatch.setattr(server, "STEPS", later)
     export(team)
     assert team.column("SELECT note FROM warmline.requests") == [None, None]
+
+
+def test_collapses_in_api_traffic_count_with_the_rest(team):
+    expired().save(config())
+    names = {"session": "agent", "thread": "chat", "project": "/bot", "model": "claude-opus-5-6"}
+    loss = {"cause": Cause.TOOLS_CHANGED, "lost_tokens": 9000, "cost_usd": 2, "evidence": "Why."}
+    with writing() as db:
+        save_api_collapse(db, ApiCollapse(time=time.time(), **names, **loss))
+
+    assert "From the API library: 1 collapse" in export(team)
+    assert export(team) == NOTHING
+    assert team.query("SELECT collapses, waste_usd::float FROM warmline.by_host") == [(2, 2.95)]
+    assert "tools_changed,,9000,2" in warmline("export", "--csv", "--table", "collapses").stdout
+    assert "tools changed: lost 9.0k" in warmline("log").stdout

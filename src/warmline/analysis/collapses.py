@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from warmline.core.causes import Basis, Suspect, explain
+from warmline.core.limits import DAY_S
 from warmline.core.losses import Loss, overpaid_usd
 from warmline.core.prices import Price, PriceBook
 from warmline.core.request_diff import Cause
@@ -75,10 +76,12 @@ class Beats:
         return max(hits, default=None)
 
 
-def read_beats(now: float, warnings: list[str], session: str = "") -> Beats:
+def read_beats(now: float, warnings: list[str], session: str = "", since: float = 0) -> Beats:
     try:
         with reading() as db:
-            return Beats(beat for beat in ledger.beats(db, 0, session) if not beat.is_ahead(now))
+            # A gap that ends in the period may have been beaten before it.
+            recent = ledger.beats(db, max(0, since - DAY_S), session)
+        return Beats(beat for beat in recent if not beat.is_ahead(now))
     except (WarmlineError, OSError) as error:
         warnings.append(f"{error} This report leaves out the ledger's beats.")
         return Beats()

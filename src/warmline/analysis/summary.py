@@ -30,7 +30,8 @@ def summarise(history: History, settings: Settings, now: float, is_demo: bool = 
     """Of the last 30 days or, where they are empty, of the last 30 in which there was work."""
     latest = max((source.digest.end for source in history.sources()), default=now)
     since = max(0, (now if latest > now - RECENT_S else latest) - RECENT_S)
-    recent = audit(history, settings.prices, read_beats(now, history.warnings), Scope(since))
+    beats = read_beats(now, history.warnings, since=since)
+    recent = audit(history, settings.prices, beats, Scope(since))
     totals = None if is_demo else _totals(now, since)
     backtest = None
     if recent.requests and not totals:

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -18,7 +19,7 @@ from warmline.core.words import count
 from warmline.errors import WarmlineError
 from warmline.export.rows import Rows
 from warmline.export.sheet import write_sheet
-from warmline.export.tables import history_table, ledger_table
+from warmline.export.tables import api_collapse_rows, history_table, ledger_table
 from warmline.history.traces import trace_rows, write_trace
 from warmline.routes.exporter import DSN_VARIABLE
 from warmline.store.settings import Settings, load_settings
@@ -44,14 +45,16 @@ class Job(NamedTuple):
             if name in ("requests", "collapses"):
                 history = stack.enter_context(histories.opened(self.paths, self.demo))
                 rows = self._rows(settings, read_beats(now, history.warnings))
-                table = history_table(history, rows, name)
+                kind, table = history_table(history, rows, name)
+                if name == "collapses" and not self.paths and not self.demo:
+                    table = chain(table, api_collapse_rows(rows))
             elif self.demo:
                 raise WarmlineError(f"The demo has no {name}. Leave out --demo for your own.")
             else:
-                table = ledger_table(self._rows(settings, Beats()), name, now)
+                kind, table = ledger_table(self._rows(settings, Beats()), name, now)
             # Without the mark, Excel takes a file for the system's legacy encoding.
             with _opened(output, "utf-8-sig") as file:
-                written = write_sheet(*table, file)
+                written = write_sheet(kind, table, file)
         return f"Exported {count(written, name.removesuffix('s'))}."
 
     def to_postgres(self, dsn: str) -> str:
@@ -72,11 +75,12 @@ class Job(NamedTuple):
         with histories.opened(self.paths) as history, server.connected(dsn, machine) as team:
             rows = self._rows(settings, read_beats(time.time(), history.warnings))
             requests = sync.send_requests(team, history, rows, settings.in_force["prices"])
-            beats, returns = sync.send_ledger(team, rows, time.time())
+            beats, returns, collapses = sync.send_ledger(team, rows, time.time())
             team.sign(rows.host)
+        on_the_api = f" From the API library: {count(collapses, 'collapse')}." * bool(collapses)
         return (
             f"New or changed: {count(requests, 'request')}, {count(beats, 'beat')} and "
-            f"{count(returns, 'return')}."
+            f"{count(returns, 'return')}.{on_the_api}"
         )
 
     def _rows(self, settings: Settings, beats: Beats) -> Rows:

@@ -14,6 +14,7 @@ from warmline.core.prices import PriceBook
 from warmline.core.usage import Usage
 from warmline.history.digest import keys_of, total
 from warmline.history.reader import History, Source, is_in
+from warmline.store.api_collapses import ApiCollapse
 from warmline.store.ledger import Beat, Gap
 
 MOST_NAME_CHARACTERS = 500
@@ -44,6 +45,14 @@ class RequestRow(Billed, gc=False):
     suspect: str | None = None
     lost_tokens: int | None = None
     waste_usd: float | None = None
+
+
+class CollapseRow(Row, gc=False):
+    model: str
+    cause: str | None
+    suspect: str | None
+    lost_tokens: int | None
+    waste_usd: float | None
 
 
 class BeatRow(Billed, gc=False):
@@ -109,6 +118,13 @@ class Rows(Struct, frozen=True):
                     gap.read_tokens,
                     _rounded(gap.saved_usd),
                 )
+
+    def of_api_collapses(self, collapses: list[ApiCollapse]) -> Iterator[CollapseRow]:
+        for each in collapses:
+            if self._covers(each.project, each.time):
+                place = self._place(each.project, each.session, each.thread, each.time)
+                loss = (each.lost_tokens, _rounded(each.cost_usd))
+                yield CollapseRow(*place, _name(each.model), each.cause, None, *loss)
 
     def _of_request(self, request: LoggedRequest, project: str, key: int) -> RequestRow:
         passes = request.passes or (Pass(request.model, request.usage, is_aside=False),)

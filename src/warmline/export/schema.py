@@ -29,6 +29,15 @@ CREATE TABLE warmline.requests ({_PLACE}, {_BILL},
 );
 CREATE INDEX ON warmline.requests (time);
 
+CREATE TABLE warmline.api_collapses ({_PLACE},
+    model text NOT NULL,
+    cause text NOT NULL,
+    suspect text,
+    lost_tokens bigint NOT NULL,
+    waste_usd numeric,
+    PRIMARY KEY (time, session, thread)
+);
+
 CREATE TABLE warmline.beats ({_PLACE}, {_BILL},
     id bigint,
     gap_start timestamptz,
@@ -57,7 +66,9 @@ CREATE TABLE warmline.marks (machine text, name text, mark text, PRIMARY KEY (ma
 
 CREATE VIEW warmline.collapses AS
 SELECT host, project, session, thread, time, model, cause, suspect, lost_tokens, waste_usd
-FROM warmline.requests WHERE cause IS NOT NULL;
+FROM warmline.requests WHERE cause IS NOT NULL
+UNION ALL
+SELECT * FROM warmline.api_collapses;
 
 CREATE VIEW warmline.events AS
 SELECT host, project, time, (time AT TIME ZONE 'UTC')::date AS day, kind, cause, tokens, usd

@@ -12,7 +12,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from warmline.errors import WarmlineError
-from warmline.export.rows import BeatRow, RequestRow, ReturnRow, Row
+from warmline.export.rows import BeatRow, CollapseRow, RequestRow, ReturnRow, Row
 from warmline.export.schema import STEPS
 
 BATCH_ROWS = 5000
@@ -28,6 +28,7 @@ CONNECTION_DEFAULTS = {
 }
 _TABLES: dict[type[Row], tuple[str, tuple[str, ...]]] = {
     RequestRow: ("requests", ("id",)),
+    CollapseRow: ("api_collapses", ("time", "session", "thread")),
     BeatRow: ("beats", ("gap_start", "id", "session", "thread")),
     ReturnRow: ("returns", ("gap_start", "session", "thread")),
 }

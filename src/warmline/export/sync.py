@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from warmline import __version__
-from warmline.export.rows import BeatRow, RequestRow, ReturnRow, Rows, moment
+from warmline.export.rows import BeatRow, CollapseRow, RequestRow, ReturnRow, Rows, moment
 from warmline.export.server import BATCH_ROWS, Server
 from warmline.history.digest import KEY_BYTES
 from warmline.history.reader import History, Source
@@ -57,8 +57,11 @@ def send_requests(server: Server, history: History, rows: Rows, prices: object) 
     return sent
 
 
-def send_ledger(server: Server, rows: Rows, now: float) -> tuple[int, int]:
-    """Send what is past the mark, and what has become of the bookings that were open at it."""
+def send_ledger(server: Server, rows: Rows, now: float) -> tuple[int, int, int]:
+    """Send what is past the mark, and what has become of the bookings that were open at it.
+
+    Returns how many beats, returns and collapses were new or had changed.
+    """
     with server.transaction():
         stored = server.marks("ledger").get("ledger")
         mark = msgspec.json.decode(stored, type=LedgerMark) if stored else LedgerMark()
@@ -68,6 +71,7 @@ def send_ledger(server: Server, rows: Rows, now: float) -> tuple[int, int]:
             start = mark.position if is_same_ledger and mark.scope == scope else Position()
             beats = ledger_feed.beats_after(db, start, also=[number for number, _ in mark.bookings])
             returns = ledger_feed.returns_after(db, start)
+            collapses = ledger_feed.api_collapses_after(db, start)
             position = ledger_feed.position(db)
         # The bookings of a ledger that was set aside stand as they are: they may have been billed.
         cancelled = set(mark.bookings) - {(beat.id, beat.gap_start) for beat in beats}
@@ -79,7 +83,11 @@ def send_ledger(server: Server, rows: Rows, now: float) -> tuple[int, int]:
         )
         new_mark = msgspec.json.encode(LedgerMark(scope, position, bookings)).decode()
         server.save_marks({"ledger": new_mark})
-        return changed, server.upsert(ReturnRow, rows.of_returns(returns))
+        return (
+            changed,
+            server.upsert(ReturnRow, rows.of_returns(returns)),
+            server.upsert(CollapseRow, rows.of_api_collapses(collapses)),
+        )
 
 
 def _mark(source: Source, rows: Rows, prices: object) -> tuple[str, str]:

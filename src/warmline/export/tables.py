@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from operator import attrgetter
 
-from warmline.export.rows import BeatRow, RequestRow, ReturnRow, Row, Rows
+from warmline.export.rows import BeatRow, CollapseRow, RequestRow, ReturnRow, Row, Rows
 from warmline.history.reader import History
 from warmline.store import ledger
+from warmline.store.api_collapses import api_collapses
 from warmline.store.database import reading
 
 
@@ -13,14 +14,20 @@ def history_table(history: History, rows: Rows, name: str) -> tuple[type[Row], I
     """Transcript by transcript, each in order, so that no history is too long for memory."""
     scope = rows.scope
     sources = history.sources(scope.since, scope.until, scope.project)
-    only_collapses = name == "collapses"
-    return RequestRow, (
+    requests = (
         row
         for source in sorted(sources, key=attrgetter("digest.start"))
-        if source.digest.losses or not only_collapses
+        if source.digest.losses or name == "requests"
         for row in rows.of_source(history, source)
-        if row.cause or not only_collapses
     )
+    if name == "requests":
+        return RequestRow, requests
+    return CollapseRow, (row for row in requests if row.cause)  # they have all of its columns
+
+
+def api_collapse_rows(rows: Rows) -> Iterable[Row]:
+    with reading() as db:
+        return rows.of_api_collapses(api_collapses(db, rows.scope.since))
 
 
 def ledger_table(rows: Rows, name: str, now: float) -> tuple[type[Row], Iterable[Row]]:

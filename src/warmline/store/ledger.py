@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from math import inf
 from sqlite3 import Connection
 from typing import TypeVar
 
@@ -21,7 +22,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
 
 
-class Beat(Struct, frozen=True, kw_only=True):
+class Beat(Struct, frozen=True, kw_only=True, gc=False):
     id: int | None = None
     session: str
     thread: str
@@ -75,9 +76,19 @@ class Totals(Struct, frozen=True):
     unpriced_beats: int
 
 
+class Waiting(Struct, frozen=True):
+    """Gaps with beats and no return so far."""
+
+    gaps: int
+    cost_usd: float
+
+
 Record = TypeVar("Record", bound=Struct)
-_SENT = "(beats.outcome != 'unconfirmed' OR beats.time <= ?)"
+_GAP = "session, thread, gap_start"
+SENT = "(beats.outcome != 'unconfirmed' OR beats.time <= ?)"
 _BEAT_COLUMNS = ", ".join(Beat.__struct_fields__)
+_decode_usage = msgspec.json.Decoder(Usage).decode
+_decode_decision = msgspec.json.Decoder(Decision).decode
 
 
 def save_beat(db: Connection, beat: Beat) -> int:
@@ -100,12 +111,20 @@ def unconfirmed_beats(db: Connection, owner: str) -> list[Beat]:
 
 def beats(db: Connection, since: float = 0, session: str = "") -> list[Beat]:
     """Oldest first. `session` is an id or the start of one."""
-    return beats_where(db, "time >= ? AND instr(session, ?) = 1 ORDER BY time", since, session)
+    where, values = within(since, session)
+    return beats_where(db, f"{where} ORDER BY time", *values)
+
+
+def within(since: float, session: str) -> tuple[str, tuple[object, ...]]:
+    """A condition that uses the narrower index, and no index where it would take every row."""
+    if session:
+        return "+time >= ? AND session BETWEEN ? AND ?", (since, session, f"{session}\U0010ffff")
+    return ("time >= ?", (since,)) if since else ("true", ())
 
 
 def beats_where(db: Connection, where: str, *values: object) -> list[Beat]:
     rows = db.execute(f"SELECT {_BEAT_COLUMNS} FROM beats WHERE {where}", values)
-    return _records(Beat, ((*row, usage and msgspec.json.decode(usage)) for *row, usage in rows))
+    return _records(Beat, ((*row[:-1], row[-1] and _decode_usage(row[-1])) for row in rows))
 
 
 def _records(kind: type[Record], rows: Iterable[Iterable[object]]) -> list[Record]:
@@ -117,6 +136,12 @@ def spent_usd(db: Connection, since: float) -> float:
     """Beats that are booked but not yet sent count, so that sessions cannot overrun together."""
     query = "SELECT total(cost_usd) FROM beats WHERE time >= ?"
     return float(db.execute(query, (since,)).fetchone()[0])
+
+
+def unanswered_usd(db: Connection, gap: tuple[str, str, float], until: float) -> float:
+    """The beats of a gap (session, thread, start) that may have been billed, with no answer."""
+    query = f"SELECT total(cost_usd) FROM beats WHERE ({_GAP}) = (?, ?, ?) AND time <= ?"
+    return float(db.execute(f"{query} AND outcome = 'unconfirmed'", (*gap, until)).fetchone()[0])
 
 
 def misses_in_a_row(db: Connection, since: float, route: str, model: str) -> list[str]:
@@ -151,36 +176,45 @@ def save_return(
 
 def gaps(db: Connection, now: float, since: float = 0, session: str = "") -> list[Gap]:
     """The gaps that had a beat or a return since then, oldest first."""
-    rows = db.execute(
-        "SELECT session, thread, project, gap_start, count(*), sum(cost_usd),"
-        " returns.time, returns.outcome, read_tokens, saved_usd"
-        " FROM beats LEFT JOIN returns USING (session, thread, gap_start)"
-        f" WHERE {_SENT} AND instr(session, ?) = 1 GROUP BY session, thread, gap_start"
-        " HAVING coalesce(returns.time, max(beats.time)) >= ? ORDER BY gap_start",
-        (now, session, since),
+    where, values = within(since, session)
+    picked = (
+        f"SELECT {_GAP} FROM beats WHERE {where} UNION SELECT {_GAP} FROM returns WHERE {where}"
     )
-    return _records(Gap, rows)
+    return _gaps(db, now, picked, *values, *values)
 
 
 def returns_where(db: Connection, where: str, *values: object) -> list[Gap]:
     """Gaps that have ended, picked by a condition on `returns`."""
+    return _gaps(db, inf, f"SELECT {_GAP} FROM returns WHERE {where}", *values)
+
+
+def _gaps(db: Connection, now: float, picked: str, *values: object) -> list[Gap]:
     rows = db.execute(
         "SELECT session, thread, project, gap_start, count(*), sum(cost_usd),"
-        " ended.time, ended.outcome, read_tokens, saved_usd"
-        f" FROM (SELECT * FROM returns WHERE {where}) AS ended"
-        " CROSS JOIN beats USING (session, thread, gap_start)"
-        " GROUP BY session, thread, gap_start ORDER BY gap_start",
-        values,
+        " returns.time, returns.outcome, read_tokens, saved_usd"
+        f" FROM ({picked}) CROSS JOIN beats USING ({_GAP}) LEFT JOIN returns USING ({_GAP})"
+        f" WHERE {SENT} GROUP BY {_GAP} ORDER BY gap_start",
+        (*values, now),
     )
     return _records(Gap, rows)
 
 
+def waiting(db: Connection, now: float, since: float = 0, session: str = "") -> Waiting:
+    where, values = within(since, session)
+    query = (
+        f"SELECT count(*), total(usd) FROM (SELECT total(cost_usd) AS usd FROM beats"
+        f" WHERE {SENT} AND {where} AND NOT EXISTS (SELECT 1 FROM returns"
+        f" WHERE ({_GAP}) = (beats.session, beats.thread, beats.gap_start))"
+        # Left alone, SQLite walks the whole of this index to spare itself a small sort.
+        f" GROUP BY {'+' * bool(since)}{_GAP})"
+    )
+    return Waiting(*db.execute(query, (now, *values)).fetchone())
+
+
 def totals(db: Connection, now: float, since: float = 0, session: str = "") -> Totals:
-    # A range on the id lets a session's totals use the index, however long the ledger is.
-    where = "time >= ?" + (" AND session BETWEEN ? AND ?" if session else "")
-    values = (since, session, session + "\U0010ffff") if session else (since,)
+    where, values = within(since, session)
     count, priced, spent = db.execute(
-        f"SELECT count(*), count(cost_usd), total(cost_usd) FROM beats WHERE {_SENT} AND {where}",
+        f"SELECT count(*), count(cost_usd), total(cost_usd) FROM beats WHERE {SENT} AND {where}",
         (now, *values),
     ).fetchone()
     saved = db.execute(f"SELECT total(saved_usd) FROM returns WHERE {where}", values).fetchone()[0]
@@ -196,9 +230,13 @@ def save_change(db: Connection, change: Change) -> None:
 
 
 def changes(db: Connection, since: float = 0, session: str = "") -> list[Change]:
-    rows = db.execute(
-        "SELECT session, thread, project, time, decision FROM decisions"
-        " WHERE time >= ? AND instr(session, ?) = 1 ORDER BY id",
-        (since, session),
-    )
-    return _records(Change, ((*row, msgspec.json.decode(decision)) for *row, decision in rows))
+    where, values = within(since, session)
+    return changes_where(db, f"{where} ORDER BY +id", *values)
+
+
+def changes_where(db: Connection, where: str, *values: object) -> list[Change]:
+    query = f"SELECT session, thread, project, time, decision FROM decisions WHERE {where}"
+    return [
+        Change(session, thread, project, time, _decode_decision(decision))
+        for session, thread, project, time, decision in db.execute(query, values)
+    ]

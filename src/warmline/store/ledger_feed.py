@@ -10,38 +10,44 @@ from sqlite3 import Connection
 import msgspec
 from msgspec import Struct
 
+from warmline.store.api_collapses import ApiCollapse, api_collapses_where
 from warmline.store.ledger import Beat, Gap, beats_where, returns_where
 
 
 class Position(Struct, frozen=True):
-    """The number and time of the newest answered beat, and of the newest return."""
+    """The number and time of each table's newest row that can no longer change."""
 
-    beat: tuple[int, float] = (0, 0)
-    ended: tuple[int, float] = (0, 0)
+    beats: tuple[int, float] = (0, 0)
+    returns: tuple[int, float] = (0, 0)
+    api_collapses: tuple[int, float] = (0, 0)
 
 
 def position(db: Connection) -> Position:
-    beat = db.execute("SELECT id, time FROM beats WHERE outcome != 'unconfirmed' ORDER BY id DESC")
-    ended = db.execute("SELECT rowid, time FROM returns ORDER BY rowid DESC")
-    return Position(beat.fetchone() or (0, 0), ended.fetchone() or (0, 0))
+    final = ("beats WHERE outcome != 'unconfirmed'", "returns", "api_collapses")
+    queries = (f"SELECT rowid, time FROM {rows} ORDER BY rowid DESC LIMIT 1" for rows in final)
+    return Position(*(db.execute(query).fetchone() or (0, 0) for query in queries))
 
 
 def holds(db: Connection, at: Position) -> bool:
     """False once the ledger has been replaced, as a new one uses the same numbers again."""
     return all(
         db.execute(f"SELECT 1 FROM {table} WHERE rowid = ? AND time = ?", row).fetchone()
-        for table, row in (("beats", at.beat), ("returns", at.ended))
+        for table, row in msgspec.structs.asdict(at).items()
         if row[0]
     )
 
 
 def beats_after(db: Connection, at: Position, also: Sequence[int]) -> list[Beat]:
-    earlier = msgspec.json.encode([number for number in also if number <= at.beat[0]]).decode()
+    earlier = msgspec.json.encode([number for number in also if number <= at.beats[0]]).decode()
     return [
         *beats_where(db, "id IN (SELECT value FROM json_each(?))", earlier),
-        *beats_where(db, "id > ?", at.beat[0]),
+        *beats_where(db, "id > ?", at.beats[0]),
     ]
 
 
 def returns_after(db: Connection, at: Position) -> list[Gap]:
-    return returns_where(db, "rowid > ?", at.ended[0])
+    return returns_where(db, "rowid > ?", at.returns[0])
+
+
+def api_collapses_after(db: Connection, at: Position) -> list[ApiCollapse]:
+    return api_collapses_where(db, "id > ?", at.api_collapses[0])

@@ -34,6 +34,7 @@ MIGRATIONS = [
         saved_usd REAL,
         PRIMARY KEY (session, thread, gap_start)
     );
+    CREATE INDEX returns_by_time ON returns (time);
 
     CREATE TABLE decisions (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -44,6 +45,7 @@ MIGRATIONS = [
         decision TEXT NOT NULL
     );
     CREATE INDEX decisions_by_time ON decisions (time);
+    CREATE INDEX decisions_by_session ON decisions (session);
 
     CREATE TABLE api_collapses (
         id INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -8,10 +8,13 @@ from rich.text import Text
 from warmline.analysis.log import Log
 from warmline.core.savings import Return
 from warmline.core.words import count, dollars, duration, tokens
+from warmline.store.api_collapses import ApiCollapse
 from warmline.store.ledger import Beat, Change, Gap, Outcome
 from warmline.views.sentences import verdict
 from warmline.views.status import describe_totals, thread_label
-from warmline.views.terminal import local_time, table
+from warmline.views.terminal import local_time, plain, table
+
+Entry = Beat | Change | Gap | ApiCollapse
 
 _RETURNS = {
     Return.HIT: "and hit",
@@ -21,29 +24,35 @@ _RETURNS = {
 }
 
 
-def render_log(log: Log, most_rows: int) -> RenderableType:
-    entries: list[tuple[float, Beat | Change | Gap]] = [
+def events(log: Log) -> list[tuple[float, Entry]]:
+    """Oldest first."""
+    entries: list[tuple[float, Entry]] = [
         *((beat.time, beat) for beat in log.beats),
         *((gap.end, gap) for gap in log.gaps if gap.end),
+        *((collapse.time, collapse) for collapse in log.collapses),
         *((change.time, change) for change in log.decisions),
     ]
-    if not entries:
+    return sorted(entries, key=itemgetter(0))
+
+
+def render_log(log: Log, most_rows: int) -> RenderableType:
+    if not (entries := events(log)):
         return "The ledger has nothing for this period."
     rows = table("Time", "Thread", "Event")
     rows.columns[0].no_wrap = True
-    for at, entry in sorted(entries, key=itemgetter(0))[-most_rows:]:
+    for at, entry in entries[-most_rows:]:
         label = thread_label(entry.project, entry.session, entry.thread)
-        rows.add_row(Text(local_time(at), "dim"), label, _describe(entry))
+        rows.add_row(Text(local_time(at), "dim"), label, describe(entry))
     parts: list[RenderableType] = [rows, ""]
-    if len(entries) > most_rows:
-        parts.append(Text(f"The last {most_rows:,} of {len(entries):,}; -n shows more.", "dim"))
-    if waiting := [gap for gap in log.gaps if not gap.end]:
-        cost = dollars(sum(gap.cost_usd or 0 for gap in waiting))
-        parts.append(f"{count(len(waiting), 'gap')} with no return so far cost {cost}.")
+    if log.events > most_rows:
+        parts.append(Text(f"The last {most_rows:,} of {log.events:,}; -n shows more.", "dim"))
+    if log.waiting.gaps:
+        cost = dollars(log.waiting.cost_usd)
+        parts.append(f"{count(log.waiting.gaps, 'gap')} with no return so far cost {cost}.")
     return Group(*parts, Text.assemble("In all: ", describe_totals(log.totals)))
 
 
-def _describe(entry: Beat | Change | Gap) -> Text:
+def describe(entry: Entry) -> Text:
     match entry:
         case Beat():
             return _describe_beat(entry)
@@ -51,6 +60,11 @@ def _describe(entry: Beat | Change | Gap) -> Text:
             return _describe_return(entry)
         case Change():
             return Text(verdict(entry.decision), "dim")
+        case ApiCollapse():
+            loss = f"lost {tokens(entry.lost_tokens)}, {dollars(entry.cost_usd)}"
+            return plain(
+                f"collapse, {entry.cause.replace('_', ' ')}: {loss}. {entry.evidence}", "red"
+            )
 
 
 def _describe_beat(beat: Beat) -> Text:

@@ -56,7 +56,7 @@ def command(
     limit = None if fail_over is None else parse_limit(fail_over)
     prices = load_settings().prices
     with histories.opened(paths, demo) as history:
-        beats = read_beats(time.time(), history.warnings)
+        beats = read_beats(time.time(), history.warnings, since=since)
         result = audit(history, prices, beats, Scope(since, until, project), by)
     failure = limit and breach(result, limit)
     if as_json:

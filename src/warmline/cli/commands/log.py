@@ -2,11 +2,12 @@ import time
 
 import click
 
+from warmline.cli.completions import live_sessions
 from warmline.cli.options import Duration, json_option, this_session
 
 
 @click.command("log")
-@click.argument("session", default="")
+@click.argument("session", default="", shell_complete=live_sessions)
 @click.option("--since", type=Duration(), help="Only this far back, such as 24h or 7d.")
 @click.option(
     "-n", "most_rows", type=click.IntRange(1), default=30, show_default=True, help="Rows to show."
@@ -20,14 +21,17 @@ def command(session: str, since: float | None, most_rows: int, as_json: bool) ->
       warmline log 1e53815b --json
     """
     from warmline.analysis.log import read_log
+    from warmline.cli.histories import warn
     from warmline.store.database import reading
     from warmline.views.json import show_json
     from warmline.views.log import render_log
     from warmline.views.terminal import show
 
     now = time.time()
+    start, last = max(0, now - since) if since else 0, None if as_json else most_rows
     with reading() as db:
-        log = read_log(db, now, max(0, now - since) if since else 0, session or this_session())
+        log = read_log(db, now, start, session or this_session(), last)
+    warn(log.warnings)
     if as_json:
         show_json(log)
     else:

@@ -2,11 +2,12 @@ import time
 
 import click
 
+from warmline.cli.completions import live_sessions
 from warmline.cli.options import json_option, this_session
 
 
 @click.command("status")
-@click.argument("session", default="")
+@click.argument("session", default="", shell_complete=live_sessions)
 @click.option("--all", "everything", is_flag=True, help="Inside a session, the others too.")
 @json_option
 def command(session: str, everything: bool, as_json: bool) -> None:
@@ -17,7 +18,9 @@ def command(session: str, everything: bool, as_json: bool) -> None:
       warmline status 1e53815b --json
     """
     from warmline.analysis.status import status
+    from warmline.cli.histories import warn
     from warmline.errors import WarmlineError
+    from warmline.store.damage import damage_notices
     from warmline.store.database import reading
 
     with reading() as db:
@@ -31,5 +34,6 @@ def command(session: str, everything: bool, as_json: bool) -> None:
         from warmline.views.terminal import show
 
         show(render_status(result))
+    warn(damage_notices())
     if result.settings_problem:
         raise WarmlineError(f"{result.settings_problem} No beats are sent until it is fixed.")
