@@ -93,9 +93,10 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
 
 
 def beat_ceiling_usd(thread: Thread, price: Price) -> float:
-    """The most that a beat costs if it hits: a gap's first also writes the last reply."""
+    """The most that a hit costs: a gap's first beat writes the last reply, and the rest read it."""
     write_usd = thread.reply_tokens * price.cache_write(thread.lifetime_s) / MILLION
-    return beat_cost_usd(thread, price) + write_usd
+    reread_usd = thread.added_tokens * price.cache_read / MILLION
+    return beat_cost_usd(thread, price) + write_usd + reread_usd
 
 
 def is_compactable(thread: Thread) -> bool:

@@ -61,6 +61,7 @@ class Thread(Struct, frozen=True, kw_only=True, gc=False):
     halt: Reason | None = None  # why nothing more can be sent in this gap
     resent_tokens: int = 0  # beyond the prefix, and billed as plain input with every beat
     reply_tokens: int = 0  # not cached yet, so the next beat writes them
+    added_tokens: int = 0  # beyond the prefix, cached by one beat and so read by the next
     # What only a live route can know.
     is_working: bool = False  # a request of its own is under way
     compacts_when_idle: bool = False
@@ -111,6 +112,7 @@ def after_beat(thread: Thread, start: float, usage: Usage, cost_usd: float) -> T
         gap_usd=thread.gap_usd + cost_usd,
         unattended_usd=thread.unattended_usd + cost_usd,
         reply_tokens=0,
+        added_tokens=max(0, usage.cached_tokens - thread.prefix_tokens),
     )
     if is_miss(usage.cache_read, thread.prefix_tokens):
         return halted(thread, Reason.MISSED)

@@ -55,6 +55,8 @@ class Keeper:
             gap = (before.session, before.name, before.requested_at)
             read_tokens = request.usage.cache_read
             ledger.save_return(self.db, gap, request.start, outcome, read_tokens, saved_usd)
+            unanswered_usd = ledger.unanswered_usd(self.db, gap, request.start)
+            before = replace(before, unattended_usd=before.unattended_usd + unanswered_usd)
         thread = after_request(before, request)
         if thread.name == MAIN:  # only those say anything of the person
             sighting = sight(before, request) if before else None
