@@ -97,27 +97,16 @@ def test_the_index_is_private_and_has_sizes_but_no_text():
     assert (tool.name, tool.size) == ("Read", 38)
 
 
-def damage_the_index():
-    index_path().write_bytes(b"not a database" * 99)
-
-
-def advance_the_format():
+def test_an_index_of_a_newer_release_is_named_and_left_alone():
+    audited(warm(1))
     with closing(sqlite3.connect(index_path())) as db:
         db.execute("PRAGMA user_version = 99")
-
-
-@pytest.mark.parametrize(
-    ("spoil", "why"), [(damage_the_index, "Move it away"), (advance_the_format, "Upgrade")]
-)
-def test_an_unusable_index_is_named_and_left_alone(spoil, why):
-    audited(warm(1))
-    spoil()
     before = index_path().read_bytes()
     expired(2).save(config())
     result = warmline("audit")
     assert (result.exit_code, index_path().read_bytes()) == (0, before)
     assert "6 requests" in result.stdout
-    assert why in result.stderr
+    assert "Upgrade" in result.stderr
 
 
 def test_a_report_needs_no_state_folder(tmp_path, monkeypatch):

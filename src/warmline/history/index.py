@@ -6,11 +6,12 @@ A report works without it. When it cannot be read or written, that is a warning,
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from warmline.history.scan import Scanned
+from warmline.store import damage
 from warmline.store.paths import home, touch_private
 
 FORMAT = 1
@@ -41,6 +42,7 @@ class Index:
         self._unsaved: list[Scanned] = []
         self._unsaved_bytes = 0
         self._outdated: set[str] = set()
+        self._is_new = False
         if path and os.path.exists(path):
             self._open(path)
 
@@ -78,6 +80,10 @@ class Index:
                     db.execute("REPLACE INTO transcripts VALUES (?, ?)", (key, transcript))
             self._outdated.clear()
         except (OSError, sqlite3.Error) as error:
+            if self._starts_anew(error):
+                self._unsaved = unsaved
+                self.flush()
+                return
             self._can_write = False
             self._warnings.append(
                 f"Cannot write {self._path}: {getattr(error, 'strerror', error)}. The report is "
@@ -95,7 +101,8 @@ class Index:
             self._db = db
             version = db.execute("PRAGMA user_version").fetchone()[0]
         except sqlite3.Error as error:
-            self._give_up(f"{error}. Move it away to start anew")
+            if not self._starts_anew(error):
+                self._give_up(f"{error}. Move it away to start anew")
             return
         if version > FORMAT:
             self._give_up(f"its format, {version}, is a newer warmline's. Upgrade warmline")
@@ -119,11 +126,46 @@ class Index:
             try:
                 return self._db.execute(query, values).fetchall()
             except sqlite3.Error as error:
+                if self._starts_anew(error):
+                    return self._select(query, *values)
                 self._give_up(f"{error}. If that lasts, move it away to start anew")
         return []
+
+    def _starts_anew(self, error: Exception) -> bool:
+        """After damage, transcripts on disk are read again, and deleted ones' rows are rescued."""
+        if self._is_new or not self._path or not damage.is_sign_of_damage(error):
+            return False
+        self._is_new = True
+        if self._db:
+            self._db.close()
+            self._db = None
+        try:
+            folder = damage.set_aside(self._path)
+            with self._create(self._path) as db:
+                for table in ("entries", "transcripts"):
+                    for row in _readable_rows(folder / self._path.name, table):
+                        if isinstance(row[0], bytes) and not os.path.exists(row[0]):
+                            slots = ", ".join("?" * len(row))
+                            db.execute(f"REPLACE INTO {table} VALUES ({slots})", row)
+                rescued = db.execute("SELECT count(*) FROM entries").fetchone()[0]
+        except (OSError, sqlite3.Error):
+            return False
+        self._warnings.append(
+            f"The index was damaged ({damage.describe(error)}), so it is being rebuilt. Records "
+            f"of deleted transcripts rescued: {rescued:,}. The old one is in {folder}."
+        )
+        return True
 
     def _give_up(self, why: str) -> None:
         self._can_read = self._can_write = False
         self._warnings.append(
             f"Cannot use {self._path}: {why}. This report covers only the transcripts on disk."
         )
+
+
+def _readable_rows(path: Path, table: str) -> Iterator[tuple[Any, ...]]:
+    """From each end, as far as the damage."""
+    for order in ("ASC", "DESC"):
+        with suppress(sqlite3.Error, UnicodeDecodeError), closing(sqlite3.connect(path)) as db:
+            yield from db.execute(f"SELECT * FROM {table} ORDER BY rowid {order}")
+            return

@@ -11,8 +11,13 @@ from warmline.store.paths import home
 
 # SQLite keeps no checksums, so damage inside a value shows only when it is parsed.
 _JSON_COLUMNS = {"beats": "usage", "decisions": "decision", "threads": "state", "habits": "state"}
-# These two come with no code of their own.
-_GARBLED = ("Could not decode to UTF-8", "unsupported file format")
+# These come with no code of their own.
+_GARBLED = (
+    "Could not decode to UTF-8",
+    "unsupported file format",
+    "no such column",
+    "no such table",
+)
 
 
 def is_sign_of_damage(error: Exception) -> bool:
@@ -37,6 +42,14 @@ def first_fault(ledger: sqlite3.Connection) -> str | None:
         for (text,) in ledger.execute(f"SELECT {column} FROM {table} WHERE {column} NOT NULL"):
             msgspec.json.decode(text, type=msgspec.Raw)
     return None
+
+
+def columns(db: sqlite3.Connection) -> set[str]:
+    query = (
+        "SELECT t.name || '.' || c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c"
+        " WHERE t.type = 'table'"
+    )
+    return {name for (name,) in db.execute(query)}
 
 
 def logs(path: Path) -> list[Path]:

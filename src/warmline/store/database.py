@@ -18,8 +18,8 @@ from warmline.store.paths import home, touch_private
 class DamagedLedgerError(WarmlineError):
     def __init__(self, why: object) -> None:
         super().__init__(
-            f"{ledger_path()} is damaged: {why}. `warmline resume` sets it aside whole and "
-            "starts a new one."
+            f"{ledger_path()} is damaged: {why}. `warmline resume --check-ledger` sets it "
+            "aside whole and starts a new one."
         )
 
 
@@ -43,6 +43,10 @@ def writing() -> Iterator[sqlite3.Connection]:
     except DamagedLedgerError as error:
         notice = set_aside_if_damaged() or "".join(damage.damage_notices()[-1:])
         raise WarmlineError(notice or str(error)) from error
+    except (TypeError, ValueError) as error:  # as a value of the wrong kind gives
+        if aside := set_aside_if_damaged():
+            raise WarmlineError(aside) from error
+        raise
 
 
 @contextmanager
@@ -96,6 +100,11 @@ def _is_damaged() -> bool:
 
 
 def _check(db: sqlite3.Connection) -> None:
+    if _version(db) == len(MIGRATIONS):
+        with closing(sqlite3.connect(":memory:")) as model:
+            _migrate(model)
+            if missing := damage.columns(model) - damage.columns(db):
+                raise DamagedLedgerError(f"it has no column {min(missing)}")
     if fault := damage.first_fault(db):
         raise DamagedLedgerError(fault)
 

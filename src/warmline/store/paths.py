@@ -32,9 +32,11 @@ def touch_private(path: Path) -> Path:
 
 def write_private(path: Path, data: bytes) -> None:
     """Replace a state file whole, so that no reader and no crash sees half of it."""
-    draft = touch_private(path.with_name(f".{path.name}.{os.getpid()}"))
+    draft = touch_private(path.with_name(f".{path.name}.{os.urandom(4).hex()}"))
     try:
         draft.write_bytes(data)
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # a full disk names none
     finally:
         draft.unlink(missing_ok=True)

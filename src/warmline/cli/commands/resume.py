@@ -8,7 +8,10 @@ from warmline.store.controls import Mode
 
 @click.command("resume")
 @target_options
-def command(**target: Any) -> None:
+@click.option(
+    "--check-ledger", is_flag=True, help="First read the whole ledger, and replace it if damaged."
+)
+def command(check_ledger: bool, **target: Any) -> None:
     """End a pause or a hold, and let the policy decide.
 
     With no target, ends them all.
@@ -20,6 +23,6 @@ def command(**target: Any) -> None:
     from warmline.cli.histories import warn
     from warmline.store.database import set_aside_if_damaged
 
-    if notice := set_aside_if_damaged():
+    if check_ledger and (notice := set_aside_if_damaged()):
         warn([notice])
     give_order(Mode.RESUME, **target)
