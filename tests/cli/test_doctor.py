@@ -168,8 +168,7 @@ def test_a_rule_fires_on_its_own_sign_alone(client, rule, is_bad):
 
     findings = found(work)
 
-    assert (rule in findings) == is_bad
-    assert findings.keys() <= {rule, "ttl"}
+    assert list(findings) == [rule] * is_bad
     if is_bad and usd:
         assert findings[rule]["week_usd"] == pytest.approx(usd, rel=1e-3)
 
@@ -188,13 +187,19 @@ def test_the_ttl_finding_is_the_backtests_advice_until_it_is_taken(monkeypatch):
     assert "FORCE_PROMPT_CACHING_5M is 1" in found()["ttl"]["evidence"]
 
 
+def test_the_short_ttl_is_advised_only_after_days_without_a_pause():
+    assert not found(Work(0).turn().turn())
+    earlier = Work(1, at=time.time() - 4 * 86_400).turn().turn()
+    assert found(earlier)["ttl"]["snippet"] == '"promptCacheTtl": "5m"'
+
+
 def test_an_update_ends_what_was_found_of_the_old_client(client):
     work = Work(version="2.1.223")
     tool_hook(work, is_bad=True)
     client("2.1.223")
     assert "hook-rewrites" in found(work)
     client("2.1.358")
-    assert not found().keys() - {"ttl"}
+    assert not found()
 
 
 def test_a_setting_that_was_put_right_is_found_no_more():
@@ -330,6 +335,11 @@ def test_a_pause_bad_settings_and_a_damaged_ledger_are_each_reported():
     settings_path().write_text("max_beats = lots")
     ledger_path().write_bytes(b"not a database" * 100)
     assert troubles() == {"store": "fail", "settings": "fail"}
+
+
+def test_a_route_that_needs_the_daemon_fails_without_it():
+    warmline("config", "set", "terminal", "true")
+    assert troubles() == {"daemon": "fail"}
 
 
 def test_a_trial_beat_needs_a_session_that_may_be_beaten():

@@ -75,6 +75,14 @@ def test_another_model_finds_it_cold_and_has_its_own_price():
     assert line(client_input(290, "claude-sonnet-4-6")) == "○ cold · 150k, $0.56 to send · 1 beat"
 
 
+def test_a_resumed_session_is_priced_unless_it_was_compacted_since():
+    mod, resumed = beaten(ago_s=1000), {"session_id": SESSION}
+    assert line(resumed) == "○ cold · 150k, $0.75 to send · 1 beat"
+    for reason in ("compacted", "closed"):
+        mod.sync({"kind": "halt", "thread": "main", "reason": reason})
+    assert line(resumed) == "○ no cache · 1 beat"
+
+
 def test_a_request_that_warmline_has_not_heard_of_yet_counts():
     beaten(ago_s=1000)
     assert line(client_input(model="claude-sonnet-4-6")).startswith("● warm 4m")

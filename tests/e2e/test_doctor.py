@@ -77,7 +77,7 @@ def test_without_tool_search_a_server_that_joins_costs_a_rewrite(new_machine, en
     assert is_rewrite(joined)
     findings = found(machine)
     assert list(findings) == ["mcp-churn", "tool-search-off"]
-    assert "tools of db" in findings["mcp-churn"]["evidence"]
+    assert "from db" in findings["mcp-churn"]["evidence"]
 
     change_settings(machine, findings["tool-search-off"]["snippet"])
     before, joined = converse(machine, [], mcp("query"), **NO_SEARCH)

@@ -49,6 +49,25 @@ def test_a_resumed_session_that_warmline_never_saw_is_priced_too(new_machine):
     assert compaction[0].usage["cache_creation"]["ephemeral_5m_input_tokens"] > 145_000
 
 
+@pytest.mark.parametrize("is_resumed", [False, True], ids=["left open", "resumed"])
+def test_nothing_is_said_of_a_cold_conversation_that_was_cleared(installed, is_resumed):
+    machine = installed(speed=SPEED_5M)
+    machine.warmline("pause")
+    session, first = start_big_session(machine)
+    idle_until(machine, first, 5.5)
+    if is_resumed:
+        session.close()
+        session = machine.session("--continue")
+        machine.clock.sleep(40)
+
+    session.enter("/clear")
+    machine.clock.sleep(60)
+    session.type("Something new")
+    machine.clock.sleep(20)
+
+    assert "sending rewrites" not in session.screen
+
+
 def test_a_collapse_inside_the_ttl_gets_the_clients_cause(installed):
     machine = installed()
     session, _ = start_big_session(machine, model="claude-opus-4-8")

@@ -6,20 +6,27 @@ from warmline.history.synthetic import Script, tool_call
 
 HOUR_S, DAY_S = 3600, 86_400
 HEAD_TOKENS = 16_000
+TOOL_BYTES = {
+    **{"Bash": 4100, "Edit": 1000, "Read": 2100, "Skill": 1800, "Workflow": 5900},
+    **{"ScheduleWakeup": 4800, "mcp__tracker__search": 2600, "mcp__tracker__create": 3400},
+}
 
 
 class _Session(Script):
-    tools: tuple[str, ...] = ("Bash", "Edit", "Read", "Skill")
+    tools: tuple[str, ...] = tuple(TOOL_BYTES)
     effort = "high"
 
     def turn(self, after_s: float = 90, read: int | None = None, calls: int = 6) -> None:
         """A prompt, and the tool loop that answers it."""
         self.prompt(after_s)
+        tools = [
+            {"name": name, "description": "x" * TOOL_BYTES.get(name, 900)} for name in self.tools
+        ]
+        shape = {"system": "You are a demo. " * 700, "tools": tools}
         for step in range(calls + 1):
-            shape = {"system": "You are a demo.", "tools": [{"name": name} for name in self.tools]}
             self.send(shape, [], {"output_config": {"effort": self.effort}})
             adds = self.random.randint(600, 5000) + (0 if self.cached_tokens else 24_000)
-            content = [tool_call("Read")] if step < calls else None
+            content = [tool_call(self.tools[step % 3])] if step < calls else None
             self.reply(adds, read=None if step else read, content=content)
             if content:
                 self.tool_result(self.random.randint(1, 20))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from msgspec.structs import asdict
 
 from warmline.core.notices import Collapsed
+from warmline.core.reasons import Reason
 from warmline.routes.keeper import Keeper, Plan
 from warmline.store import ledger
 from warmline.store.glances import Glance, read_glance, save_glance
@@ -14,10 +15,14 @@ def publish(keeper: Keeper, plan: Plan, collapse: Collapsed | None = None) -> No
     """For a main thread. With no new collapse, the last one stands."""
     thread, price = plan.kept.thread, keeper.judge.price(plan.kept.thread)
     before = read_glance(thread.session)
+    # The end of a session takes the place of every other halt.
+    is_compacted = thread.halt is Reason.COMPACTED or (
+        thread.has_ended and before and not before.tokens
+    )
     glance = Glance(
         model=thread.model,
         fast=thread.fast,
-        tokens=thread.prefix_tokens + thread.resent_tokens,
+        tokens=0 if is_compacted else thread.prefix_tokens + thread.resent_tokens,
         ttl_s=thread.lifetime_s,
         expires_at=thread.expires_at,
         write_rate=price.cache_write(thread.lifetime_s) if price else None,

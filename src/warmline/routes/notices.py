@@ -20,8 +20,8 @@ def next_cold_send(judge: Judge, session: str, cache: ClientCache) -> ColdSend |
         return cold_send(since, resumed.tokens, price, ttl_s)
     if not thread or not thread.ttl_s or thread.is_working or not cache.tokens:
         return None
-    if thread.halt in (Reason.COMPACTED, Reason.REWOUND):  # its size is no longer known
-        return None
+    if thread.halt in (Reason.COMPACTED, Reason.REWOUND, Reason.CLOSED):
+        return None  # the next send is of another size
     price = _price(judge, cache, cache.tokens)
     return cold_send(thread.expires_at, cache.tokens, price, thread.ttl_s) if price else None
 

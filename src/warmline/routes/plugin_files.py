@@ -57,7 +57,8 @@ def _files() -> dict[str, bytes]:
         "home": str(home()),
         "watch": [str(changes_path()), str(settings_path())],
     }
-    packaged = [PACKAGED / ".claude-plugin" / "plugin.json", *(PACKAGED / "hooks").iterdir()]
+    hooks = sorted((PACKAGED / "hooks").iterdir(), key=lambda path: path.name == "register.js")
+    packaged = [PACKAGED / ".claude-plugin" / "plugin.json", *hooks]  # what it imports comes first
     return {
         ".claude-plugin/marketplace.json": msgspec.json.encode(market),
         LAUNCH_FILE: _EXPORT + msgspec.json.encode(launch) + b"\n",

@@ -29,6 +29,9 @@ def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
     parts += _findings(checkup)
     if checkup.prefix:
         parts += ["", *_prefix(checkup.prefix)]
+    failed = [check.name for check in checkup.checks if check.verdict is Verdict.FAIL]
+    if failed and checkup.findings:  # they have scrolled out of sight by now
+        parts += ["", Text(f"✗ Failed above: {', '.join(failed)}", "bold red")]
     return Group(*parts)
 
 
@@ -66,7 +69,7 @@ def _finding(rank: int, finding: Finding) -> Iterator[RenderableType]:
 
 
 def _prefix(prefix: Prefix) -> Iterator[RenderableType]:
-    yield _prefix_heading(prefix)
+    yield from _prefix_heading(prefix)
     servers = defaultdict(list)
     for tool in prefix.tools:
         servers[tool.server].append(tool)
@@ -97,9 +100,11 @@ def _prefix(prefix: Prefix) -> Iterator[RenderableType]:
         )
 
 
-def _prefix_heading(prefix: Prefix) -> Text:
+def _prefix_heading(prefix: Prefix) -> Iterator[Text]:
     size = f"about {tokens(prefix.latest_tokens)} tokens in your latest session"
-    return Text.assemble(("The fixed prefix", "bold"), f" is {size}")
+    yield Text.assemble(("The fixed prefix", "bold"), f" is {size}")
+    if prefix.system_tokens + sum(tool.tokens for tool in prefix.tools) > prefix.latest_tokens:
+        yield Text("Below are the tools of all that week's sessions and subagents", "dim")
 
 
 def _add_group(rows: Table, name: str, tools: list[Tool]) -> None:
@@ -116,9 +121,10 @@ def _every_tool(prefix: Prefix | None) -> Iterator[RenderableType]:
     if not prefix:
         yield "No recent session recorded its tools. Current clients do: send a prompt in one."
         return
-    yield _prefix_heading(prefix)
+    yield from _prefix_heading(prefix)
     yield Text(
-        f"Calls are in {count(prefix.requests, 'request')} · dollars are API-equivalent", "dim"
+        f"Calls are counted in {count(prefix.requests, 'request')} · dollars are API-equivalent",
+        "dim",
     )
     rows = table("Tool", ">Tokens", ">Calls", ">A week")
     for tool in prefix.tools:

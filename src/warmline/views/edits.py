@@ -52,4 +52,4 @@ def _verdict(estimate: Estimate) -> Text:
     if estimate.sessions:
         return now
     when = "when resumed" if estimate.effect is Effect.ON_RESUME else "at its next turn"
-    return now + f"; a warm session is rewritten {when}"
+    return now + f"; a warm session would be rewritten {when}"

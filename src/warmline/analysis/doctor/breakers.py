@@ -16,7 +16,7 @@ SWITCHES = (Cause.MODEL_CHANGED, Cause.SETTING_CHANGED)
 def mcp_churn(case: Case) -> Sign | None:
     breaks = [each for each in case.breaks if _changed_servers(each)]
     servers = commonest(server for each in breaks for server in _changed_servers(each))
-    return _blame(breaks, f"came with a change in the tools of {servers}")
+    return _blame(breaks, f"followed a change in MCP tools, from {servers}")
 
 
 def _changed_servers(each: Break) -> set[str]:

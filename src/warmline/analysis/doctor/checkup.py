@@ -38,7 +38,7 @@ def checkup(history: History, now: float, is_own: bool, beat: Check | None = Non
     week = Week(history, settings.prices, beats, ALL_HISTORY)
     client_settings = ClientSettings(Path.cwd()) if is_own else None
     client, checks = _checks(week, client_settings, beat, now) if client_settings else (None, [])
-    checks += problems
+    checks += [*(health.check_daemon(settings) if is_own else ()), *problems]
     ttl = replay_ttls(week, settings, now, history.warnings)
     found = findings(week, client, client_settings, ttl)
     return Checkup(

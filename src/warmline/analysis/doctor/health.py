@@ -18,15 +18,19 @@ from warmline.errors import WarmlineError
 from warmline.routes import mod
 from warmline.routes.client import Version, dotted
 from warmline.routes.client_settings import ClientSettings, short
+from warmline.routes.hook_files import installed_hook_routes
 from warmline.routes.installer import OLDEST_CLIENT, installed_plugin
+from warmline.routes.instance import is_watching
 from warmline.routes.plugin_files import launched_python, marketplace_path
 from warmline.routes.registry import live_entries
 from warmline.store import ledger, threads
 from warmline.store.controls import Control, Mode, Scope, Target, controls
 from warmline.store.damage import damage_notices
 from warmline.store.database import check_ledger, reading
+from warmline.store.enrolments import enrolment_paths
 from warmline.store.ledger import Beat, Outcome
 from warmline.store.paths import home
+from warmline.store.settings import Settings
 
 REPORTS_WITHIN_S = 60
 INSTALL = "Run `warmline install`."
@@ -72,7 +76,8 @@ def check_plugin(working: list[LoggedRequest], records: Records, now: float) -> 
     except (WarmlineError, json.JSONDecodeError) as error:
         return Check("plugin", Verdict.FAIL, f"Claude Code cannot list its plugins: {error}")
     if not plugin:
-        if routes := {beat.route for beat in records.beats} - {mod.ROUTE}:
+        used = {beat.route for beat in records.beats} | installed_hook_routes()
+        if routes := used - {mod.ROUTE}:
             return Check(
                 "plugin", Verdict.OK, f"Not installed; beats go by {', '.join(sorted(routes))}"
             )
@@ -120,6 +125,20 @@ def _check_sessions(working: list[LoggedRequest], heard_at: dict[str, float], no
         )
     loaded = f"Loaded in {count(reporting, 'open session')}"
     return Check("plugin", Verdict.OK, loaded if reporting else "Installed and enabled")
+
+
+def check_daemon(settings: Settings) -> Iterator[Check]:
+    """Only where something depends on it."""
+    enrolled = len(enrolment_paths())
+    needs = [count(enrolled, "enrolled session")] * bool(enrolled)
+    needs += ["the terminal route"] * settings["terminal"]
+    if needs and is_watching():
+        yield Check("daemon", Verdict.OK, f"Running, for {' and '.join(needs)}")
+    elif needs:
+        detail = f"Not running, though it is needed for {' and '.join(needs)}."
+        yield Check(
+            "daemon", Verdict.FAIL, detail, "Run `warmline watch`, or `warmline service install`."
+        )
 
 
 def check_hooks(settings: ClientSettings) -> Check:
@@ -172,4 +191,4 @@ def check_store() -> Iterator[Check]:
     elif notices := damage_notices():
         yield from (Check("store", Verdict.WARN, notice) for notice in notices)
     else:
-        yield Check("store", Verdict.OK, f"Sound, in {short(home())}")
+        yield Check("store", Verdict.OK, f"Healthy, in {short(home())}")

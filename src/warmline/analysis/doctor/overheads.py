@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from warmline.analysis.doctor.case import Case, Sign, commonest
 from warmline.analysis.doctor.prefix import Tool, prefix, server_of, total_usd
 from warmline.analysis.doctor.week import BYTES_PER_TOKEN, WEEK_S, Run, Week
+from warmline.core.limits import DAY_S
 from warmline.core.logged import Trigger
 from warmline.core.prices import MILLION, canonical_model
 from warmline.core.request_diff import Shape
@@ -27,6 +28,8 @@ ESSENTIAL = {
     *("Agent", "Task", "AskUserQuestion", "Bash", "Edit", "Write", "Read", "Glob", "Grep"),
     *("EnterPlanMode", "ExitPlanMode", "Skill", "StructuredOutput", "ToolSearch"),
 }
+# An hour without a pause does not show that its author takes none.
+LEAST_SPAN_FOR_5M_S = 3 * DAY_S
 LEAST_TOOL_TOKENS = 2000
 LEAST_REQUESTS_FOR_NEVER = 200
 LEAST_HOOK_TOKENS_A_PROMPT = 500
@@ -71,6 +74,8 @@ def _forgone_usd(week: Week, run: Run) -> float:
 def ttl_unsuited(case: Case) -> Sign | None:
     advice, span_s = case.ttl
     if not advice or not advice.setting:
+        return None
+    if advice.ttl == "5m" and span_s < LEAST_SPAN_FOR_5M_S:
         return None
     pinned = case.settings.ttl() if case.settings else None
     if pinned and pinned.value == advice.ttl:

@@ -1,0 +1,231 @@
+// Holds the notes until Python has them, keeps the timers, and sends the beats that it orders.
+import { cacheFacts, coldWarning } from "./notices.js"
+import { python, readStamp } from "./python.js"
+
+export const MAIN = "main"
+const BEAT_PROMPT = "warmline keep-warm: this request only renews the prompt cache. Reply: ok"
+// Settings in the cache key. Some change by a shortcut that raises no event, so they are compared.
+const KEYED_SETTINGS = {
+  model: "model_changed",
+  thinking: "setting_changed",
+  fast: "setting_changed",
+  apiKey: "account_changed",
+}
+export const BATCH_S = 15 // a busy turn starts Python no more often than this
+const WATCH_S = 5
+const SHORTEST_WAIT_S = 0.025
+const RETRY_S = 60
+const CLOCK_STEP_S = 2
+const MOST_EVENTS = 2000
+
+export const facts = {
+  isInteractive: false,
+  hasSynced: false,
+  personActed: false,
+  rateLimits: [],
+  jobs: [],
+}
+const owner = crypto.randomUUID()
+export const threads = new Map() // name -> { settings, moves, isWorking, haltedBy }
+const sending = new Set()
+let events = []
+let lastEvent = 0
+let orders = { beats: [] }
+let syncAt = Infinity
+let retryAt = 0
+let tickedAt = 0
+let timer
+let ticks = Promise.resolve()
+let watched
+let skew = clockSkew()
+
+export function now() {
+  return Date.now() / 1000
+}
+
+function clockSkew() {
+  return now() - performance.now() / 1000
+}
+
+// Sleep or a forward step only ages a cache. After a backward step its age is unknown.
+export function noticeClockStep($) {
+  const before = skew
+  skew = clockSkew()
+  if (skew < before - CLOCK_STEP_S) halt($, "clock_jumped")
+}
+
+export async function readSettings($) {
+  const [rows, model] = await Promise.all([$.config.list(), $.session.model()])
+  return { ...Object.fromEntries(rows.map((row) => [row.key, row.value])), model }
+}
+
+function noticeSettings($, settings) {
+  for (const [name, thread] of threads) {
+    const keys = thread.settings ? Object.keys(KEYED_SETTINGS) : []
+    const changed = keys.find((key) => thread.settings[key] !== settings[key])
+    if (changed && !thread.isWorking) halt($, KEYED_SETTINGS[changed], name)
+  }
+}
+
+export async function noteRequest($, name, start, [session, settings], response) {
+  const thread = threads.get(name)
+  const isMain = name === MAIN
+  // A server tool, such as the advisor, makes usage the sum of several passes over the prompt.
+  const window = isMain && response.serverToolUses?.length && (await $.session.usage()).context
+  const request = {
+    kind: "request",
+    session,
+    thread: name,
+    start,
+    end: now(),
+    usage: response.usage,
+    calls_tool: response.toolUses.length > 0,
+    has_text: response.answer.trim() !== "",
+    by_person: isMain && facts.personActed,
+    fast: settings.fast === true,
+    last_pass_tokens: window?.tokens,
+  }
+  note($, request, BATCH_S)
+  if (isMain) facts.personActed = false
+  thread.settings = settings
+  if (thread.haltedBy) halt($, thread.haltedBy, name) // it was built before that change
+}
+
+export function halt($, reason, only) {
+  for (const [name, thread] of threads) {
+    if (only && only !== name) continue
+    Object.assign(thread, { moves: thread.moves + 1, haltedBy: reason, settings: undefined })
+    note($, { kind: "halt", thread: name, reason })
+    if (reason === "finished" && !thread.isWorking) threads.delete(name)
+  }
+}
+
+export function note($, event, withinS = facts.isInteractive || facts.hasSynced ? 0 : BATCH_S) {
+  events.push({ ...event, number: ++lastEvent })
+  if (events.length > MOST_EVENTS) events = events.filter((kept, i) => i || kept.kind === "answer")
+  syncWithin($, withinS)
+}
+
+export function syncWithin($, seconds) {
+  if (now() + seconds >= syncAt) return
+  syncAt = now() + seconds
+  schedule($)
+}
+
+// A long timer can fire late, and stands still while a laptop sleeps. So this closes in on the
+// due time with ever shorter ones, and reads the wall clock after each.
+function schedule($) {
+  timer?.cancel()
+  const dueAt = Math.min(Math.max(syncAt, retryAt), ...orders.beats.map((beat) => beat.at))
+  if (dueAt === Infinity) return
+  const waitS = Math.min(Math.max((dueAt - now()) / 50, SHORTEST_WAIT_S), WATCH_S)
+  timer = $.clock.after(waitS * 1000, () =>
+    now() >= dueAt || Math.abs(now() - tickedAt) >= WATCH_S ? tickNow($) : schedule($),
+  )
+}
+
+export function tickNow($) {
+  ticks = ticks.then(() => tick($)).catch(() => giveUpForNow($))
+  return ticks
+}
+
+export function retryNow($) {
+  retryAt = 0
+  return tickNow($)
+}
+
+async function tick($) {
+  tickedAt = now()
+  const stamp = await readStamp($)
+  const isBeatDue = orders.beats.some((beat) => now() >= beat.at)
+  if (isBeatDue || now() >= syncAt) noticeSettings($, await readSettings($))
+  noticeClockStep($)
+  if (now() >= retryAt && (now() >= syncAt || stamp !== watched)) {
+    watched = stamp
+    await sync($)
+  }
+  const due = orders.beats.filter((beat) => now() >= beat.at)
+  orders.beats = orders.beats.filter((beat) => !due.includes(beat))
+  for (const beat of due) void send($, beat)
+  schedule($)
+}
+
+async function sync($) {
+  orders.beats = []
+  syncAt = Infinity
+  const [session, project, account, settings, draft, usage] = await Promise.all([
+    $.session.id(),
+    $.session.root(),
+    $.env.get("CLAUDE_CONFIG_DIR"),
+    readSettings($),
+    $.prompt.read().catch(() => undefined),
+    $.session.usage().catch(() => undefined),
+  ])
+  const moves = new Map([...threads].map(([name, thread]) => [name, thread.moves]))
+  const reported = lastEvent
+  const report = {
+    owner,
+    session,
+    project,
+    account,
+    events,
+    jobs: facts.jobs,
+    sending: [...sending],
+    working: [...threads.keys()].filter((name) => threads.get(name).isWorking),
+    rate_limits: facts.rateLimits,
+    has_draft: Boolean(draft?.text),
+    compacts_when_idle: facts.isInteractive && settings.idleCompaction !== false,
+    cache: cacheFacts(settings, usage),
+  }
+  const { exitCode, stdout } = await python($, ["warmline.cli.relay"], JSON.stringify(report))
+  if (exitCode !== 0) throw new Error("warmline failed")
+  orders = JSON.parse(stdout)
+  facts.hasSynced = true
+  events = events.filter((event) => event.number > reported)
+  for (const beat of orders.beats) beat.moves = moves.get(beat.thread)
+  syncAt = Math.min(syncAt, orders.review_at ?? Infinity)
+  $.ui.status(orders.line ?? undefined)
+  if (facts.isInteractive) for (const notice of orders.notices) $.ui.log(notice)
+  warnIfCold($, draft?.text)
+}
+
+export function keepsFullContext() {
+  return orders.keeps_full_context
+}
+
+export function warnIfCold($, draft) {
+  // Orders know nothing of a request that is under way, or not yet reported.
+  const isStale = threads.get(MAIN)?.isWorking || events.some((event) => event.start)
+  const warning = !isStale && coldWarning(orders, draft, now())
+  if (warning) $.ui.log(warning)
+}
+
+// Without Python there are no beats. The notes are kept, for as long as a cache could be warm.
+function giveUpForNow($) {
+  orders = { beats: [] }
+  retryAt = now() + RETRY_S
+  const lastRequest = events.findLast((event) => event.start)
+  syncAt = !lastRequest || now() - lastRequest.start < 3600 ? retryAt : Infinity
+  $.ui.status("not running: see `warmline doctor`")
+  schedule($)
+}
+
+async function send($, beat) {
+  const start = now()
+  if (threads.get(beat.thread)?.moves !== beat.moves || start > beat.deadline) {
+    return syncWithin($, 0)
+  }
+  sending.add(beat.id)
+  const result = await $.model
+    .complete({
+      from: beat.thread === MAIN ? {} : { agentId: beat.thread },
+      prompt: BEAT_PROMPT,
+      maxTokens: 1,
+      // The client retries a 429 or 5xx by itself, and a retry after expiry is a full write.
+      timeoutMs: Math.ceil((beat.abandon_at - start) * 1000),
+    })
+    .catch(() => ({ unsent: true }))
+  sending.delete(beat.id)
+  const { usage, status, unsent } = result
+  note($, { kind: "answer", beat_id: beat.id, start, end: now(), usage, status, unsent })
+}

@@ -1,0 +1,17 @@
+// The way to warmline's own program and files.
+import launch from "./launch.js" // written by `warmline install`
+
+// -E and -P keep the project's own Python settings and files out of warmline's imports.
+export function python($, args, stdin, env = {}) {
+  return $.process.run([launch.python, "-E", "-P", "-m", ...args], {
+    stdin,
+    env: { ...env, WARMLINE_HOME: launch.home },
+    timeoutMs: 60_000,
+  })
+}
+
+// Changes when a hold, a pause or a setting does.
+export async function readStamp($) {
+  const stats = await Promise.all(launch.watch.map((path) => $.fs.stat(path).catch(() => ({}))))
+  return JSON.stringify(stats)
+}
