@@ -1,5 +1,6 @@
 """The ledger as one timeline, for the terminal."""
 
+from itertools import groupby
 from operator import itemgetter
 
 from rich.console import Group, RenderableType
@@ -40,9 +41,11 @@ def render_log(log: Log, most_rows: int) -> RenderableType:
         return "The ledger has nothing for this period."
     rows = table("Time", "Thread", "Event")
     rows.columns[0].no_wrap = True
-    for at, entry in entries[-most_rows:]:
-        label = thread_label(entry.project, entry.session, entry.thread)
-        rows.add_row(Text(local_time(at), "dim"), label, describe(entry))
+    for day, that_day in groupby(entries[-most_rows:], lambda each: local_time(each[0], "%b %d")):
+        rows.add_row(Text(day, "bold"))
+        for at, entry in that_day:
+            label = thread_label(entry.project, entry.session, entry.thread)
+            rows.add_row(Text(local_time(at, "%H:%M"), "dim"), label, describe(entry))
     parts: list[RenderableType] = [rows, ""]
     if log.events > most_rows:
         parts.append(Text(f"The last {most_rows:,} of {log.events:,}; -n shows more.", "dim"))
