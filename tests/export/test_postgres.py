@@ -313,3 +313,11 @@ def test_collapses_in_api_traffic_count_with_the_rest(team):
     assert team.query("SELECT collapses, waste_usd::float FROM warmline.by_host") == [(2, 2.95)]
     assert "tools_changed,,9000,2" in warmline("export", "--csv", "--table", "collapses").stdout
     assert "tools changed: lost 9.0k" in warmline("log").stdout
+
+
+@pytest.mark.parametrize("line", ["postgres = {}", 'postgress = "{}"', 'postgres = "{}"'])
+def test_a_password_typed_into_the_settings_is_not_repeated(line):
+    home().mkdir()
+    (home() / "config.toml").write_text(line.format(f"postgresql://me:{PASSWORD}@localhost/db"))
+    result = warmline("status")
+    assert (result.exit_code, PASSWORD in result.output) == (2, False)

@@ -24,10 +24,11 @@ from warmline.errors import WarmlineError
 
 MOST_ROWS = 1_000_000
 MOST_LINE_CHARACTERS = 10_000
+OPENING_LINES = 8  # the header may follow a title, or a spreadsheet's sep= line
 YEARS = range(1971, 2200)
 
 Count = Annotated[int, Meta(ge=0, le=100_000_000)]
-Name = Annotated[str, Meta(min_length=1)]
+Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+$")]  # or a stray one would split a session
 
 
 class Line(Struct, array_like=True, gc=False):
@@ -54,7 +55,7 @@ COLUMNS = Line.__struct_fields__
 _TIME = "a time with its zone, such as 2027-01-02T09:30:00Z"
 _EXPECTED = {
     **dict.fromkeys(COLUMNS, "a whole number of tokens, such as 18899"),
-    **dict.fromkeys(("session", "model"), "a name"),
+    **dict.fromkeys(("session", "model"), "a name with no control character"),
     "thread": "main, or a subagent's id",
     **dict.fromkeys(("after_compact", "cut"), "0 or 1"),
     "start": _TIME,
@@ -78,14 +79,15 @@ def read_trace(path: Path) -> list[Row]:
 
 def _rows(file: TextIO, path: Path) -> list[Row]:
     lines = _lines(file, path)
-    opening = list(islice(lines, 5))
+    opening = list(islice(lines, OPENING_LINES))
     delimiter = max(",;\t", key="".join(opening).count)  # as a spreadsheet may have saved it
     reader = csv.reader(chain(opening, lines), delimiter=delimiter, skipinitialspace=True)
     records = (record for record in reader if any(map(str.strip, record)))
-    header = [name.strip().lower() for name in next(records, [])]
+    headings = ([name.strip().lower() for name in each] for each in islice(records, OPENING_LINES))
+    header = next((names for names in headings if len(set(names) & set(COLUMNS)) > 2), [])
     if missing := [name for name in COLUMNS if header.count(name) != 1]:
         raise WarmlineError(
-            f"{path} is not a trace: its first line must name each column once, and "
+            f"{path} is not a trace: its header must name each column once, and "
             f"does not for {', '.join(missing)}. `warmline export --trace` writes one."
         )
     in_order = itemgetter(*map(header.index, COLUMNS))

@@ -235,7 +235,7 @@ def parse_settings(text: str) -> Settings:
         number = re.search(r"at line (\d+)", str(error))
         line = text.rstrip().split("\n")[int(number[1]) - 1 if number else -1 :][:1]
         raise WarmlineError(
-            f"{settings_path()}: {error}: {''.join(line).strip()!r}. Write each setting once, as "
+            f"{settings_path()}: {error}: {_discreet(repr(''.join(line).strip()))}. Write each setting once, as "
             'key = value, with text in straight quotes: max_idle = "8h".'
         ) from None
     except WarmlineError as error:
@@ -302,4 +302,9 @@ def _no_such_key(key: str) -> str:
 
 def _quote(key: str, value: object) -> str:
     shown = repr(value) if isinstance(value, float) else msgspec.json.encode(value).decode()
-    return f"{key if key.isprintable() else repr(key)} = {shown}"
+    return f"{key if key.isprintable() else repr(key)} = {_discreet(shown)}"
+
+
+def _discreet(text: str) -> str:
+    """These messages reach the daemon's log."""
+    return "(not shown: it holds a password)" if _PASSWORD.search(text) else text
