@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.agents import MARKER, MODEL, PERIOD_S, Agent
 from tests.support.cache import weighing
-from tests.support.command import warmline_json
+from tests.support.command import warmline, warmline_json
 from warmline.core.prices import PriceBook
 from warmline.sdk import hold, keep_warm
 
@@ -163,6 +163,15 @@ def test_status_shows_a_waiting_conversation_with_the_policys_reason(world):
     [thread] = warmline_json("status")["threads"]
     assert (thread["route"], thread["model"], thread["ttl_s"]) == ("sdk", MODEL, 300)
     assert thread["decision"]["reason"] == "worth_it"
+
+
+def test_the_terminal_lists_a_crowd_in_part_and_prices_a_hold_on_all_of_it(world):
+    for _ in range(23):
+        world.agent()
+    world.settle()
+    assert "And 3 more" in warmline("status").stdout
+    assert len(warmline_json("status")["threads"]) == 23
+    assert "and 3 more: up to 6 beats for $0.12" in warmline("hold", "10m", "--all").stdout
 
 
 def test_an_hours_cache_is_beaten_by_the_hour(world):

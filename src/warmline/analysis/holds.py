@@ -12,6 +12,7 @@ from warmline.core.policy import Decision, beat_ceiling_usd
 from warmline.core.thread import MAIN
 from warmline.core.worth import beat_cost_usd
 from warmline.errors import WarmlineError
+from warmline.routes import SDK_ROUTE
 from warmline.routes.judge import Judge
 from warmline.store.controls import Control, Scope, Target
 from warmline.store.threads import Kept
@@ -67,7 +68,8 @@ def effects(db: Connection, control: Control, now: float) -> list[Effect]:
     return [
         _effect(kept, control.until or now, judge)
         for kept in live_threads(db)
-        if kept.thread.name == MAIN and control.target.covers(kept.thread.session, kept.project)
+        if (kept.thread.name == MAIN or kept.owner.route == SDK_ROUTE)
+        and control.target.covers(kept.thread.session, kept.project)
     ]
 
 

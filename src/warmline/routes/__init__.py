@@ -2,3 +2,5 @@
 
 # The routes whose beats are turns, and so stand in a transcript.
 VISIBLE_ROUTES = ("wake", "channel", "terminal", "workers")
+# The library's, whose threads are a program's conversations.
+SDK_ROUTE = "sdk"

@@ -14,6 +14,7 @@ from warmline.core import clock
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.thread import Prospect, halted
+from warmline.routes import SDK_ROUTE
 from warmline.routes.keeper import Answer, Keeper, Plan
 from warmline.sdk.beats import Sending
 from warmline.sdk.collapses import announce
@@ -27,7 +28,6 @@ from warmline.store.ledger import Beat
 from warmline.store.rate_limits import Reading, save_reading
 from warmline.store.threads import Kept, Owner
 
-ROUTE = "sdk"
 # Other sessions wait for the ledger while a transaction lasts, so each does only so much.
 MOST_IN_A_TRANSACTION = 500
 # Half of the SDK's connections, which leaves the rest to the program.
@@ -42,7 +42,7 @@ class Route:
     def __init__(self, traffic: Traffic, post: Callable[[Event], None]) -> None:
         self.traffic, self.registry, self._post = traffic, traffic.registry, post
         owner_id = str(uuid4())
-        self.owner = Owner(id=owner_id, route=ROUTE, pid=os.getpid(), account=owner_id)
+        self.owner = Owner(id=owner_id, route=SDK_ROUTE, pid=os.getpid(), account=owner_id)
         self.sending: set[Line] = set()
         self._timetable = Timetable()
         self._spare: OrderedDict[Line, int] = OrderedDict()

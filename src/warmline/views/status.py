@@ -1,5 +1,6 @@
 """Live threads, and the holds and pauses on them, for the terminal."""
 
+from math import inf
 from pathlib import PurePath
 
 from rich.console import Group, RenderableType
@@ -11,17 +12,24 @@ from warmline.core.policy import Action
 from warmline.core.thread import MAIN
 from warmline.core.usage import TTL_NAMES
 from warmline.core.words import count, dollars, duration, tokens
+from warmline.routes import SDK_ROUTE
 from warmline.store.controls import Control, Mode, Scope
 from warmline.store.ledger import Totals
 from warmline.views.sentences import verdict
 from warmline.views.terminal import local_time, plain
 
+# One program can have thousands.
+MOST_THREADS = 20
+
 
 def render_status(status: Status) -> RenderableType:
     parts: list[RenderableType] = []
-    for thread in status.threads:
+    shown = _worth_showing(status.threads)
+    for thread in shown:
         style = "dim" if thread.decision.action is Action.STOP else "green"
         parts += [_headline(thread, status.time), Text(f"  {verdict(thread.decision)}", style)]
+    if more := len(status.threads) - len(shown):
+        parts.append(Text(f"And {more:,} more of API programs; --json lists them all.", "dim"))
     if not status.threads:
         parts.append(
             "No live threads. A session appears here after its first reply."
@@ -67,6 +75,16 @@ def describe_control(control: Control) -> Text:
     return plain(f"The policy decides for {subject} again.")
 
 
+def describe_effects(effects: list[Effect]) -> list[Text]:
+    lines = list(map(describe_effect, effects[:MOST_THREADS]))
+    if rest := effects[MOST_THREADS:]:
+        beaten = [each for each in rest if each.decision.action is not Action.STOP]
+        beats, cost_usd = sum(each.beats for each in beaten), sum(e.cost_usd or 0 for e in beaten)
+        cost = f": up to {count(beats, 'beat')} for {dollars(cost_usd)}" if beats else ""
+        lines.append(Text(f"  and {len(rest):,} more{cost}"))
+    return lines
+
+
 def describe_effect(effect: Effect) -> Text:
     label = Text.assemble("  ", thread_label(effect.project, effect.session), ": ")
     if effect.decision.action is Action.STOP or not effect.beats:
@@ -82,6 +100,13 @@ def describe_effect(effect: Effect) -> Text:
     )
 
 
+def _worth_showing(threads: list[ThreadStatus]) -> list[ThreadStatus]:
+    """Every session's, and the API threads that are next to be beaten."""
+    of_programs = [thread for thread in threads if thread.route == SDK_ROUTE]
+    of_programs.sort(key=lambda thread: thread.decision.beat_at or inf)
+    return [each for each in threads if each.route != SDK_ROUTE] + of_programs[:MOST_THREADS]
+
+
 def _headline(thread: ThreadStatus, now: float) -> Text:
     facts = [tokens(thread.tokens)]
     if thread.ttl_s:
@@ -91,4 +116,5 @@ def _headline(thread: ThreadStatus, now: float) -> Text:
     if beat_at := thread.decision.beat_at:
         facts.append(f"next in {duration(beat_at - now)}")
     label = thread_label(thread.project, thread.session, thread.thread)
-    return Text.assemble(label, "  ", " · ".join(facts), (f" · {thread.route}", "dim"))
+    route = "" if thread.route == "plugin" and thread.thread != MAIN else f" · {thread.route}"
+    return Text.assemble(label, "  ", " · ".join(facts), (route, "dim"))
