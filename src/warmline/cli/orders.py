@@ -3,20 +3,31 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from warmline.cli.completions import live_sessions
 from warmline.cli.options import this_session
 from warmline.store.controls import Control, Mode, Scope, Target, save_control
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 
 def target_options(command: Callable[..., None]) -> Callable[..., Any]:
     for decorate in (
         click.option("--all", "everything", is_flag=True, help="Every session."),
         click.option("--project", metavar="FOLDER", help="The sessions in this project."),
-        click.option("--session", metavar="ID", help="This session; the start of its id will do."),
-        click.argument("name", metavar="[SESSION|PROJECT]", required=False),
+        click.option(
+            "--session",
+            metavar="ID",
+            help="This session; the start of its id will do.",
+            shell_complete=live_sessions,
+        ),
+        click.argument(
+            "name", metavar="[SESSION|PROJECT]", required=False, shell_complete=live_sessions
+        ),
     ):
         command = decorate(command)
     return command
@@ -31,17 +42,14 @@ def give_order(
     project: str | None,
     everything: bool,
 ) -> None:
-    from warmline.analysis.holds import effects, find_target, nearest_target
-    from warmline.store.changes import announce_change
-    from warmline.store.database import writing
-    from warmline.views.status import describe_control, describe_effect
+    from warmline.analysis.holds import find_target, nearest_target
+    from warmline.store.database import reading
     from warmline.views.terminal import show
 
     names = [given for given in (name, session, project) if given is not None]
     if len(names) + everything > 1 or "" in names:
         raise click.UsageError("Name one target: a session, a project or --all.")
-    now = time.time()
-    with writing() as db:
+    with reading() as db:
         if project and Path(project).is_dir():
             target = Target(Scope.PROJECT, str(Path(project).resolve()))
         elif names:
@@ -52,8 +60,20 @@ def give_order(
             target = nearest_target(db)  # a hold spends money, so it never means all unasked
         else:
             target = Target(Scope.ALL)
-        control = Control(target, mode, duration_s and now + duration_s)
+    show(*place_order(target, mode, duration_s))
+
+
+def place_order(target: Target, mode: Mode, duration_s: float | None = None) -> list["Text"]:
+    """Gives what was ordered, and then what that means for each session."""
+    from warmline.analysis.holds import effects
+    from warmline.store.changes import announce_change
+    from warmline.store.database import writing
+    from warmline.views.status import describe_control, describe_effects
+
+    now = time.time()
+    control = Control(target, mode, duration_s and now + duration_s)
+    with writing() as db:
         save_control(db, control)
         affected = [] if mode is Mode.PAUSE else effects(db, control, now)
     announce_change()
-    show(describe_control(control), *map(describe_effect, affected))
+    return [describe_control(control), *describe_effects(affected)]

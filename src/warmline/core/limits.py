@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 DAY_S = 86_400
+LONGEST_HOLD_S = 7 * DAY_S
 
 
 class Hours(Struct, frozen=True):

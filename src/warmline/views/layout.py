@@ -130,7 +130,7 @@ def _stacked(columns: list[Column]) -> Iterator[RenderableType]:
     """The first cell heads a row. Short cells share a line, each after its column's name."""
     first, *others = columns
     for heading, *cells in zip(first.cells, *(column.cells for column in others), strict=True):
-        yield Flow(Text(heading, "bold") if isinstance(heading, str) else heading)
+        yield Flow(heading)
         facts: list[Text] = []
         rest: list[RenderableType] = []
         for column, cell in zip(others, cells, strict=True):

@@ -4,10 +4,8 @@ import click
 
 from warmline.cli.options import Duration
 from warmline.cli.orders import give_order, target_options
-from warmline.core.limits import DAY_S
+from warmline.core.limits import LONGEST_HOLD_S
 from warmline.store.controls import Mode
-
-LONGEST_HOLD_S = 7 * DAY_S
 
 
 @click.command("hold")

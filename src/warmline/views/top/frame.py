@@ -1,0 +1,144 @@
+"""One moment of the live view, as lines that fill a given size exactly."""
+
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.text import Text
+
+from warmline.analysis.live import Look
+from warmline.analysis.status import Status, ThreadStatus
+from warmline.core.words import count, dollars, tokens
+from warmline.store.controls import Mode
+from warmline.views.log import describe, events
+from warmline.views.sentences import verdict
+from warmline.views.status import describe_control, thread_label
+from warmline.views.terminal import local_time, plain, prose
+from warmline.views.top.rows import Rows
+
+FIRST_ROW_LINE = 4
+DETAIL_LINES = 5
+LEAST_ROWS = 3
+LEAST_EVENT_LINES = 4
+CLOCK_FROM_WIDTH, EVENTS_FROM_WIDTH = 50, 56
+KEYS = (
+    "↑↓ select|h hold|p pause|r resume|P pause all|R resume all|q quit",
+    "h hold|p pause|r resume|P/R all|q quit",
+    "h hold|p pause|q quit",
+)
+
+
+class Frame(NamedTuple):
+    lines: list[Text]
+    shown: range  # of the threads, from FIRST_ROW_LINE down
+
+
+def frame(look: Look, selected: int, now: float, width: int, height: int) -> Frame:
+    status, threads = look.status, look.status.threads
+    lines = [_title(status, now, width), _today(status, width), Text()]
+    shown = range(0)
+    if threads:
+        room = height - FIRST_ROW_LINE
+        has_detail = room - DETAIL_LINES >= min(LEAST_ROWS, len(threads))
+        shown = _page(selected, len(threads), room - DETAIL_LINES * has_detail)
+        rows = Rows(threads, width)
+        lines.append(rows.heading())
+        for index in shown:
+            above = threads[index - 1] if index > shown.start else None
+            lines.append(rows.row(threads[index], above, now, index == selected))
+        if has_detail:
+            place = f"{selected + 1:,} of {len(threads):,}" if len(shown) < len(threads) else ""
+            lines += _detail(threads[selected], status, place, width)
+    else:
+        lines += [*wrapped(_no_threads(status), width), Text()]
+    if height - len(lines) >= LEAST_EVENT_LINES and width >= EVENTS_FROM_WIDTH:
+        lines += _events(look, width, height - len(lines))
+    for line in lines:
+        line.truncate(width, overflow="ellipsis")
+    return Frame(lines[:height], shown)
+
+
+def keys(width: int) -> Text:
+    pairs = next((each for each in KEYS if len(each) + each.count("|") <= width), KEYS[-1])
+    return Text("  ").join(
+        Text.assemble((key, "bold"), (f" {action}", "dim"))
+        for key, action in (pair.split(" ", 1) for pair in pairs.split("|"))
+    )
+
+
+def wrapped(text: str | Text, width: int) -> list[Text]:
+    return list(prose(text).wrap(Console(), max(1, width)))
+
+
+def _page(selected: int, total: int, room: int) -> range:
+    start = selected - selected % max(1, room)
+    return range(start, min(total, start + max(1, room)))
+
+
+def _title(status: Status, now: float, width: int) -> Text:
+    warm = [thread.tokens for thread in status.threads if thread.expires_at > now]
+    facts = [f"{len(warm):,} warm, {tokens(sum(warm))} tokens"] if warm else []
+    if cold := len(status.threads) - len(warm):
+        facts.append(f"{cold:,} cold")
+    title = Text.assemble(("warmline  ", "bold"), " · ".join(facts))
+    clock = local_time(now, "%H:%M:%S") if width >= CLOCK_FROM_WIDTH else ""
+    return Text.assemble(title, " " * (width - title.cell_len - len(clock)), (clock, "dim"))
+
+
+def _today(status: Status, width: int) -> Text:
+    today, budget = status.today, status.daily_budget_usd
+    net_style = "bold green" if today.net_usd > 0 else "bold red" if today.net_usd else ""
+    line = Text.assemble(("Today     ", "dim"), (f"net {dollars(today.net_usd)}", net_style))
+    for fact in (
+        Text(f" · saved {dollars(today.saved_usd)}"),
+        Text(f" · spent {dollars(today.spent_usd)}"),
+        Text("" if budget is None else f" of {dollars(budget)}", "dim"),
+        Text(f" · {count(today.beats, 'beat')}"),
+        Text(f" ({today.unpriced_beats:,} unpriced)" if today.unpriced_beats else "", "yellow"),
+    ):
+        if line.cell_len + fact.cell_len > width:
+            break
+        line.append(fact)
+    return line
+
+
+def _no_threads(status: Status) -> Text:
+    advice = "A session appears here after its first reply."
+    if not status.is_installed:
+        advice = "Run `warmline install` to keep sessions warm."
+    orders = [describe_control(each) for each in status.controls if each.mode is not Mode.RESUME]
+    return Text("\n").join([Text(f"No live threads. {advice}"), *orders])
+
+
+def _rule(title: Text, width: int, note: str = "") -> Text:
+    tail = f" {note}" if note else ""
+    return Text.assemble(title, (f" {'─' * (width - title.cell_len - 1 - len(tail))}{tail}", "dim"))
+
+
+def _detail(thread: ThreadStatus, status: Status, place: str, width: int) -> list[Text]:
+    """Always as tall, so that nothing jumps as the cursor moves."""
+    sentence = verdict(thread.decision)
+    story = Text(f"{sentence[0].upper()}{sentence[1:]}.")
+    order = next(
+        (each for each in status.controls if each.target.covers(thread.session, thread.project)),
+        None,
+    )
+    if order and order.mode is Mode.HOLD:
+        story = Text.assemble(story, " ", describe_control(order))
+    facts = plain(" · ".join(filter(None, (thread.model, thread.route, thread.project))), "dim")
+    label = thread_label(thread.project, thread.session, thread.thread)
+    lines = [Text(), _rule(label, width, place), *wrapped(story, width)[:2], facts, Text()]
+    return lines[:DETAIL_LINES]
+
+
+def _events(look: Look, width: int, height: int) -> list[Text]:
+    """Newest first."""
+    latest = events(look.log)[::-1][: height - 1]
+    labels = [thread_label(each.project, each.session, each.thread) for _, each in latest]
+    cells = min(width // 3, max((label.cell_len for label in labels), default=0))
+    lines = [_rule(Text("Last 24 hours", "bold"), width)] if latest else []
+    for (at, event), label in zip(latest, labels, strict=True):
+        label.truncate(cells, overflow="ellipsis", pad=True)
+        lines.append(
+            Text.assemble((local_time(at, "%H:%M  "), "dim"), label, "  ", describe(event))
+        )
+    return lines
