@@ -234,8 +234,9 @@ def parse_settings(text: str) -> Settings:
     except msgspec.DecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
         line = text.rstrip().split("\n")[int(number[1]) - 1 if number else -1 :][:1]
+        shown = _discreet(repr("".join(line).strip()))
         raise WarmlineError(
-            f"{settings_path()}: {error}: {_discreet(repr(''.join(line).strip()))}. Write each setting once, as "
+            f"{settings_path()}: {error}: {shown}. Write each setting once, as "
             'key = value, with text in straight quotes: max_idle = "8h".'
         ) from None
     except WarmlineError as error:
