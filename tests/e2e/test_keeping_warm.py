@@ -135,6 +135,25 @@ def test_a_parent_and_its_blocked_subagent_are_kept_until_the_subagent_ends(inst
     assert all(is_full_hit(beat, parent_back) for beat in machine.api.beats[2:])
 
 
+def test_a_subagent_that_waits_on_its_own_background_shell_is_kept(installed):
+    machine = installed(speed=SPEED_5M)
+    errand, on_it = f"This errand {weighing(120_000)}", {"type": "text", "text": "On it."}
+    machine.api.replies = {
+        BIG_PROMPT: [on_it, tool_call("Agent", description="Wait", prompt=errand)],
+        errand: [on_it, tool_call("Bash", command="cat pipe", run_in_background=True)],
+    }
+    machine.run("mkfifo", "pipe")
+    _, first = start_big_session(machine, "--allowedTools", "Bash")
+
+    idle_until(machine, first, 7)
+    before = [call for call in machine.api.turns if call.agent]
+    (machine.project / "pipe").write_text("done")
+
+    woken = wait_for(lambda: [call for call in machine.api.turns if call.agent][len(before) :])
+    assert is_full_hit(woken[0], before[-1])
+    wait_for_reason(machine, "finished")
+
+
 def test_the_clock_follows_a_ttl_that_drops_mid_session(installed):
     machine = installed(speed=SPEED_5M, **ONE_HOUR)
     session, _ = start_big_session(machine)

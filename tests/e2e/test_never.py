@@ -1,10 +1,13 @@
 """What must never be sent, provoked in the real client."""
 
 import json
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
+from tests.support.cache import weighing
 from tests.support.client import wait_for
 from tests.support.pauses import (
     BIG_PROMPT,
@@ -58,6 +61,51 @@ def test_no_beat_goes_to_a_prefix_that_the_next_turn_will_not_use(installed, cha
 
     wait_for_reason(machine, reason)
     assert not machine.api.beats
+
+
+def interrupt(session, text):
+    session.api.streaming_s = 300
+    call = session.say(text)
+    session.press("Escape")
+    session.wait_to_show("Interrupted")
+    session.api.streaming_s = 0
+    return call
+
+
+def test_an_interrupted_turn_does_not_make_a_changed_model_safe_to_beat(installed):
+    machine = installed(speed=10)
+    machine.warmline("config", "set", "interval", "1m")
+    session, _ = start_big_session(machine)
+    command("/model sonnet", "Enter")(session)
+    machine.warmline("hold", "1h", "--all")
+
+    idle_until(machine, interrupt(session, "On the new model"), 1.5)
+
+    assert not machine.api.beats
+
+
+def test_after_an_interrupted_turn_a_beat_is_judged_by_what_it_can_reach(installed):
+    machine = installed(speed=10)
+    machine.warmline("config", "set", "interval", "1m")
+    session, _ = start_big_session(machine)
+
+    interrupt(session, f"A paste that {weighing(12_000)}")
+
+    session.wait_to_show("1 beat")
+    assert machine.warmline_json("log")["beats"][0]["outcome"] == "hit"
+
+
+def test_a_beat_that_was_ordered_is_not_billed_when_the_session_exits_first(installed):
+    machine = installed()
+    machine.warmline("config", "set", "interval", "1m")
+    session, first = start_big_session(machine)
+    idle_until(machine, first, 0.6)
+
+    session.enter("/exit")
+
+    wait_for_reason(machine, "closed")
+    with closing(sqlite3.connect(machine.state / "ledger.db")) as db:
+        assert db.execute("SELECT count(*) FROM beats").fetchone() == (0,)
 
 
 def test_a_side_question_or_a_closed_picker_does_not_stop_beats(installed):

@@ -101,6 +101,16 @@ def test_a_beat_that_got_no_answer_is_paid_for_and_not_tried_again():
     assert [beat.cost_usd > 0 for beat in ledger_beats()] == [True]
 
 
+def test_a_beat_that_slept_past_expiry_is_counted_as_the_rewrite_that_it_may_have_been():
+    mod = Mod()
+    mod.request()
+    beat = mod.next_beat()
+
+    mod.sync(mod.answer_event(beat, end=beat.at + 600, abandon_at=beat.abandon_at))
+
+    assert [beat.cost_usd for beat in ledger_beats()] == [pytest.approx(0.75, abs=0.01)]
+
+
 def test_a_session_open_twice_is_beaten_only_by_the_process_that_spoke_last():
     first, second = Mod(), Mod()
     first.request()

@@ -54,6 +54,8 @@ def give_order(
             target = Target(Scope.PROJECT, str(Path(project).resolve()))
         elif names:
             target = find_target(db, names[0])
+            if session and target.scope is not Scope.SESSION:
+                raise click.UsageError(f"{session!r} is a project, not a session. Use --project.")
         elif this_session() and not everything:
             target = Target(Scope.SESSION, this_session())
         elif mode is Mode.HOLD and not everything:

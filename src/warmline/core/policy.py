@@ -143,12 +143,12 @@ def _judge(
     beat_usd = beat_ceiling_usd(thread, price) if price else 0
     if situation.paused:
         return Reason.PAUSED, None
-    if situation.keeps_missing:
-        return Reason.KEEPS_MISSING, None
     if reason := _over_allowance(situation, beat_usd):
         return reason, None
     if held:
         return Reason.HELD, None
+    if situation.keeps_missing and not situation.at_once:
+        return Reason.KEEPS_MISSING, None
     if reason := _outside_limits(thread, situation, beat_at):
         return reason, None
     if price is None or thread.ttl_s is None or price.cache_write(ttl_s) <= price.input:

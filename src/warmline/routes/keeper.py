@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.core.evidence import sight
+from warmline.core.habits import Habits
 from warmline.core.policy import Action, Decision, beat_ceiling_usd
 from warmline.core.reasons import Reason
 from warmline.core.savings import judge_return
@@ -37,6 +38,7 @@ class Answer(Struct, frozen=True, kw_only=True):
     usage: Usage | None = None
     status: int | None = None
     unsent: bool = False  # it never left this machine
+    may_be_cold: bool = False  # a retry may have left after expiry
 
 
 class Keeper:
@@ -60,8 +62,8 @@ class Keeper:
         thread = after_request(before, request)
         if thread.name == MAIN:  # only those say anything of the person
             sighting = sight(before, request) if before else None
-            self.judge.habits.observe(request, thread, self.judge.price(thread), sighting)
-            save_habits(self.db, self.judge.habits)
+            self._habits.observe(request, thread, self.judge.price(thread), sighting)
+            save_habits(self.db, self._habits)
         logged = kept.logged_reason if kept else None
         threads.save_thread(
             self.db, Kept(thread=thread, project=project, owner=self.owner, logged_reason=logged)
@@ -123,11 +125,15 @@ class Keeper:
             if (kept.thread.session, kept.thread.name) not in under_way
         ]
 
+    @property
+    def _habits(self) -> Habits:
+        return self.judge.habits(self.owner)
+
     def _learn_from(self, thread: Thread) -> None:
         if self.judge.settings.limits.keep_full_context:
             thread = replace(thread, compacts_when_idle=False)
-        self.judge.habits.notice(thread, self.now)
-        save_habits(self.db, self.judge.habits)
+        self._habits.notice(thread, self.now)
+        save_habits(self.db, self._habits)
 
     def _live_threads(self) -> list[Kept]:
         """An ended thread stays for one more plan, which logs its end."""
@@ -172,9 +178,13 @@ class Keeper:
         beat = replace(beat, time=answer.start, latency_s=answer.end - answer.start)
         if answer.status or answer.unsent:
             return replace(beat, outcome=Outcome.FAILED, status=answer.status, cost_usd=0)
-        if answer.usage is None:
-            return beat  # it may well have been billed, so its expected cost stands
         price = self.judge.price(replace(thread, model=beat.model))
+        if answer.usage is None:
+            # It may well have been billed, so its expected cost stands.
+            if price and answer.may_be_cold:
+                rewrite_usd = price.rewrite_usd(beat.expected_tokens, beat.ttl_s)
+                return replace(beat, cost_usd=(beat.cost_usd or 0) + rewrite_usd)
+            return beat
         missed = is_miss(answer.usage.cache_read, beat.expected_tokens)
         return replace(
             beat,

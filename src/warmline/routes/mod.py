@@ -35,6 +35,7 @@ from warmline.store.threads import Owner
 
 ROUTE = "plugin"
 ABANDON_BEFORE_EXPIRY_S = 2
+SLEPT_S = 10  # a beat that outlasts its cache by this much was held up by a sleeping machine
 # On these the client (2.1.358) keeps a thinking budget above the beat's one token, which the API
 # refuses. A different budget would miss the cache, so no beat can work.
 BUDGET_THINKING = re.compile(r"claude-(3-7-sonnet|(haiku|sonnet|opus)-4(-[15])?)")
@@ -121,8 +122,8 @@ def _take_request(keeper: Keeper, event: Requested, report: Report) -> Collapsed
         by_person=event.by_person,
         fast=event.fast,
         last_pass_tokens=event.last_pass_tokens,
-        # The client (2.1.358) leaves a reply with no text, such as a bare tool call, out of the
-        # beat, and puts the marker one message earlier: only what this request read is renewed.
+        # The client (2.1.358) leaves a bare tool call or an interrupted reply out of the beat, and
+        # puts the marker one message earlier: only what this request read is renewed.
         unreachable_tokens=0 if event.has_text else event.usage.cache_creation_input_tokens,
     )
     before = threads.find_thread(keeper.db, request.session, request.thread)
@@ -150,6 +151,7 @@ def _take_answer(keeper: Keeper, event: Answered) -> None:
         usage=usage if usage and usage.prompt_tokens else None,
         status=event.status,
         unsent=event.unsent,
+        may_be_cold=event.end > event.abandon_at + SLEPT_S,
     )
     keeper.record_answer(beat, answer)
 
@@ -160,12 +162,13 @@ def _is_main(thread: Thread, report: Report) -> bool:
 
 def _as_reported(thread: Thread, report: Report) -> Thread:
     is_main = _is_main(thread, report)
+    jobs = sum(job.will_wake_the_session for job in report.jobs)
     return replace(
         thread,
         is_working=thread.session == report.session and thread.name in report.working,
         has_draft=is_main and report.has_draft,
         compacts_when_idle=is_main and report.compacts_when_idle,
-        background_jobs=sum(job.will_wake_the_session for job in report.jobs) if is_main else 0,
+        background_jobs=jobs if is_main else report.parked.count(thread.name),
     )
 
 

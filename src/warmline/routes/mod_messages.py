@@ -1,6 +1,7 @@
 """What the plugin's mod reports, and the orders that it gets back."""
 
 import re
+from math import inf
 
 from msgspec import Struct
 
@@ -37,7 +38,7 @@ class Requested(Event, frozen=True, tag="request"):
     usage: ClientUsage
     calls_tool: bool
     by_person: bool
-    has_text: bool = True
+    has_text: bool = True  # and was not interrupted
     fast: bool = False
     last_pass_tokens: int | None = None
 
@@ -58,6 +59,7 @@ class Answered(Event, frozen=True, tag="answer"):
     usage: ClientUsage | None = None
     status: int | None = None
     unsent: bool = False
+    abandon_at: float = inf
 
 
 class Job(Struct, frozen=True):
@@ -99,6 +101,7 @@ class Report(Struct, frozen=True, kw_only=True):
     events: tuple[Requested | TurnEnded | Halted | Answered, ...] = ()
     sending: tuple[int, ...] = ()
     working: tuple[str, ...] = ()
+    parked: tuple[str, ...] = ()  # subagents that wait on background work of their own
     rate_limits: tuple[Reading, ...] = ()
     jobs: tuple[Job, ...] = ()
     has_draft: bool = False

@@ -60,6 +60,7 @@ def set_(key: str, value: str) -> None:
     from warmline.store.settings_editor import set_setting
 
     set_setting(key, value)
+    click.echo(f"Set {key}.", err=True)
 
 
 @command.command("unset")
@@ -73,6 +74,7 @@ def unset(key: str) -> None:
     from warmline.store.settings_editor import unset_setting
 
     unset_setting(key)
+    click.echo(f"Unset {key}.", err=True)
 
 
 @command.command("path")

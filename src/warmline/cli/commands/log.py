@@ -32,6 +32,8 @@ def command(session: str, since: float | None, most_rows: int, as_json: bool) ->
     with reading() as db:
         log = read_log(db, now, start, session or this_session(), last)
     warn(log.warnings)
+    if session and not (log.decisions or log.beats):
+        warn([f"No session in this part of the ledger starts with {session!r}."])
     if as_json:
         show_json(log)
     else:

@@ -25,6 +25,8 @@ def command(session: str, everything: bool, as_json: bool) -> None:
 
     with reading() as db:
         result = status(db, time.time(), session or ("" if everything else this_session()))
+    if session and not result.threads:
+        raise WarmlineError(f"No live session starts with {session!r}. Give no id to see them all.")
     if as_json:
         from warmline.views.json import show_json
 

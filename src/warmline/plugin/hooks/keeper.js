@@ -14,6 +14,7 @@ const KEYED_SETTINGS = {
 export const BATCH_S = 15 // a busy turn starts Python no more often than this
 const WATCH_S = 5
 const SHORTEST_WAIT_S = 0.025
+const IN_FLIGHT_WATCH_S = 0.1
 const RETRY_S = 60
 const CLOCK_STEP_S = 2
 const MOST_EVENTS = 2000
@@ -26,7 +27,7 @@ export const facts = {
   jobs: [],
 }
 const owner = crypto.randomUUID()
-export const threads = new Map() // name -> { settings, moves, isWorking, haltedBy }
+export const threads = new Map() // name -> { settings, moves, isWorking, isParked, haltedBy }
 const sending = new Set()
 let events = []
 let lastEvent = 0
@@ -37,6 +38,7 @@ let tickedAt = 0
 let timer
 let ticks = Promise.resolve()
 let watched
+let lastSettings = {}
 let skew = clockSkew()
 
 export function now() {
@@ -55,8 +57,13 @@ export function noticeClockStep($) {
 }
 
 export async function readSettings($) {
-  const [rows, model] = await Promise.all([$.config.list(), $.session.model()])
-  return { ...Object.fromEntries(rows.map((row) => [row.key, row.value])), model }
+  try {
+    const [rows, model] = await Promise.all([$.config.list(), $.session.model()])
+    lastSettings = { ...Object.fromEntries(rows.map((row) => [row.key, row.value])), model }
+  } catch {
+    // The client refuses while the session ends, when the last notes are still to be handed in.
+  }
+  return lastSettings
 }
 
 function noticeSettings($, settings) {
@@ -65,6 +72,26 @@ function noticeSettings($, settings) {
     const changed = keys.find((key) => thread.settings[key] !== settings[key])
     if (changed && !thread.isWorking) halt($, KEYED_SETTINGS[changed], name)
   }
+}
+
+// A subagent whose turn is over has finished, unless it waits on background work of its own.
+export function park($, name) {
+  if (!threads.has(name)) return
+  threads.get(name).isParked = true
+  syncWithin($, facts.isInteractive || facts.hasSynced ? 0 : BATCH_S)
+}
+
+async function noticeFinished($) {
+  const parked = threadsThat("isParked")
+  const agents = parked.length ? await $.agent.list().catch(() => []) : []
+  for (const name of parked) {
+    const status = agents.find((agent) => agent.id === name)?.status
+    if (status !== "waiting" && status !== "running") halt($, "finished", name)
+  }
+}
+
+function threadsThat(flag) {
+  return [...threads.keys()].filter((name) => threads.get(name)[flag])
 }
 
 export async function noteRequest($, name, start, [session, settings], response) {
@@ -80,15 +107,15 @@ export async function noteRequest($, name, start, [session, settings], response)
     end: now(),
     usage: response.usage,
     calls_tool: response.toolUses.length > 0,
-    has_text: response.answer.trim() !== "",
+    has_text: Boolean(response.stopReason && response.answer.trim()),
     by_person: isMain && facts.personActed,
     fast: settings.fast === true,
     last_pass_tokens: window?.tokens,
   }
   note($, request, BATCH_S)
   if (isMain) facts.personActed = false
-  thread.settings = settings
-  if (thread.haltedBy) halt($, thread.haltedBy, name) // it was built before that change
+  if (response.stopReason) thread.settings = settings
+  if (thread.haltedBy) halt($, thread.haltedBy, name)
 }
 
 export function halt($, reason, only) {
@@ -138,7 +165,10 @@ async function tick($) {
   tickedAt = now()
   const stamp = await readStamp($)
   const isBeatDue = orders.beats.some((beat) => now() >= beat.at)
-  if (isBeatDue || now() >= syncAt) noticeSettings($, await readSettings($))
+  if (isBeatDue || now() >= syncAt) {
+    noticeSettings($, await readSettings($))
+    await noticeFinished($)
+  }
   noticeClockStep($)
   if (now() >= retryAt && (now() >= syncAt || stamp !== watched)) {
     watched = stamp
@@ -171,7 +201,8 @@ async function sync($) {
     events,
     jobs: facts.jobs,
     sending: [...sending],
-    working: [...threads.keys()].filter((name) => threads.get(name).isWorking),
+    working: threadsThat("isWorking"),
+    parked: threadsThat("isParked"),
     rate_limits: facts.rateLimits,
     has_draft: Boolean(draft?.text),
     compacts_when_idle: facts.isInteractive && settings.idleCompaction !== false,
@@ -216,16 +247,19 @@ async function send($, beat) {
     return syncWithin($, 0)
   }
   sending.add(beat.id)
+  // The client retries a 429 or 5xx by itself, and a retry after expiry is a full write. A plain
+  // timeout would stand still while a laptop sleeps, so the wall clock is watched.
+  const abandon = new AbortController()
+  const watch = $.clock.every(IN_FLIGHT_WATCH_S * 1000, () => {
+    if (now() >= beat.abandon_at) abandon.abort()
+  })
+  const from = beat.thread === MAIN ? {} : { agentId: beat.thread }
   const result = await $.model
-    .complete({
-      from: beat.thread === MAIN ? {} : { agentId: beat.thread },
-      prompt: BEAT_PROMPT,
-      maxTokens: 1,
-      // The client retries a 429 or 5xx by itself, and a retry after expiry is a full write.
-      timeoutMs: Math.ceil((beat.abandon_at - start) * 1000),
-    })
+    .complete({ from, prompt: BEAT_PROMPT, maxTokens: 1 }, { signal: abandon.signal })
     .catch(() => ({ unsent: true }))
+  watch.cancel()
   sending.delete(beat.id)
   const { usage, status, unsent } = result
-  note($, { kind: "answer", beat_id: beat.id, start, end: now(), usage, status, unsent })
+  const { id: beat_id, abandon_at } = beat
+  note($, { kind: "answer", beat_id, abandon_at, start, end: now(), usage, status, unsent })
 }

@@ -11,6 +11,7 @@ import {
   noteRequest,
   noticeClockStep,
   now,
+  park,
   readSettings,
   syncWithin,
   threads,
@@ -64,14 +65,17 @@ export function register(on) {
 
   on("turn.step", async function* ($, e, next) {
     const name = e.agentId ?? MAIN
-    const thread = threads.get(name) ?? threads.set(name, { moves: 0 }).get(name)
-    Object.assign(thread, { moves: thread.moves + 1, isWorking: true, haltedBy: undefined })
-    if (name === MAIN) isIdle = false
     noticeClockStep($)
+    const thread = threads.get(name) ?? threads.set(name, { moves: 0 }).get(name)
+    const moves = ++thread.moves
+    Object.assign(thread, { isWorking: true, isParked: false })
+    if (name === MAIN) isIdle = false
     const start = now()
     const opening = Promise.all([$.session.id(), readSettings($)]).catch(() => undefined)
     try {
       const response = yield* next(e)
+      // Beats repeat the last request that ran to its end, so only such a one lifts a halt.
+      if (response.stopReason && thread.moves === moves) thread.haltedBy = undefined
       if (response.usage) await noteRequest($, name, start, await opening, response)
       return response
     } finally {
@@ -81,7 +85,7 @@ export function register(on) {
   })
 
   on("turn.complete", ($, e, next) => {
-    if (e.agentId) halt($, "finished", e.agentId)
+    if (e.agentId) park($, e.agentId)
     else {
       isIdle = true
       note($, { kind: "turn_ended" })
@@ -135,13 +139,24 @@ export function register(on) {
     return next(e)
   })
 
-  on("session.compact", ($, e, next) => {
+  on("session.compact", async ($, e, next) => {
     // Idle compaction has no trigger of its own: it is the automatic one between turns.
     if (isIdle && !e.agentId && e.trigger === "auto" && keepsFullContext()) {
       return { skip: "warmline is keeping the full context warm" }
     }
-    if (e.trigger !== "precompute") halt($, "compacted", e.agentId ?? MAIN)
-    return next(e)
+    const name = e.agentId ?? MAIN
+    const thread = threads.get(name)
+    if (!thread || e.trigger === "precompute") return next(e)
+    const wasWorking = thread.isWorking
+    Object.assign(thread, { moves: thread.moves + 1, isWorking: true })
+    try {
+      const result = await next(e)
+      if (!result.skip) halt($, "compacted", name)
+      return result
+    } finally {
+      thread.isWorking = wasWorking
+      syncWithin($, 0)
+    }
   })
 
   on("session.load", ($, e, next) => {
@@ -160,8 +175,10 @@ export function register(on) {
 
   on("command.run", async ($, e, next) => {
     if (e.command === "warmline") {
+      const text = await runCommand($, e)
+      if (!facts.isInteractive) return { text, isTextDisplayOnly: true }
       // Answering with text, even display-only, would put the typed line into the conversation.
-      for (const line of (await runCommand($, e)).split("\n")) if (line) $.ui.log(line)
+      for (const line of text.split("\n")) if (line) $.ui.log(line)
       return {}
     }
     if (Object.hasOwn(KEY_CHANGING_COMMANDS, e.command)) halt($, KEY_CHANGING_COMMANDS[e.command])
