@@ -79,6 +79,14 @@ def answer_beats_with_a_tool_call(machine):
     machine.api.message = message
 
 
+def sleepers_of(session):
+    found = []
+    for process in session.process.children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] * ("warmline.cli.hook" in process.cmdline())
+    return found
+
+
 def assert_bridged(machine, route):
     log = machine.warmline_json("log")
     assert [(beat["route"], beat["outcome"]) for beat in log["beats"]] == [(route, "hit")]
@@ -168,10 +176,7 @@ def test_the_wake_route_bridges_a_gap_with_one_sleeper(new_machine):
     control_session, _ = start_big_session(control)
 
     idle_until(machine, first, 6)
-    sleepers = [
-        p for p in session.process.children(recursive=True) if "warmline.cli.hook" in p.cmdline()
-    ]
-    assert len(sleepers) == 1
+    assert len(sleepers_of(session)) == 1
     assert len(machine.api.beats) == 1, session.screen
     idle_until(control, control.api.turns[0], 6)
 
@@ -200,6 +205,23 @@ def test_a_woken_turn_can_run_no_tool_and_the_next_real_one_can(new_machine):
     machine.api.replies["Go on"] = [tool_call("Bash", command="touch it")]
     session.enter("Go on")
     wait_for((machine.project / "it").exists, lambda: session.screen)
+
+
+def test_a_model_switch_by_shortcut_is_noticed_and_uninstall_leaves_no_hook(new_machine):
+    machine = new_machine()
+    machine.warmline("install", "--route", "wake")
+    session, _ = start_big_session(machine)
+
+    session.press("M-p")
+    session.wait_to_show("esc to cancel")
+    session.press("Down", "Enter")
+    session.wait_to_show("Model set to")
+
+    [note] = machine.state.glob("turns/*.json")
+    wait_for(lambda: json.loads(note.read_text())["switched_at"], lambda: session.screen, 10)
+    machine.warmline("uninstall")
+    assert "warmline" not in machine.run("claude", "plugin", "list").stdout
+    wait_for(lambda: not sleepers_of(session))
 
 
 def test_the_terminal_route_bridges_a_gap_across_a_restart(new_machine):

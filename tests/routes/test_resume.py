@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from tests.support.command import warmline, warmline_json
-from tests.support.routes import TOKENS, ResumeDriver, dead_pid
+from tests.support.routes import TOKENS, PluginDriver, ResumeDriver, dead_pid
 from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
+from warmline.history.synthetic import Script
 from warmline.routes import resume as resume_module
 from warmline.routes.environment import record, restore
 from warmline.routes.flags import parse_flags, repeated
@@ -161,6 +162,26 @@ def test_no_client_is_started_for_an_enrolment_that_has_ended(resume, ending):
     resume.idle(400)
 
     assert (resume.sent, resume.kept.thread.halt) == ([], Reason.CLOSED)
+
+
+def test_agents_that_run_side_by_side_put_off_neither_each_other_nor_their_owner(world):
+    person = PluginDriver(world)
+    person.request()
+    agents = [ResumeDriver(world, Script(n, ttl="5m"), program=f"claude{n}") for n in range(8)]
+    for agent in agents:
+        agent.request()
+
+    threads = warmline_json("status")["threads"]
+    assert [thread["decision"]["reason"] for thread in threads] == ["worth_it"] * 9
+
+
+def test_a_lock_that_the_killed_probe_held_is_cleared(resume, world):
+    resume.request()
+    lock = world.config / ".claude.json.lock"
+    resume.does = f"mkdir {lock}\n" + (world.folder / "claude.does").read_text()
+    resume.idle(400)
+
+    assert (len(resume.sent), lock.exists()) == (1, False)
 
 
 def test_unenrol_ends_one(resume):

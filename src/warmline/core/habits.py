@@ -61,12 +61,15 @@ class Habits(Struct, kw_only=True):
     tidiness: float = 0
     hour: int = 0  # of the latest request, since the epoch
     due_at: float = 0
+    of_programs: bool = False  # which, unlike a person, can attend to many sessions at once
 
     def outlook(self, thread: Thread, prior: Weights = PRIOR) -> Outlook:
         watch = self.watches.get(thread.session) if thread.name == MAIN else None
         return self._outlook(self.signs(watch) if watch else Signs(), self.account.trust, prior)
 
     def signs(self, watch: Watch) -> Signs:
+        if self.of_programs:
+            return Signs(reply_s=watch.reply_s, earlier_pauses=watch.earlier_pauses)
         return Signs(
             newer_sessions=self.sessions - watch.sessions_then,
             active_elsewhere=self.requests > watch.requests_then,

@@ -19,10 +19,12 @@ from warmline.errors import WarmlineError
 from warmline.history.replies import usage_of
 from warmline.history.rows import Counts
 from warmline.routes.registry import entry_paths, read_entry
+from warmline.routes.stamps import file_stamp
 
 Event = dict[str, Any]
 # The client would retry for minutes, and a retry after expiry is a full write.
 NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0"}
+LOCK_HELD_S = 6  # a live client renews its lock on the config file every 5 s
 
 
 class Child(ExitStack):
@@ -95,7 +97,7 @@ def usage_in(counts: object) -> Usage | None:
 
 
 def clear_leftovers(config: Path, session: str, since: float) -> None:
-    """A killed client leaves its registry entry, that entry's key, and its socket."""
+    """A killed client leaves its registry entry, its key and socket, and sometimes a lock."""
     for path in map(Path, entry_paths(config)):
         entry = read_entry(path)
         if not entry or entry.session_id != session or not entry.is_headless:
@@ -105,6 +107,12 @@ def clear_leftovers(config: Path, session: str, since: float) -> None:
             own_socket = [socket] if socket.name == f"{entry.pid}.sock" else []
             for leftover in (*path.parent.glob(f"{entry.pid}.*"), *own_socket):
                 leftover.unlink(missing_ok=True)
+    for lock in (config / ".claude.json.lock", config.parent / ".claude.json.lock"):
+        if stamp := file_stamp(lock):
+            time.sleep(LOCK_HELD_S)
+            with suppress(OSError):
+                if file_stamp(lock) == stamp:
+                    lock.rmdir()
 
 
 def _events_in(line: bytes) -> list[Event]:

@@ -66,7 +66,7 @@ class LiveSession:
     def __init__(self, route: str, config: Path, entry: Entry) -> None:
         self.config, self.entry, self.session = config, entry, entry.session_id
         self.owner = this_process(route, self.session, config)
-        self.transcript: str | None = None
+        self.transcript = self._find_transcript()
         self._entry_path = str(entry_path(config, entry.pid))
         self._entry_stamp: object = None
 
@@ -80,8 +80,7 @@ class LiveSession:
         self._refresh_entry()
         entry = self.entry
         if not self.transcript or not file_stamp(self.transcript):
-            found = find_transcript(self.config, self.session, entry.cwd)
-            self.transcript = str(found) if found else None
+            self.transcript = self._find_transcript()
         tail = read_tail(self.transcript, since) if self.transcript else Tail()
         # A resumed session may build another prefix, so it waits for a turn of its own.
         sight = sight_of(tail, entry.cwd, not_before=entry.started_at / 1000)
@@ -108,6 +107,10 @@ class LiveSession:
 
     def explain(self, answer: Answer) -> str:
         return ""
+
+    def _find_transcript(self) -> str | None:
+        found = find_transcript(self.config, self.session, self.entry.cwd)
+        return str(found) if found else None
 
     def _refresh_entry(self) -> None:
         stamp = file_stamp(self._entry_path)

@@ -3,7 +3,7 @@
 import os
 import time
 from fnmatch import fnmatch
-from functools import cached_property
+from functools import cache, partial
 from sqlite3 import Connection
 
 from msgspec.structs import replace
@@ -32,6 +32,7 @@ class Judge:
     def __init__(self, db: Connection, now: float, at_once: bool = False) -> None:
         self.db, self.now, self.at_once = db, now, at_once
         self.controls = controls(db, now)
+        self._habits = cache(partial(load_habits, db))
         self._spent_usd: float | None = None
         self._misses: dict[tuple[str, str], list[str]] = {}
         self.settings_problem: str | None = None
@@ -41,9 +42,9 @@ class Judge:
             # Requests and answers are still recorded, but unknown limits allow no beat.
             self.settings, self.settings_problem = Settings({}), str(error)
 
-    @cached_property
-    def habits(self) -> Habits:
-        return load_habits(self.db)
+    def habits(self, owner: Owner) -> Habits:
+        """An agent's turns say nothing of where its owner is, so the two are learned apart."""
+        return self._habits(owner.serves_programs)
 
     def decide(self, kept: Kept) -> Decision:
         if self.settings_problem:
@@ -59,7 +60,7 @@ class Judge:
         misses = self._misses_in_a_row(owner.route, thread.model)
         return Situation(
             price=self.price(thread),
-            outlook=self.habits.outlook(thread),
+            outlook=self.habits(owner).outlook(thread),
             limits=self._limits(owner),
             utc_offset_s=time.localtime(now).tm_gmtoff,
             held_until=(control and control.until) or 0,

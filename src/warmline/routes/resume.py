@@ -35,7 +35,7 @@ class Resume:
     def __init__(self, agent: Agent, is_enrolled: bool = True) -> None:
         self.agent, self.session, self.is_enrolled = agent, agent.session, is_enrolled
         self.config = config_folder(agent.environment)
-        self.owner = this_process(ROUTE, self.session, self.config)
+        self.owner = replace(this_process(ROUTE, self.session, self.config), serves_programs=True)
         self.complaint = ""
         self._transcript: Path | None = None
         self._tail = Tail()

@@ -6,6 +6,7 @@ thread for as much as the head.
 
 import os
 import time
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,7 @@ from warmline.store.enrolments import Pool, enrolment_path
 ROUTE = "workers"
 PLACEHOLDER = "{prompt}"
 LOOK_S = 20
+TIDY_S = 20
 
 
 class Run(NamedTuple):
@@ -53,7 +55,7 @@ def run_worker(
     argv = [word.replace(PLACEHOLDER, prompt) for word in command]
     start = time.time()
     with Child(argv, folder, env, prompt if argv == command else "", until) as child:
-        for event in child.events():
+        for event in (events := child.events()):
             if event.get("subtype") == "init":
                 start = time.time()
             elif event.get("type") == "result":
@@ -61,6 +63,8 @@ def run_worker(
                 answer = Answer(start=start, end=time.time(), usage=usage, status=status)
                 trouble = f"the API answered {status}" if status else "its result had no usage"
                 said = str(event.get("result") or "")[:300] if event.get("is_error") else ""
+                child.until = time.time() + TIDY_S
+                deque(events, maxlen=0)  # let it finish, and clear up after itself
                 return Run(answer, _main_model(event), "" if usage else trouble, said)
         trouble = "the command hung" if child.is_hung else "the command printed no JSON result"
         return Run(Answer(start=start, end=time.time()), "", trouble, child.complaint())
@@ -81,7 +85,7 @@ class Workers:
     def __init__(self, pool: Pool) -> None:
         self.pool, self.session = pool, pool.session
         self.config = config_folder(pool.environment)
-        self.owner = this_process(ROUTE, self.session, self.config)
+        self.owner = replace(this_process(ROUTE, self.session, self.config), serves_programs=True)
         self._sizes: dict[Path, int] = {}
         self._trouble = ""
 

@@ -1,4 +1,4 @@
-"""What has been learned of this person: one small row, however long the history."""
+"""What has been learned of this person, and of their programs: one small row for each."""
 
 from collections import defaultdict
 from sqlite3 import Connection
@@ -11,13 +11,14 @@ from warmline.core.habits import Habits
 _decode = msgspec.json.Decoder(Habits).decode
 
 
-def load_habits(db: Connection) -> Habits:
-    row = db.execute("SELECT state FROM habits").fetchone()
-    return _decode(row[0]) if row else Habits()
+def load_habits(db: Connection, of_programs: bool = False) -> Habits:
+    row = db.execute("SELECT state FROM habits WHERE id = ?", (1 + of_programs,)).fetchone()
+    return _decode(row[0]) if row else Habits(of_programs=of_programs)
 
 
 def save_habits(db: Connection, habits: Habits) -> None:
-    db.execute("REPLACE INTO habits VALUES (1, ?)", (msgspec.json.encode(habits).decode(),))
+    state = msgspec.json.encode(habits).decode()
+    db.execute("REPLACE INTO habits VALUES (?, ?)", (1 + habits.of_programs, state))
 
 
 def renewals(db: Connection) -> Renewals:

@@ -79,7 +79,7 @@ MIGRATIONS = [
     );
 
     CREATE TABLE habits (
-        id INTEGER PRIMARY KEY CHECK (id = 1),
+        id INTEGER PRIMARY KEY CHECK (id IN (1, 2)),
         state TEXT NOT NULL
     );
 

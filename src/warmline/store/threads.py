@@ -20,6 +20,7 @@ class Owner(Struct, frozen=True, kw_only=True):
     route: str
     pid: int
     account: str = ""  # sessions that share it share their rate limits
+    serves_programs: bool = False  # enrolled agents and workers, not a person
     started_at: float = 0  # set if the process may be younger than the thread's last request
     # In place of the settings of the same name.
     interval_s: float | None = None

@@ -1,11 +1,11 @@
 """What a user is told before anything is sent in their name."""
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from warmline.core.limits import Limits
 from warmline.core.words import dollars
+from warmline.views.terminal import labelled
 
 _BEATS = {
     "plugin": "a one-token request, a beat.",
@@ -26,20 +26,20 @@ def render_terms(limits: Limits, route: str = "plugin") -> RenderableType:
         allowance = f"All sessions together spend at most {dollars(budget)} a day."
     ceiling = limits.rate_limit_percent
     guard = "" if ceiling is None else f" They stop when a window is over {ceiling:g}% full."
-    rows = Table.grid(padding=(0, 2))
-    rows.add_column(style="bold", no_wrap=True)
-    rows.add_row(
-        "Spend",
+    spend = (
         "A beat costs one cache read: about $0.03 for 150k tokens on Opus 5.6, where a rewrite "
         "costs $0.72 (5m TTL) or $1.17 (1h). Short of a hold, the beats since you last acted "
-        f"never cost more than one rewrite. {allowance}",
+        f"never cost more than one rewrite. {allowance}"
     )
-    rows.add_row("Limits", f"Beats count against a subscription's usage limits.{guard}")
-    rows.add_row(
-        "Terms",
-        "Subscription terms restrict automated use, and don't say whether a beat counts as such.",
+    terms = (
+        "Subscription terms restrict automated use, and don't say whether a beat counts as such."
     )
-    rows.add_row("To stop", "`warmline pause` for now, `warmline uninstall` for good.")
+    rows = labelled(
+        ("Spend", spend),
+        ("Limits", f"Beats count against a subscription's usage limits.{guard}"),
+        ("Terms", terms),
+        ("To stop", "`warmline pause` for now, `warmline uninstall` for good."),
+    )
     lead = f"warmline renews an idle session's prompt cache with {_BEATS[route]}"
     return Group(Text(lead), "", rows, "")
 

@@ -28,7 +28,7 @@ FIRST_BEAT_MINUTES = 4
 )
 @click.pass_context
 def command(ctx: click.Context, keep_warm: str | None, keep_warm_for: str | None) -> None:
-    """Serve MCP on stdio, and keep the session warm with channel notices.
+    """Keep a session warm with channel notices, over MCP.
 
     \b
       warmline channel --keep-warm=55 --keep-warm-for=480

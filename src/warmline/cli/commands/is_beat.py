@@ -8,7 +8,9 @@ from warmline.errors import WarmlineError
 
 @click.command("is-beat")
 def command() -> None:
-    """For your own hooks: exit 0 if the hook input on stdin is from a beat's turn, else 1.
+    """Tell your own hooks whether a turn is a beat.
+
+    Give it the hook's input on stdin. It exits 0 for a beat's turn, and 1 for any other.
 
     \b
       warmline is-beat <<<"$input" && exit 0

@@ -27,8 +27,9 @@ USUAL_HEAD_TOKENS = 20_000
 def command(
     worker: tuple[str, ...], model: str | None, max_gap: float, arm: bool, yes: bool, as_json: bool
 ) -> None:
-    """Measure how long an endpoint's cache lives, and whether beats would pay.
+    """Measure how long an endpoint's cache lives.
 
+    It also says whether beats would pay.
     It goes through `claude`, or through COMMAND: a worker that prints a JSON result, and takes
     its prompt on stdin or in place of {prompt}.
 

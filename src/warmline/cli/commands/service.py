@@ -13,7 +13,11 @@ def command() -> None:
 
 @command.command("install")
 def install() -> None:
-    """Write the unit or agent, and start it. Safe to repeat."""
+    """Write the unit or agent, and start it. Safe to repeat.
+
+    \b
+      warmline service install
+    """
     from warmline.routes.service import install_service, service_path
 
     install_service()
@@ -22,7 +26,11 @@ def install() -> None:
 
 @command.command("uninstall")
 def uninstall() -> None:
-    """Stop it, and remove the unit or agent."""
+    """Stop it, and remove the unit or agent.
+
+    \b
+      warmline service uninstall
+    """
     from warmline.routes.service import uninstall_service
 
     click.echo("Removed the service." if uninstall_service() else "No service is installed.")
