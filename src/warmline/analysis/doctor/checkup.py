@@ -4,12 +4,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from warmline.analysis.collapses import Beats, read_beats
+from warmline.analysis.collapses import Beats
 from warmline.analysis.doctor import health
 from warmline.analysis.doctor.findings import ALL_HISTORY, Finding, findings, replay_ttls
 from warmline.analysis.doctor.health import Check, Verdict
 from warmline.analysis.doctor.prefix import Prefix, prefix
-from warmline.analysis.doctor.week import Week
+from warmline.analysis.doctor.week import Week, beats_of_week
 from warmline.errors import WarmlineError
 from warmline.history.reader import History
 from warmline.routes.client import Version, client_version, dotted
@@ -34,7 +34,7 @@ def checkup(history: History, now: float, is_own: bool, beat: Check | None = Non
     except (WarmlineError, OSError) as error:
         problem = Check("settings", Verdict.FAIL, str(error), "No beat is sent until then.")
         settings, problems = Settings({}), [problem]
-    beats = read_beats(now, []) if is_own else Beats()
+    beats = beats_of_week(history, ALL_HISTORY, now, []) if is_own else Beats()
     week = Week(history, settings.prices, beats, ALL_HISTORY)
     client_settings = ClientSettings(Path.cwd()) if is_own else None
     client, checks = _checks(week, client_settings, beat, now) if client_settings else (None, [])

@@ -4,10 +4,9 @@ from msgspec import Struct
 
 from warmline.analysis.audit import Scope
 from warmline.analysis.backtest import Backtest, ttl_advice
-from warmline.analysis.collapses import read_beats
 from warmline.analysis.doctor.case import Case, TtlReplay
 from warmline.analysis.doctor.rules import RULES
-from warmline.analysis.doctor.week import Week, version_of
+from warmline.analysis.doctor.week import Week, beats_of_week, version_of
 from warmline.errors import WarmlineError
 from warmline.history.reader import History
 from warmline.routes.client import Version
@@ -65,7 +64,8 @@ def top_fixes(
     backtest: Backtest | None = None,
 ) -> list[Finding]:
     """The findings that transcripts alone support."""
-    week = Week(history, settings.prices, read_beats(now, history.warnings), scope)
+    beats = beats_of_week(history, scope, now, history.warnings)
+    week = Week(history, settings.prices, beats, scope)
     if backtest is None:
         ttl = replay_ttls(week, settings, now, history.warnings)
     else:

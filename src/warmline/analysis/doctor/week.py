@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from warmline.analysis.audit import Scope
-from warmline.analysis.collapses import Beats, Collapse, collapse_of
+from warmline.analysis.collapses import Beats, Collapse, collapse_of, read_beats
 from warmline.core.limits import DAY_S
 from warmline.core.logged import LoggedRequest
 from warmline.core.losses import Loss
@@ -54,11 +54,19 @@ class Break(NamedTuple):
     run: Run
 
 
+def beats_of_week(history: History, scope: Scope, now: float, warnings: list[str]) -> Beats:
+    return read_beats(now, warnings, since=_last_work(history, scope) - WEEK_S)
+
+
+def _last_work(history: History, scope: Scope) -> float:
+    sources = history.sources(scope.since, scope.until, scope.project)
+    return min(scope.until, max((source.digest.end for source in sources), default=0))
+
+
 class Week:
     def __init__(self, history: History, prices: PriceBook, beats: Beats, scope: Scope) -> None:
         self.prices = prices
-        sources = history.sources(scope.since, scope.until, scope.project)
-        self.end = min(scope.until, max((source.digest.end for source in sources), default=0))
+        self.end = _last_work(history, scope)
         self.start = max(scope.since, self.end - WEEK_S)
         self.month: list[LoggedRequest] = []
         self.runs: list[Run] = []
