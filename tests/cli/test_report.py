@@ -82,7 +82,7 @@ def test_hidden_names_are_nowhere_in_the_output(form):
 
     assert all(name in shown for name in names)
     assert not [name for name in (*names, os.environ["HOME"]) if name in hidden]
-    assert "project 1" in hidden
+    assert "project 2" in hidden
 
 
 def test_hiding_names_changes_no_figure():

@@ -93,6 +93,11 @@ def test_a_frame_fits_any_terminal_and_keeps_the_selection_in_view(width, height
         assert keys(width).cell_len <= width
 
 
+def test_a_long_project_name_gives_way_to_the_session_s_id():
+    session("5e551011", "/code/" + "long" * 20)
+    assert "… 5e551011" in drawn()[4]
+
+
 def test_names_stay_text():
     session("5e551011", "/code/[red]x\x1b[2J", written=150_000, model="\x1b]0;x\x07")
     shown = "".join(drawn())

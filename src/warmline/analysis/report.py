@@ -164,5 +164,6 @@ def _telling_sessions(
     costliest = sorted(tolls, key=lambda s: (tolls[s].cost_usd or 0, tolls[s].lost_tokens))[::-1]
     lines = sorted(beats.by_thread, key=lambda line: -len(beats.by_thread[line]))
     beaten = [session for session, _ in lines if session in sessions]
-    chosen = costliest[:COSTLIEST_SESSIONS] + beaten[:MOST_BEATEN_SESSIONS]
+    wanted = {*costliest[:COSTLIEST_SESSIONS], *beaten[:MOST_BEATEN_SESSIONS]}
+    chosen = [session for session in costliest + beaten if session in wanted]
     return list(dict.fromkeys(chosen)) or [row.request.session for row in rows[-1:]]

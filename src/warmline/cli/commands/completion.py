@@ -18,4 +18,5 @@ def command(ctx: click.Context, shell: str) -> None:
     from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
     kind = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
-    click.echo(kind(ctx.find_root().command, {}, "warmline", "_WARMLINE_COMPLETE").source())
+    script = kind(ctx.find_root().command, {}, "warmline", "_WARMLINE_COMPLETE").source()
+    click.echo(f"\n{script}")  # the file that it is appended to may not end its last line

@@ -1,6 +1,6 @@
 """The charts over time, and the bars inside tables. Lengths are percentages."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, floor, log10
 from typing import NamedTuple
 
@@ -15,18 +15,20 @@ from warmline.views.advice import cause_name
 from warmline.views.terminal import local_time
 
 MOST_GRID_STEPS = 6
-MOST_DATES = 5  # as many as fit across a phone
+MOST_DATES = 6  # as many as fit across a phone
 DATE_ON_AXIS = {
-    Unit.HOUR: "%a %H:%M",
+    Unit.HOUR: "%H:%M",
     Unit.DAY: "%b %d",
     Unit.WEEK: "%b %d",
-    Unit.MONTH: "%b %Y",
+    Unit.MONTH: "%b '%y",
     Unit.YEAR: "%Y",
 }
-DATE_IN_FULL = DATE_ON_AXIS | {
+DATE_IN_FULL = {
     Unit.HOUR: "%a %b %d, %H:%M",
     Unit.DAY: "%a %b %d %Y",
     Unit.WEEK: "Week of %b %d %Y",
+    Unit.MONTH: "%B %Y",
+    Unit.YEAR: "%Y",
 }
 
 
@@ -85,25 +87,26 @@ def percent(part: float, whole: float) -> float:
     return round(100 * part / whole, 2) if whole else 0
 
 
-def axis(most: float, label: Callable[[float], str]) -> Axis:
+def axis(most: float, is_dollars: bool) -> Axis:
     """From zero to a round number."""
     rough = (most or 1) / MOST_GRID_STEPS
     power = 10 ** floor(log10(rough))
     step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough)
     steps = max(1, ceil(most / step))
+    label = tokens if not is_dollars else dollars if step < 1 else "${:,.0f}".format
     return Axis(step * steps, [(percent(n, steps), label(n * step)) for n in range(steps + 1)])
 
 
 def waste_chart(report: Report, measure: Measure) -> Columns:
     most = max(sum(map(measure.of, period.causes.values())) for period in report.waste)
-    scale = axis(most, _round_dollars if measure.is_dollars else tokens)
+    scale = axis(most, measure.is_dollars)
     stacks = {period.start: measure.parts(period.causes, scale.top) for period in report.waste}
     return Columns(scale, _columns(stacks, report.unit))
 
 
 def savings_chart(realised: Realised) -> Columns:
     most = max(max(each.saved_usd, each.spent_usd) for each in realised.balances)
-    scale = axis(most, _round_dollars)
+    scale = axis(most, is_dollars=True)
     pairs = {
         each.start: [
             Part(name, name, dollars(usd), percent(usd, scale.top))
@@ -126,7 +129,7 @@ def whiskers(outcomes: Sequence[Outcome]) -> list[Whisker]:
 
 
 def _columns(parts_by_start: dict[float, list[Part]], unit: Unit) -> list[Column]:
-    every = ceil(len(parts_by_start) / (MOST_DATES + (len(parts_by_start) == MOST_DATES + 1)))
+    every = ceil(len(parts_by_start) / MOST_DATES)
     return [
         Column(
             local_time(start, DATE_IN_FULL[unit]),
@@ -135,7 +138,3 @@ def _columns(parts_by_start: dict[float, list[Part]], unit: Unit) -> list[Column
         )
         for index, (start, parts) in enumerate(parts_by_start.items())
     ]
-
-
-def _round_dollars(usd: float) -> str:
-    return f"${usd:,.0f}" if usd == int(usd) else dollars(usd)

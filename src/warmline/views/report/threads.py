@@ -9,7 +9,7 @@ from typing import NamedTuple
 from warmline.analysis.collapses import Collapse
 from warmline.analysis.timeline import Point, ThreadLine, Timeline
 from warmline.core.usage import TTL_5M
-from warmline.core.words import duration, tokens
+from warmline.core.words import duration
 from warmline.store.ledger import Beat
 from warmline.views.report.charts import Axis, axis, percent
 
@@ -59,6 +59,7 @@ class SessionChart(NamedTuple):
     timeline: Timeline
     threads: list[ThreadChart]
     noted: list[Collapse]
+    beats: int
 
 
 class _Slot(NamedTuple):
@@ -74,7 +75,8 @@ def session_chart(timeline: Timeline) -> SessionChart:
     first, *others = timeline.threads
     wanted = {collapse.thread for collapse in noted}
     lines = [first, *(line for line in others if line.thread in wanted or line.beats)]
-    return SessionChart(timeline, [_chart(line, noted) for line in lines[:MOST_THREADS]], noted)
+    charts = [_chart(line, noted) for line in lines[:MOST_THREADS]]
+    return SessionChart(timeline, charts, noted, sum(len(line.beats) for line in timeline.threads))
 
 
 def _weight(collapse: Collapse) -> tuple[float, int]:
@@ -83,7 +85,7 @@ def _weight(collapse: Collapse) -> tuple[float, int]:
 
 def _chart(line: ThreadLine, noted: list[Collapse]) -> ThreadChart:
     slots = _slots(line)
-    scale = axis(max(point.usage.prompt_tokens for point in line.requests), tokens)
+    scale = axis(max(point.usage.prompt_tokens for point in line.requests), is_dollars=False)
     return ThreadChart(
         line,
         _end(line),

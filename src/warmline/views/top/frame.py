@@ -13,7 +13,7 @@ from warmline.views.log import describe, events
 from warmline.views.sentences import verdict
 from warmline.views.status import describe_control, thread_label
 from warmline.views.terminal import local_time, plain, prose
-from warmline.views.top.rows import Rows
+from warmline.views.top.rows import Rows, fitted
 
 FIRST_ROW_LINE = 4
 DETAIL_LINES = 5
@@ -137,8 +137,9 @@ def _events(look: Look, width: int, height: int) -> list[Text]:
     cells = min(width // 3, max((label.cell_len for label in labels), default=0))
     lines = [_rule(Text("Last 24 hours", "bold"), width)] if latest else []
     for (at, event), label in zip(latest, labels, strict=True):
-        label.truncate(cells, overflow="ellipsis", pad=True)
         lines.append(
-            Text.assemble((local_time(at, "%H:%M  "), "dim"), label, "  ", describe(event))
+            Text.assemble(
+                (local_time(at, "%H:%M  "), "dim"), fitted(label, cells), "  ", describe(event)
+            )
         )
     return lines

@@ -21,6 +21,7 @@ CURSOR = "› "
 BAR_CELLS = 10
 RUNNING_OUT = 0.2  # of the TTL
 LEAST_NAME_CELLS, MOST_NAME_CELLS = 12, 36
+ID_CELLS = len(" 1e53815b")
 MOST_MEASURED = 100
 SHORT_VERDICT_CELLS, FULL_VERDICT_CELLS = 14, 60
 
@@ -35,6 +36,16 @@ class Column(NamedTuple):
 def countdown(seconds: float) -> str:
     minutes, seconds = divmod(ceil(seconds), 60)
     return f"{minutes}:{seconds:02}" if minutes < 100 else duration(minutes * 60)
+
+
+def fitted(label: Text, cells: int) -> Text:
+    """Cut in the middle, as it is the id at the end that tells like rows apart."""
+    if label.cell_len > cells > ID_CELLS:
+        head, tail = label[:-ID_CELLS], label[-ID_CELLS:]
+        head.truncate(cells - ID_CELLS, overflow="ellipsis")
+        label = head + tail
+    label.truncate(cells, overflow="ellipsis", pad=True)
+    return label
 
 
 def _bar(thread: ThreadStatus, now: float) -> Text:
@@ -101,7 +112,7 @@ class Rows:
         return Text(words, "dim" if decision.action is Action.STOP else "green")
 
     def _line(self, name: Text, cells: list[Text], decision: Text, is_selected: bool) -> Text:
-        name.truncate(self.name_cells, overflow="ellipsis", pad=True)
+        name = fitted(name, self.name_cells)
         if is_selected:
             name.stylize("reverse")
         for cell, column in zip(cells, self.columns, strict=True):
