@@ -3,7 +3,7 @@
     python -m benchmarks.library                  # calls, and 1,000 conversations
     python -m benchmarks.library --crowd 10000
 
-A crowd waits in real time. The stand-in API runs in a process of its own, and takes a second over
+A crowd is beaten in real time. The stand-in API has its own process, and takes a second over
 each beat. Only the wait before the first beat is skipped, by moving both processes' clocks.
 """
 
