@@ -33,6 +33,7 @@ COMMANDS = (
     "log --since 24h",
     "log --since 24h --json",
     "log 0000000a",
+    "hold 1h --all",
     "pause",
     "resume",
 )
@@ -90,6 +91,12 @@ def measure(bench, runs):
     return figures | {"ledger.db": f"{ledger_path().stat().st_size / 1e6:.0f} MB"}
 
 
+def print_table(columns):
+    print(" " * 42, *(f"{name:>10}" for name in columns))
+    for row in next(iter(columns.values())):
+        print(f"{row:42}", *(f"{column[row]:>10}" for column in columns.values()))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=5)
@@ -99,10 +106,9 @@ def main():
             bench = Bench(Path(folder))
             os.environ.update(bench.env)
             fill_ledger(years_worth)
+            os.sync()
             columns[name] = measure(bench, runs)
-    print(" " * 34, *(f"{name:>10}" for name in columns))
-    for row in columns["empty"]:
-        print(f"{row:34}", *(f"{column[row]:>10}" for column in columns.values()))
+    print_table(columns)
 
 
 if __name__ == "__main__":
