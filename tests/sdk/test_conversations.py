@@ -97,7 +97,7 @@ def test_a_head_that_others_keep_warm_is_not_worth_a_beat(world):
     for _ in range(3):
         world.agent(2000, system=marked(100_000))
     world.sleep(PERIOD_S)
-    assert (world.api.beats, len(world.reasons)) == ([], 3)
+    assert (world.api.beats, world.reasons) == ([], ["not_worth_it"] * 3)
 
 
 def test_a_head_that_others_keep_warm_is_not_counted_as_saved(world):

@@ -174,6 +174,14 @@ def test_the_terminal_lists_a_crowd_in_part_and_prices_a_hold_on_all_of_it(world
     assert "and 3 more: up to 6 beats for $0.12" in warmline("hold", "10m", "--all").stdout
 
 
+def test_inference_that_is_kept_in_the_us_is_booked_at_its_own_price(world):
+    world.api.amend = lambda message: message["usage"].update(inference_geo="us")
+    world.agent()
+    world.sleep(PERIOD_S)
+    [beat] = world.api.beats
+    assert world.totals.spent_usd == pytest.approx(1.1 * beat.read * PRICE.cache_read / 1e6)
+
+
 def test_an_hours_cache_is_beaten_by_the_hour(world):
     world.agent(cache_control={**MARKER, "ttl": "1h"})
     world.sleep(3600)

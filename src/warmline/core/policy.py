@@ -157,8 +157,7 @@ def _judge(
         if price is None:
             return Reason.MOST_BEATS if thread.beats >= MOST_UNPRICED_BEATS else Reason.ASKED, None
 
-    own_tokens = thread.prefix_tokens - (thread.head_tokens or 0)
-    allowance_usd = price.rewrite_usd(own_tokens, ttl_s) - thread.unattended_usd
+    allowance_usd = price.rewrite_usd(thread.prefix_tokens, ttl_s) - thread.unattended_usd
     if beat_usd > allowance_usd:
         return Reason.SPENT_A_REWRITE, None
     if thread.prospect is Prospect.CERTAIN:

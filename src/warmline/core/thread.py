@@ -70,6 +70,7 @@ class Thread(Struct, frozen=True, kw_only=True, gc=False):
     prospect: Prospect = Prospect.POSSIBLE
     held_until: float = 0  # by its own program, which a pause outranks
     head_tokens: int | None = None  # what other threads keep warm, where that is known
+    us_only: bool = False  # which costs more
     obstacle: Reason | None = None  # unlike a halt, it can pass within the gap
     detail: str = ""  # of the halt or else the obstacle, in words
 

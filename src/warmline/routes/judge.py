@@ -75,7 +75,11 @@ class Judge:
 
     def price(self, thread: Thread) -> Price | None:
         return self.settings.prices.price(
-            thread.model, prompt_tokens=thread.prefix_tokens, at=self.now, fast=thread.fast
+            thread.model,
+            prompt_tokens=thread.prefix_tokens,
+            at=self.now,
+            fast=thread.fast,
+            us_only=thread.us_only,
         )
 
     def _limits(self, owner: Owner) -> Limits:

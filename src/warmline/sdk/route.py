@@ -42,7 +42,9 @@ class Route:
     def __init__(self, traffic: Traffic, post: Callable[[Event], None]) -> None:
         self.traffic, self.registry, self._post = traffic, traffic.registry, post
         owner_id = str(uuid4())
-        self.owner = Owner(id=owner_id, route=SDK_ROUTE, pid=os.getpid(), account=owner_id)
+        self.owner = Owner(
+            id=owner_id, route=SDK_ROUTE, pid=os.getpid(), account=owner_id, serves_programs=True
+        )
         self.sending: set[Line] = set()
         self._timetable = Timetable()
         self._spare: OrderedDict[Line, int] = OrderedDict()
@@ -124,6 +126,7 @@ class Route:
             halted(kept.thread, line.obstacle) if line.obstacle else kept.thread,
             is_working=self.traffic.is_working(line),
             ttl_s=kept.thread.ttl_s if kept.thread.beats else line.ttl_s,
+            us_only=line.latest.us_only,
             prospect=prospect,
             waits_on=waits_on,
             held_until=held_until,
