@@ -5,8 +5,9 @@ from sqlite3 import Connection
 from msgspec import Struct
 
 from warmline.store import ledger
-from warmline.store.api_collapses import ApiCollapse, api_collapses_where
+from warmline.store.api_collapses import ApiCollapse
 from warmline.store.damage import damage_notices
+from warmline.store.ledger_tail import Tail
 
 
 class Log(Struct, frozen=True, kw_only=True):
@@ -25,27 +26,14 @@ def read_log(
     db: Connection, now: float, since: float = 0, session: str = "", last: int | None = None
 ) -> Log:
     """With `last`, each list holds only its newest entries, and `gaps` only those that ended."""
-    where, values = ledger.within(since, session)
-    newest = f"{where} ORDER BY {'+' * bool(session)}time DESC, rowid DESC LIMIT {last or -1}"
-    if last:
-        gaps = ledger.returns_where(db, newest, *values)
-    else:
-        gaps = ledger.gaps(db, now, since, session)
-    totals = ledger.totals(db, now, since, session)
-    others = sum(
-        db.execute(
-            f"SELECT count(*) FROM {table}{f' WHERE {where}' * bool(values)}", values
-        ).fetchone()[0]
-        for table in ("decisions", "returns", "api_collapses")
-    )
-    newest_collapses = f"id IN (SELECT id FROM api_collapses WHERE {newest})"
+    tail, totals = Tail(db, since, session, last), ledger.totals(db, now, since, session)
     return Log(
         since=since or None,
-        beats=ledger.beats_where(db, f"{ledger.SENT} AND {newest}", now, *values)[::-1],
-        decisions=ledger.changes_where(db, newest, *values)[::-1],
-        gaps=gaps,
-        collapses=api_collapses_where(db, newest_collapses, *values),
-        events=totals.beats + others,
+        beats=tail.beats(now),
+        decisions=tail.changes(),
+        gaps=tail.returns() if last else ledger.gaps(db, now, since, session),
+        collapses=tail.collapses(),
+        events=totals.beats + tail.count_all_but_beats(),
         waiting=ledger.waiting(db, now, since, session),
         totals=totals,
         warnings=damage_notices(),

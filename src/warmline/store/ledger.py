@@ -201,12 +201,12 @@ def _gaps(db: Connection, now: float, picked: str, *values: object) -> list[Gap]
 
 def waiting(db: Connection, now: float, since: float = 0, session: str = "") -> Waiting:
     where, values = within(since, session)
+    # Without the plus, SQLite walks the whole index of gaps to spare itself a small sort.
+    groups = f"+{_GAP}" if since else _GAP
     query = (
-        f"SELECT count(*), total(usd) FROM (SELECT total(cost_usd) AS usd FROM beats"
+        "SELECT count(*), total(usd) FROM (SELECT total(cost_usd) AS usd FROM beats"
         f" WHERE {SENT} AND {where} AND NOT EXISTS (SELECT 1 FROM returns"
-        f" WHERE ({_GAP}) = (beats.session, beats.thread, beats.gap_start))"
-        # Left alone, SQLite walks the whole of this index to spare itself a small sort.
-        f" GROUP BY {'+' * bool(since)}{_GAP})"
+        f" WHERE ({_GAP}) = (beats.session, beats.thread, beats.gap_start)) GROUP BY {groups})"
     )
     return Waiting(*db.execute(query, (now, *values)).fetchone())
 

@@ -1,0 +1,41 @@
+"""The newest rows of a period, so that showing thirty does not read a year."""
+
+from sqlite3 import Connection
+
+from warmline.store import ledger
+from warmline.store.api_collapses import ApiCollapse, api_collapses_where
+
+NO_LIMIT = 2**63 - 1
+
+
+class Tail:
+    """Each list is oldest first, and at most `last` long."""
+
+    def __init__(self, db: Connection, since: float, session: str, last: int | None) -> None:
+        self._db = db
+        self._where, self._values = ledger.within(since, session)
+        time = "+time" if session else "time"  # the plus leaves SQLite with the session's index
+        limit = min(last or NO_LIMIT, NO_LIMIT)
+        self._newest = f"{self._where} ORDER BY {time} DESC, rowid DESC LIMIT {limit}"
+
+    def beats(self, now: float) -> list[ledger.Beat]:
+        sent = f"{ledger.SENT} AND {self._newest}"
+        return ledger.beats_where(self._db, sent, now, *self._values)[::-1]
+
+    def changes(self) -> list[ledger.Change]:
+        return ledger.changes_where(self._db, self._newest, *self._values)[::-1]
+
+    def returns(self) -> list[ledger.Gap]:
+        return ledger.returns_where(self._db, self._newest, *self._values)
+
+    def collapses(self) -> list[ApiCollapse]:
+        picked = f"id IN (SELECT id FROM api_collapses WHERE {self._newest})"
+        return api_collapses_where(self._db, picked, *self._values)
+
+    def count_all_but_beats(self) -> int:
+        """Over the whole period. SQLite counts far faster with no condition than with `true`."""
+        where = f" WHERE {self._where}" if self._values else ""
+        return sum(
+            self._db.execute(f"SELECT count(*) FROM {table}{where}", self._values).fetchone()[0]
+            for table in ("decisions", "returns", "api_collapses")
+        )
