@@ -4,9 +4,11 @@ import re
 
 from msgspec import Struct
 
-from warmline.analysis.audit import Audit
+from warmline.analysis.audit import Audit, Scope, printable
 from warmline.core.words import count, dollars, tokens
 from warmline.errors import WarmlineError
+from warmline.history.files import CANNOT_READ
+from warmline.history.reader import History, is_in
 
 _LIMIT = re.compile(r"(\$?)\s*(\d+(?:\.\d*)?|\.\d+)\s*(usd|%|(?:[km]\s*)?tokens|k|m|)")
 _TOKENS_IN = {"t": 1, "k": 1e3, "m": 1e6}
@@ -53,4 +55,21 @@ def breach(audit: Audit, limit: Limit) -> str | None:
             f"{count(toll.unpriced_collapses, 'collapse')} cannot be priced. Add the model under "
             "[prices] in the settings, or give the limit in tokens, such as 500k."
         )
+    return None
+
+
+def blind_spot(history: History, scope: Scope) -> str | None:
+    """What could hide a collapse from the gate. Damage outside its scope cannot."""
+    if any(warning.startswith(CANNOT_READ) for warning in history.warnings):
+        return "A transcript cannot be read, and may hold a collapse. Mend it or move it away."
+    for path, file in history.files.items():
+        entry = history.entries.get(path)
+        if not entry or not entry.damage.skipped_lines or file.modified_at < scope.since:
+            continue
+        digests = [digest for digest in entry.digests if digest]
+        if not digests or any(is_in(digest.project, scope.project) for digest in digests):
+            return (
+                f"{count(entry.damage.skipped_lines, 'damaged line')} in {printable(path)!r} may "
+                "hide a collapse. Mend the file, or leave it out with --since or a path."
+            )
     return None

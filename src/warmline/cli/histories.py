@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from warmline.core.words import parse_duration
+from warmline.errors import WarmlineError
 
 if TYPE_CHECKING:
     from warmline.history.reader import History, Progress
@@ -80,6 +81,24 @@ project_option = click.option(
     help="Only this project: a part of its path, or a folder such as `.`.",
 )
 demo_option = click.option("--demo", is_flag=True, help="Use a built-in, made-up history.")
+
+
+def check_period(since: float, until: float) -> None:
+    if since >= until:
+        raise click.UsageError("--since is not before --until, so no time is left. Swap them.")
+
+
+def check_output(output: Path | None, paths: Sequence[Path]) -> None:
+    """A transcript is the only copy of a conversation, so nothing is written over one."""
+    if output is None:
+        return
+    names = (output.name, os.path.realpath(output))
+    is_read = output.is_file() and any(path.exists() and output.samefile(path) for path in paths)
+    if is_read or any(name.lower().endswith(".jsonl") for name in names):
+        raise WarmlineError(
+            f"{output} is a transcript, or is named like a transcript. Give --output another "
+            "file. A history to read goes without --output."
+        )
 
 
 @contextmanager

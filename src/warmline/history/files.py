@@ -10,6 +10,7 @@ from warmline.errors import WarmlineError
 from warmline.store.paths import client_config_dirs
 
 SUFFIX = ".jsonl"
+CANNOT_READ = "Cannot read"
 
 
 class File(NamedTuple):
@@ -67,4 +68,4 @@ def find_files(places: Iterable[str], warnings: list[str]) -> list[File]:
 
 
 def cannot_read(path: str, error: OSError) -> str:
-    return f"Cannot read {path}: {error.strerror}."
+    return f"{CANNOT_READ} {path}: {error.strerror}."

@@ -48,17 +48,16 @@ def command(
     """
     from warmline.analysis.audit import Scope, audit
     from warmline.analysis.collapses import read_beats
-    from warmline.analysis.gate import breach, parse_limit
+    from warmline.analysis.gate import blind_spot, breach, parse_limit
     from warmline.store.settings import load_settings
 
-    if since >= until:
-        raise click.UsageError("--since is not before --until, so no time is left. Swap them.")
+    histories.check_period(since, until)
     limit = None if fail_over is None else parse_limit(fail_over)
-    prices = load_settings().prices
+    prices, scope = load_settings().prices, Scope(since, until, project)
     with histories.opened(paths, demo) as history:
         beats = read_beats(time.time(), history.warnings, since=since)
-        result = audit(history, prices, beats, Scope(since, until, project), by)
-    failure = limit and breach(result, limit)
+        result = audit(history, prices, beats, scope, by)
+    failure = limit and (breach(result, limit) or blind_spot(history, scope))
     if as_json:
         from warmline.views.json import show_json
 

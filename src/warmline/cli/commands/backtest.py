@@ -53,6 +53,7 @@ def command(
 
     if trace and (paths or project or demo):
         raise click.UsageError("--trace is a whole history. Give no path, --project or --demo.")
+    histories.check_period(since, until)
     settings, ttl_s = load_settings(), TTLS[ttl] if ttl else None
     if trace:
         rows = [row for row in read_trace(trace) if since <= row.request.start < until]

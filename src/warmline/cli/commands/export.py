@@ -68,6 +68,8 @@ def command(
         raise click.UsageError("--table goes with --csv.")
     if dsn is not None and (output or demo):
         raise click.UsageError("--postgres takes neither --output nor --demo.")
+    histories.check_period(since, until)
+    histories.check_output(output, paths)
     for path in paths:
         _check_is_history(path)
     job = Job(paths, demo, Scope(since, until, project), host)

@@ -57,8 +57,8 @@ def command(
     from warmline.views.json import show_json
     from warmline.views.report.page import render_page
 
-    if since >= until:
-        raise click.UsageError("--since is not before --until, so no time is left. Swap them.")
+    histories.check_period(since, until)
+    histories.check_output(output, paths)
     _check_files(paths, output, as_json)
     settings, scope = load_settings(), Scope(since, until, project)
     with histories.opened(paths, demo) as history:
@@ -77,8 +77,6 @@ def command(
 def _check_files(paths: tuple[Path, ...], output: Path | None, as_json: bool) -> None:
     if page := next((path for path in paths if path.suffix.lower() in (".html", ".htm")), None):
         raise WarmlineError(f"A PATH is a history to read. To name the page: --output {page}")
-    if output and output.suffix.lower() == ".jsonl":
-        raise WarmlineError(f"{output} is named like a transcript. Give --output an .html file.")
     if output and not output.parent.is_dir():
         raise WarmlineError(f"There is no folder {output.parent}. Create it, or change --output.")
     if as_json and output == STDOUT:
