@@ -13,7 +13,14 @@ import pytest
 from tests.support.api import tool_call
 from tests.support.cache import weighing
 from tests.support.client import KEY, wait_for
-from tests.support.pauses import BIG_PROMPT, idle_until, is_full_hit, is_rewrite, start_big_session
+from tests.support.pauses import (
+    BIG_PROMPT,
+    idle_until,
+    is_full_hit,
+    is_rewrite,
+    start_big_session,
+    wait_for_reason,
+)
 
 pytestmark = pytest.mark.e2e
 
@@ -138,8 +145,9 @@ def test_one_command_enrols_a_session_and_starts_the_daemon(new_machine, output)
     machine.callback(stop_daemons, machine)
     machine.warmline("run", "claude", "-p", BIG_PROMPT, "--output-format", *output)
 
-    [thread] = wait_for(lambda: machine.warmline_json("status")["threads"])
-    assert (thread["route"], thread["decision"]["reason"]) == ("resume", "worth_it")
+    wait_for_reason(machine, "worth_it")
+    [thread] = machine.warmline_json("status")["threads"]
+    assert thread["route"] == "resume"
     assert machine.warmline("watch", check=False).returncode == 2
     assert machine.warmline_json("beat", thread["session"][:8])["hit"]
     assert is_full_hit(machine.api.beats[0], machine.api.turns[0])

@@ -32,12 +32,12 @@ def daemon(world, caplog, monkeypatch):
     daemon.close()
 
 
-def run(daemon, world, seconds):
+def run(daemon, world, seconds, waits_for_senders=True):
     for _ in range(seconds // 5):
         before = set(threading.enumerate())
         daemon.round()
         for sender in set(threading.enumerate()) - before:
-            sender.join(timeout=None if not getattr(world, "has_hang", False) else 0.5)
+            sender.join(None if waits_for_senders else 0)
         world.now += 5
 
 
@@ -93,14 +93,18 @@ def test_a_missing_program_or_a_hung_child_stops_no_other_thread(daemon, world):
     hung.program.with_suffix(".does").write_text("sleep 600")
     missing.program.chmod(0o644)
     run(daemon, world, 255)
-    world.has_hang = True
-    run(daemon, world, 15)
+    run(daemon, world, 15, waits_for_senders=False)
 
-    hits = [beat.session for beat in healthy.beats if beat.outcome is Outcome.HIT]
+    def has_logged(text):
+        daemon.round()
+        return text in details()
+
+    wait_for(hung.calls.read_text)
+    wait_for(lambda: has_logged("Permission denied"))
+    hits = wait_for(lambda: [b.session for b in healthy.beats if b.outcome is Outcome.HIT])
     assert hits == [healthy.session]
-    run(daemon, world, 60)
-    wait_for(lambda: daemon.round() and "the client hung" in details())
-    assert "Permission denied" in details()
+    world.now += 60
+    wait_for(lambda: has_logged("the client hung"))
 
 
 def test_a_beat_whose_sender_was_killed_is_not_sent_again(daemon, world):

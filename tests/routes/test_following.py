@@ -79,6 +79,21 @@ def test_a_resumed_session_waits_for_a_turn_of_its_own(wake, world):
     assert len(wake.sent) == 1
 
 
+def test_a_new_process_reads_back_to_the_return_however_long_its_turn_was(wake, world):
+    wake.idle(400)
+    wake.script.at = world.now
+    wake.script.prompt(0).reply()
+    for _ in range(80):
+        wake.script.tool_result(text="x" * 5000).reply()
+    wake.save()
+    world.now = wake.script.at
+    wake.restart()
+    wake.idle(1)
+
+    assert [gap["outcome"] for gap in warmline_json("log")["gaps"]] == ["hit"]
+    assert wake.kept.thread.unattended_usd == 0
+
+
 def test_a_clock_that_is_set_back_stops_the_beats(wake, world):
     wake.idle(200)
     world.now, world.set_back_s = world.now - 100, 100

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.client import wait_for
 from tests.support.command import warmline, warmline_json
 from tests.support.routes import TOKENS, PluginDriver, ResumeDriver, dead_pid
 from warmline.core.reasons import Reason
@@ -198,10 +199,7 @@ def test_the_whole_process_group_is_killed_at_the_first_usage(resume, world):
 
     assert [beat.outcome for beat in resume.beats] == [Outcome.HIT]
     child = int((world.folder / "claude.child").read_text())
-    for _ in range(100_000):  # sleep stands still in this test
-        if process_start(child) is None:
-            break
-    assert process_start(child) is None
+    wait_for(lambda: process_start(child) is None)
 
 
 def test_a_refusal_costs_nothing_and_is_not_retried(resume):

@@ -36,8 +36,9 @@ class Daemon:
 
     def stop(self) -> None:
         """Safe in a signal handler."""
-        self._is_stopping = True
-        os.write(self._bell_rope, b".")
+        if not self._is_stopping:
+            self._is_stopping = True
+            os.write(self._bell_rope, b".")
 
     def run(self) -> None:
         """Until stopped. A beat under way is then waited for, so that its answer is recorded."""
@@ -76,6 +77,7 @@ class Daemon:
         return min(wake_at, time.time() + 1) if self._sending else wake_at
 
     def close(self) -> None:
+        self._is_stopping = True
         for thread in self._sending.values():
             thread.join()
         os.close(self._bell)

@@ -16,7 +16,7 @@ from warmline.store.paths import client_config_dirs
 from warmline.store.settings import Settings, load_settings
 
 # Between these, only new and removed files are noticed. A route checks again before it sends.
-RESCAN_S = 60
+RESCAN_S = 120
 
 log = logging.getLogger(__name__)
 

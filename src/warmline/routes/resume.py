@@ -57,7 +57,7 @@ class Resume:
             sight.halt = Obstacle(Reason.CLOSED)
         elif self._is_running:
             sight.is_working = True
-        elif sight.is_working and closely:
+        elif sight.is_working:
             sight.is_working = False
             sight.halt = Obstacle(Reason.PREFIX_CHANGED, "its last turn did not finish")
         elif self._tail.requests:

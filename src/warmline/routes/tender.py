@@ -7,6 +7,7 @@ step. A beat is marked as dispatched before it leaves, and so is never sent twic
 import logging
 import time
 from math import inf
+from sqlite3 import Connection
 
 from msgspec.structs import replace
 
@@ -21,13 +22,14 @@ from warmline.routes.keeper import Answer, Keeper
 from warmline.routes.ownership import claim
 from warmline.routes.route import TURN_OVERHEAD_TOKENS, Kind, Obstacle, Route, Seen, Sight
 from warmline.store import ledger, threads
-from warmline.store.database import writing
+from warmline.store.database import reading, writing
 from warmline.store.ledger import Beat
 from warmline.store.threads import Kept
 
 ANSWER_WAIT_S = 120
 RETRY_S = 3  # while a beat is due and something is in its way
 RECHECK_S = 60
+CATCH_UP_S = 6 * 3600  # on what happened while no process was looking
 CLOCK_STEP_S = 5
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ class Tender:
         self.kept: Kept | None = None  # None while there is no thread, or it is another owner's
         self.decision: Decision | None = None
         self.answer: Answer | None = None  # the latest
-        self._since = 0.0
+        self._since: float | None = None  # the start of the last request that the ledger has
         self._stamp: object = None
         self._skew = _clock_skew()
 
@@ -67,7 +69,7 @@ class Tender:
         self.wake_at = time.time() + seconds
 
     def _step(self, closely: bool, at_once: bool) -> None:
-        sight = self.route.look(self._since, closely)
+        sight = self._look(closely)
         with writing() as db:
             keeper = Keeper(db, self.route.owner, time.time(), at_once)
             beat = self._plan(keeper, sight, closely) if self._report(keeper, sight) else None
@@ -76,20 +78,25 @@ class Tender:
 
     def halt(self, reason: Reason) -> None:
         """For a session that has gone, or a route that was switched off."""
-        sight = self.route.look(self._since, False)
+        sight = self._look(closely=False)
         with writing() as db:
             keeper = Keeper(db, self.route.owner, time.time())
-            if kept := self._kept(keeper):
-                if kept.owner.id != self.route.owner.id:
-                    return
+            if (kept := self._kept(keeper.db)) and kept.owner.id == self.route.owner.id:
                 self._take_requests(keeper, sight)
                 keeper.update(lambda thread: halted(thread, reason))
                 self._plan(keeper, sight, closely=False)
 
+    def _look(self, closely: bool) -> Sight:
+        if self._since is None:
+            with reading() as db:
+                self._kept(db)
+        since = max(self._since, time.time() - CATCH_UP_S) if self._since else 0
+        return self.route.look(since, closely)
+
     def _report(self, keeper: Keeper, sight: Sight) -> bool:
         """Returns whether there is a thread of this owner's to decide for."""
         self.wake_at, self.kept, self.decision = inf, None, None
-        if not claim(keeper, kept := self._kept(keeper), sight):
+        if not claim(keeper, kept := self._kept(keeper.db), sight):
             route = f"the {kept.owner.route} route has it" if kept else ""
             self.decision = Decision(Action.STOP, Reason.KEPT_ELSEWHERE, detail=route)
             self.wake_at, self.send_at = keeper.now + RECHECK_S, inf
@@ -101,10 +108,10 @@ class Tender:
         if self._skew < before - CLOCK_STEP_S:
             keeper.update(lambda thread: halted(thread, Reason.CLOCK_JUMPED))
         keeper.update(lambda thread: _as_seen(thread, sight))
-        return self._kept(keeper) is not None
+        return self._kept(keeper.db) is not None
 
     def _take_requests(self, keeper: Keeper, sight: Sight) -> None:
-        kept = self._kept(keeper)
+        kept = self._kept(keeper.db)
         after_beat = False
         for seen in sight.requests if kept else _present_gap(sight.requests, keeper.now):
             ran_on = after_beat or (kept is not None and kept.thread.halt is Reason.RAN_ON)
@@ -115,7 +122,7 @@ class Tender:
                 keeper.record_request(seen.request, sight.project)
             elif kept:
                 self._take_beat(keeper, kept, seen)
-            if kept := self._kept(keeper):
+            if kept := self._kept(keeper.db):
                 kept.seen_until = seen.request.start
                 threads.save_thread(keeper.db, kept)
 
@@ -132,7 +139,7 @@ class Tender:
             keeper.update(lambda thread: halted(thread, Reason.RAN_ON))
 
     def _give_up_on(self, beat: Beat, keeper: Keeper) -> None:
-        kept = self._kept(keeper)
+        kept = self._kept(keeper.db)
         is_overtaken = kept is not None and kept.thread.requested_at != beat.gap_start
         if not self.route.is_visible:  # its sender was killed, and it may have been billed
             keeper.record_answer(beat, Answer(start=beat.time, end=keeper.now))
@@ -146,7 +153,7 @@ class Tender:
 
     def _plan(self, keeper: Keeper, sight: Sight, closely: bool) -> Beat | None:
         """Sets the time of the next step, and returns a beat if one is to go now."""
-        now, kept = keeper.now, self._kept(keeper)
+        now, kept = keeper.now, self._kept(keeper.db)
         assert kept is not None
         if under_way := keeper.dispatched():
             self.kept, self.wake_at = kept, under_way.time + ANSWER_WAIT_S + 1
@@ -190,22 +197,22 @@ class Tender:
                 self._settle(keeper, beat, result)
             else:
                 ledger.cancel_beat(db, beat)
-                keeper.update(lambda now: halted(now, *result) if now == thread else now)
+                keeper.update(lambda each: halted(each, *result) if each == thread else each)
 
     def _settle(self, keeper: Keeper, beat: Beat, answer: Answer) -> None:
         # No latency at all is the mark of a beat that is still under way.
         self.answer = answer = replace(answer, end=max(answer.end, answer.start + 0.001))
-        before = self._kept(keeper)
+        before = self._kept(keeper.db)
         keeper.record_answer(beat, answer)
-        after = self._kept(keeper)
+        after = self._kept(keeper.db)
         if before and after and after.thread.halt and not before.thread.halt:
             detail = self.route.explain(answer)
             keeper.update(lambda thread: replace(thread, detail=detail))
         elif answer.usage:
             log.info("%s beat read %d tokens", _name(self.route), answer.usage.cache_read)
 
-    def _kept(self, keeper: Keeper) -> Kept | None:
-        kept = threads.find_thread(keeper.db, self.route.session, self.route.thread)
+    def _kept(self, db: Connection) -> Kept | None:
+        kept = threads.find_thread(db, self.route.session, self.route.thread)
         self._since = max(kept.seen_until, kept.thread.requested_at) if kept else 0
         return kept
 

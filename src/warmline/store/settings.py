@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -244,7 +245,13 @@ def parse_settings(text: str) -> Settings:
 
 
 def load_settings() -> Settings:
-    return parse_settings(read_settings_text())
+    return _parsed(settings_path(), read_settings_text())
+
+
+@lru_cache(maxsize=1)
+def _parsed(path: Path, text: str) -> Settings:
+    """A daemon loads the settings for every decision."""
+    return parse_settings(text)
 
 
 def check_key(key: str) -> None:

@@ -37,7 +37,8 @@ def command(until_idle: bool, dsn: str | None) -> None:
 
         daemon.chores.append(export)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda *_: daemon.stop())
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, lambda *_: daemon.stop())
         log.info("Watching, as process %d.", os.getpid())
         try:
             daemon.run()
