@@ -188,7 +188,10 @@ def test_the_ttl_finding_is_the_backtests_advice_until_it_is_taken(monkeypatch):
 
 
 def test_the_short_ttl_is_advised_only_after_days_without_a_pause():
-    assert not found(Work(0).turn().turn())
+    today = Work(0)
+    for _ in range(20):
+        today.turn()
+    assert not found(today)
     earlier = Work(1, at=time.time() - 4 * 86_400).turn().turn()
     assert found(earlier)["ttl"]["snippet"] == '"promptCacheTtl": "5m"'
 

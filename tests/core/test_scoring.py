@@ -39,8 +39,11 @@ def test_a_return_inside_the_ttl_wins_nothing_and_ends_the_beats():
     assert net_usd(session("s", MIDNIGHT, 3500), 3000, 6000) == pytest.approx(-BEAT_USD)
 
 
-def test_a_beat_too_close_to_expiry_pays_for_a_write():
-    assert net_usd(session("s", MIDNIGHT), 3541) == pytest.approx(-150_000 * 2 * 4e-6)
+@pytest.mark.parametrize(("is_reference", "latest_s"), [(True, 3540), (False, 3560)])
+def test_a_beat_too_close_to_expiry_pays_for_a_write(is_reference, latest_s):
+    rows = session("s", MIDNIGHT)
+    in_time, late = (net_usd(rows, latest_s + s, is_reference=is_reference) for s in (0, 1))
+    assert (in_time, late) == pytest.approx((-BEAT_USD, -150_000 * 2 * 4e-6))
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from warmline.store.settings import Settings
 
 # A change of TTL is not worth advising for less than this share of the bill.
 WORTH_SWITCHING = 0.01
+ENOUGH_REQUESTS = 20  # to advise one at all
 
 
 class TtlBill(Struct, frozen=True):
@@ -30,6 +31,7 @@ class TtlAdvice(Struct, frozen=True):
     with_warmline: bool
     saving_usd: float  # over the better bill on the current TTL
     setting: str | None  # None where there is nothing to change
+    is_too_early: bool = False  # the history is too short to advise a change
 
 
 class Assumed(Struct, frozen=True):
@@ -70,7 +72,7 @@ def backtest(
     bills = _ttl_bills(trial) if top and not question.ttl_s else []
     return Backtest(
         requests=len(rows),
-        sessions=len({gap.request.session for gap in gaps}),
+        sessions=len({row.request.session for row in rows}),
         unpriced_requests=sum(gap.price is None for gap in gaps),
         start=gaps[0].request.start if gaps else None,
         end=gaps[-1].request.start if gaps else None,
@@ -138,8 +140,9 @@ def _advice(bills: list[TtlBill], gaps: list[Gap]) -> TtlAdvice:
     latest = next(TTL_NAMES[gap.thread.ttl_s] for gap in reversed(gaps) if gap.thread.ttl_s)
     current, best = next(bill for bill in bills if bill.ttl == latest), min(bills, key=cheapest_usd)
     saving_usd = cheapest_usd(current) - cheapest_usd(best)
-    if saving_usd <= WORTH_SWITCHING * current.without_usd:
-        return TtlAdvice(current.ttl, current.with_usd < current.without_usd, 0, None)
+    is_too_early = len(gaps) < ENOUGH_REQUESTS
+    if is_too_early or saving_usd <= WORTH_SWITCHING * current.without_usd:
+        return TtlAdvice(current.ttl, current.with_usd < current.without_usd, 0, None, is_too_early)
     setting = f'"promptCacheTtl": "{best.ttl}"'
     return TtlAdvice(best.ttl, best.with_usd < best.without_usd, saving_usd, setting)
 

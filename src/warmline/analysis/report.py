@@ -88,7 +88,7 @@ def report(
     if not is_demo:
         book = _read_ledger(scope, now, history.warnings) or book
     found = audit(history, settings.prices, book.beats, scope, by="project")
-    rows = trace_rows(history.requests(scope.since, scope.until, scope.project))
+    rows = trace_rows(history.requests(scope.since, project=scope.project), scope.until)
     sessions = {row.request.session for row in rows}
     replayed = backtest(rows, settings, book.question)
     periods = Periods(found.start or now, found.end or now)

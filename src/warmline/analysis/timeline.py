@@ -47,25 +47,30 @@ class Timeline(Struct, frozen=True):
 
 def timeline(history: History, session: str, prices: PriceBook, beats: Beats) -> Timeline:
     """With no session named, all of the history is taken for one."""
-    points: dict[str, list[Point]] = {}
+    points: dict[str, list[tuple[float, Point]]] = {}
+    usages: list[Usage] = []
     latest, skipped_lines = None, {}
     for source in history.sources():
         if session and all(tally.session != session for tally in source.digest.tallies):
             continue
         series, indexes = history.select(source)
+        indexes = [index for index in indexes if session in ("", series.requests[index].session)]
+        order = _steady_times(series)
         for index in indexes:
-            thread = series.requests[index].thread
-            points.setdefault(thread, []).append(_point(series, index, prices, beats))
+            request, point = series.requests[index], _point(series, index, prices, beats)
+            points.setdefault(request.thread, []).append((order[index], point))
+            usages += (each.usage for each in request.billed_passes)
         if indexes and latest is None:
             latest = series.requests[indexes[-1]]
         skipped_lines[source.path] = history.entries[source.path].damage.skipped_lines
     if latest is None:
         raise WarmlineError(
-            " ".join(history.warnings) or f"{history.places[0]} holds no request to show."
+            " ".join(history.warnings)
+            or f"{history.places[0]} holds no request of its own to show."
         )
     session = session or latest.session
     threads = [
-        ThreadLine(thread, sorted(line, key=_time), beats.between(session, thread, 0, inf))
+        ThreadLine(thread, _in_order(line), beats.between(session, thread, 0, inf))
         for thread, line in points.items()
     ]
     threads.sort(key=lambda line: (line.thread != MAIN, line.requests[0].time))
@@ -75,12 +80,25 @@ def timeline(history: History, session: str, prices: PriceBook, beats: Beats) ->
         session,
         latest.project,
         len(everything),
-        hit_ratio(total(point.usage for point in everything)),
+        hit_ratio(total(usages)),
         toll_of(collapses),
         sum(skipped_lines.values()),
         collapses,
         threads,
     )
+
+
+def _steady_times(series: Series) -> list[float]:
+    """Where the clock was set back, a request still comes after the one that it follows."""
+    times: list[float] = []
+    for index, request in enumerate(series.requests):
+        previous = index if request.previous is None else request.previous
+        times.append(max(request.start, times[previous]) if previous < index else request.start)
+    return times
+
+
+def _in_order(points: list[tuple[float, Point]]) -> list[Point]:
+    return [point for _, point in sorted(points, key=lambda pair: pair[0])]
 
 
 def _point(series: Series, index: int, prices: PriceBook, beats: Beats) -> Point:

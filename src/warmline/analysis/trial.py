@@ -16,10 +16,10 @@ from warmline.core.forecast import PRIOR, Weights
 from warmline.core.gaps import Renewals, Row, main_gaps
 from warmline.core.habits import QUIET_S
 from warmline.core.limits import DAY_S, Limits
+from warmline.core.logged import Pass
 from warmline.core.prices import Price
 from warmline.core.replay import Replay
 from warmline.core.scoring import Stake, World, bill_usd, optimum, score, stake
-from warmline.core.thread import Request
 from warmline.errors import WarmlineError
 from warmline.store.settings import Settings
 
@@ -68,6 +68,7 @@ class Headline(Struct, frozen=True, kw_only=True):
     share_of_bill: float
     beats: int
     days: int
+    unscored_beats: int = 0  # in gaps with no known end
 
 
 class History:
@@ -94,21 +95,35 @@ class History:
             until=question.until,
         )
 
-    def price(self, request: Request) -> Price | None:
-        tokens = request.usage.prompt_tokens
+    def price(self, row: Row, one: Pass | None = None) -> Price | None:
+        """Of a request, or of one of its passes."""
+        request = row.request
+        billed = one or request
+        tokens = billed.usage.prompt_tokens
         if model := self.question.price_as:
             return self._book.price(model, prompt_tokens=tokens)
+        fast = request.fast and billed.model == request.model
         return self._book.price(
-            request.model, prompt_tokens=tokens, at=request.start, fast=request.fast
+            billed.model, prompt_tokens=tokens, at=request.start, fast=fast, us_only=row.us_only
         )
 
     @cached_property
     def unplayed_usd(self) -> float:
-        """Subagents and brief headless runs are part of the bill, as they were logged."""
+        """Subagents, brief headless runs and further passes are billed as they were logged."""
         if self.world.is_reference:
             return 0
-        requests = (row.request for row in self.rows if not row.is_played)
-        return sum(price.cost_usd(each.usage) for each in requests if (price := self.price(each)))
+        return sum(
+            self._billed_usd(row) - (self._cost_usd(row) if row.is_played else 0)
+            for row in self.rows
+            if row.passes or not row.is_played
+        )
+
+    def _billed_usd(self, row: Row) -> float:
+        return sum(self._cost_usd(row, each) for each in row.passes or [None])
+
+    def _cost_usd(self, row: Row, one: Pass | None = None) -> float:
+        price = self.price(row, one)
+        return price.cost_usd((one or row.request).usage) if price else 0
 
 
 class Trial:
@@ -188,6 +203,7 @@ class Trial:
             share_of_bill=outcome.share_of_bill,
             beats=outcome.beats,
             days=1 + int((gaps[-1].request.start - gaps[0].request.start) // DAY_S),
+            unscored_beats=sum(len(each.beat_times) for each in self.replay.played) - outcome.beats,
         )
 
 
@@ -202,10 +218,11 @@ def _standard_error(amounts: list[float]) -> float:
 
 
 def _wholly_cached(row: Row) -> Row:
-    """The reference rules take a request's whole prompt as its context."""
+    """The reference rules take a request's whole prompt as its context, and know no forks."""
     usage = row.request.usage
     size = row.request.last_pass_tokens or usage.prompt_tokens
-    return replace(row, request=replace(row.request, last_pass_tokens=size, fast=False))
+    request = replace(row.request, last_pass_tokens=size, fast=False)
+    return replace(row, request=request, parent=None)
 
 
 def _utc_offset_s(at: float) -> float:

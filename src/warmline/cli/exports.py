@@ -34,7 +34,7 @@ class Job(NamedTuple):
     def to_trace(self, output: Path | None) -> str:
         scope = self.scope
         with histories.opened(self.paths, self.demo) as history:
-            rows = trace_rows(history.requests(scope.since, scope.until, scope.project))
+            rows = trace_rows(history.requests(scope.since, project=scope.project), scope.until)
         with _opened(output, "utf-8") as file:
             write_trace(rows, file)
         return f"Exported {count(len(rows), 'request')}."

@@ -7,8 +7,9 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmline.core.causes import LABELS
 from warmline.core.evidence import Sighting, continues, sight
-from warmline.core.logged import Trigger
+from warmline.core.logged import Pass, Trigger
 from warmline.core.prices import Price
 from warmline.core.thread import MAIN, Request, Thread, after_request
 
@@ -26,6 +27,10 @@ class Row(Struct, frozen=True, gc=False):
     is_cut: bool = False  # the record stops here, though the session went on
     is_last_of_run: bool = False  # a headless run exits after it
     is_brief_run: bool = False  # headless, and over before any beat could be due
+    # What a transcript knows and a trace does not.
+    parent: str | None = None  # the session whose last request it takes up, as a fork or a resume
+    us_only: bool = False
+    passes: tuple[Pass, ...] = ()  # where more was billed than the request's own usage
 
     @property
     def is_played(self) -> bool:
@@ -45,17 +50,24 @@ class Gap(Struct, gc=False):
     is_last_of_run: bool
     is_cut: bool
     end: float = inf
-    next: "Gap | None" = None
-    is_continued: bool = False  # the next request could have used the cache
+    next: "Gap | None" = None  # the return, which a fork can make for a session that does not
+    is_continued: bool = False  # the return could have used the cache
+    is_broken: bool = False  # but the server says that its prefix had changed
+    found: Sighting | None = None  # how it found the cache
     next_session_at: float = inf
 
     @property
     def length_s(self) -> float:
         return self.end - self.request.start
 
+    @property
+    def idle_s(self) -> float:
+        """Until the return."""
+        return self.next.request.start - self.request.start if self.next else inf
+
 
 def main_gaps(
-    rows: Iterable[Row], price: Callable[[Request], Price | None], renewals: Renewals
+    rows: Iterable[Row], price: Callable[[Row], Price | None], renewals: Renewals
 ) -> list[Gap]:
     """In the order of their starts."""
     gaps: list[Gap] = []
@@ -65,29 +77,40 @@ def main_gaps(
         request = row.request
         before = latest.get(request.session)
         thread = after_request(before.thread if before else None, request)
-        gap = Gap(request, thread, price(request), None, row.is_last_of_run, row.is_cut)
+        gap = Gap(request, thread, price(row), None, row.is_last_of_run, row.is_cut)
         latest[request.session] = gap
         gaps.append(gap)
         if before is None:
             session_starts.append(request.start)
+            # A live route sees only a new session, and beats on. So this is for scoring alone.
+            parent = latest.get(row.parent) if row.parent else None
+            if parent and parent.next is None:
+                _return_to(parent, gap, row, renewals)
             continue
-        before.end, before.next = request.start, gap
-        if not row.after_compact and continues(before.thread, request):
-            before.is_continued = True
-            gap.sighting = sight(_as_renewed(before, renewals), request)
+        before.end = request.start
+        _return_to(before, gap, row, renewals)
+        gap.sighting = before.found
     for gap in latest.values():
         position = bisect(session_starts, gap.request.start)
         gap.next_session_at = session_starts[position] if position < len(session_starts) else inf
     return gaps
 
 
+def _return_to(before: Gap, gap: Gap, row: Row, renewals: Renewals) -> None:
+    request = row.request
+    before.next, before.is_broken = gap, row.miss_reason in LABELS
+    before.is_continued = not row.after_compact and continues(before.thread, request)
+    if before.is_continued:
+        before.found = sight(_as_renewed(before, request.start, renewals), request)
+
+
 def _start(row: Row) -> float:
     return row.request.start
 
 
-def _as_renewed(gap: Gap, renewals: Renewals) -> Thread:
+def _as_renewed(gap: Gap, until: float, renewals: Renewals) -> Thread:
     """So that a cache which was kept warm is not taken for one that outlives its TTL."""
     times = renewals.get(gap.request.session)
-    if times and (position := bisect(times, gap.end)) and times[position - 1] > gap.request.start:
+    if times and (position := bisect(times, until)) and times[position - 1] > gap.request.start:
         return replace(gap.thread, renewed_at=times[position - 1])
     return gap.thread

@@ -77,6 +77,7 @@ class LoggedRequest(Struct, array_like=True, gc=False):
     has_thinking: bool = False
     blocks: int = 0  # in the reply, apart from tool calls
     ttl_s: int | None = None
+    previous_end: float | None = None  # names that request once this one has left its series
 
     @property
     def is_beat(self) -> bool:
@@ -109,6 +110,10 @@ class LoggedRequest(Struct, array_like=True, gc=False):
     def first_model(self) -> str:
         """Differs from `model` after a refusal, when a second model answers."""
         return self.passes[0].model if self.passes else self.model
+
+    @property
+    def billed_passes(self) -> tuple[Pass, ...]:
+        return self.passes or (Pass(self.model, self.usage, is_aside=False),)
 
     @property
     def last_usage(self) -> Usage:

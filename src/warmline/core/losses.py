@@ -33,7 +33,7 @@ class Series:
 
     def __init__(self, requests: Sequence[LoggedRequest], differ: Differ) -> None:
         self.requests = requests
-        self._differ = differ
+        self.differ = differ
         # An endpoint that has never read from a cache may have none, so nothing is lost there.
         reading = {request.model for request in requests if request.usage.cache_read}
         self._implicit = reading - {
@@ -79,8 +79,8 @@ class Series:
             previous,
             expected_tokens,
             self._heads[request.thread],
-            self._differ(previous, request),
-            is_branch=self._followers.get(request.previous) != index,
+            self.differ(previous, request),
+            is_branch=self._followers.get(request.previous, index) != index,
             old_line_returned=successor is not None
             and successor.usage.cache_read == left_tokens != self.left_tokens(request),
         )

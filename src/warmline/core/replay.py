@@ -114,6 +114,8 @@ class Replay:
         )
         decision = decide(thread, situation, now)
         if decision.action is Action.BEAT and price and decision.beat_at:
+            if decision.beat_at - thread.renewed_at > self._world.latest_beat_s(thread.lifetime_s):
+                return
             played.booked_usd, played.booked_day = beat_ceiling_usd(thread, price), day
             self._spent_usd[day] += played.booked_usd
             heappush(self._timers, (decision.beat_at, next(self._order), played))

@@ -5,7 +5,7 @@ from math import ceil, inf
 
 from msgspec import Struct
 
-from warmline.core.clock import SAFETY_S
+from warmline.core.clock import SAFETY_S, SLACK_S
 from warmline.core.evidence import Evidence, read_usd
 from warmline.core.gaps import Gap
 from warmline.core.policy import COMPACTION_AT_S, COMPACTION_TOKENS
@@ -37,17 +37,25 @@ class World(Struct, frozen=True, kw_only=True):
             and self.ttl(gap) == TTL_1H
             and gap.request.waits_on is Wait.USER
             and gap.thread.prefix_tokens >= COMPACTION_TOKENS
-            and gap.length_s > COMPACTION_AT_S
+            and gap.idle_s > COMPACTION_AT_S
         )
+
+    def latest_beat_s(self, ttl_s: int) -> float:
+        """A later one pays for a write. The reference rules allow none of a live route's slack."""
+        return ttl_s - SAFETY_S[ttl_s] + (0 if self.is_reference else SLACK_S[ttl_s]) + _ROUNDING_S
+
+    def can_hit(self, gap: Gap) -> bool:
+        """Whether the return would have read a warm cache."""
+        return gap.is_continued and (self.is_reference or not gap.is_broken)
 
     def expiry_usd(self, gap: Gap, price: Price, ttl_s: int) -> float:
         """What the next request loses to expiry with no keepalive."""
-        if gap.length_s <= ttl_s or not gap.is_continued or self._outlived(gap):
+        if gap.idle_s <= ttl_s or not self.can_hit(gap) or self._outlived(gap):
             return 0
         return self.evidence.prize_usd(gap.thread.prefix_tokens, price, ttl_s)
 
     def _outlived(self, gap: Gap) -> bool:
-        sighting = gap.next.sighting if gap.next and not self.is_reference else None
+        sighting = None if self.is_reference else gap.found
         return sighting is not None and sighting.hit and sighting.age_s > sighting.ttl_s
 
 
@@ -61,6 +69,7 @@ class Stake(Struct, frozen=True, gc=False):
     prize_usd: float
     open_until: float  # nothing is sent from here on
     tidy_until: float  # the same, if a finished session is closed when the next one starts
+    latest_beat_s: float
 
     @property
     def write_usd(self) -> float:
@@ -86,19 +95,22 @@ def stake(gap: Gap, world: World) -> Stake | None:
     open_until = min(gap.end, world.until)
     tidy_until = min(open_until, gap.next_session_at)
     beat_usd = read_usd(gap.thread.prefix_tokens, price)
-    return Stake(gap, price, ttl_s, beat_usd, prize_usd, open_until, tidy_until)
+    return Stake(
+        gap, price, ttl_s, beat_usd, prize_usd, open_until, tidy_until, world.latest_beat_s(ttl_s)
+    )
 
 
 def score(stake: Stake, beat_times: Sequence[float], *, tidy: bool = False) -> Score:
     until, ttl_s = stake.tidy_until if tidy else stake.open_until, stake.ttl_s
     beats, cost_usd, renewed_at = 0, 0.0, stake.gap.request.start
+    returned_at, is_won = stake.gap.next.request.start if stake.gap.next else inf, False
     for at in beat_times:
         if at >= until:
             break
-        is_late = at - renewed_at > ttl_s - SAFETY_S[ttl_s] + _ROUNDING_S
+        is_late = at - renewed_at > stake.latest_beat_s
         cost_usd += stake.write_usd if is_late else stake.beat_usd
         beats, renewed_at = beats + 1, at
-    is_won = beats > 0 and stake.gap.end <= renewed_at + ttl_s + _ROUNDING_S
+        is_won |= at < returned_at <= at + ttl_s + _ROUNDING_S
     return Score(beats, cost_usd, stake.prize_usd if is_won else 0)
 
 
@@ -107,7 +119,7 @@ def optimum(stake: Stake) -> list[float]:
     if not stake.prize_usd:
         return []
     period_s = stake.ttl_s - SAFETY_S[stake.ttl_s]
-    beats = ceil((stake.gap.length_s - stake.ttl_s - _ROUNDING_S) / period_s)
+    beats = ceil((stake.gap.idle_s - stake.ttl_s - _ROUNDING_S) / period_s)
     if beats * stake.beat_usd >= stake.prize_usd:
         return []
     return [stake.gap.request.start + period_s * (beat + 1) for beat in range(beats)]
@@ -149,13 +161,13 @@ def _repriced_usd(gap: Gap, price: Price, world: World) -> float:
 
 def _changed_expiry_usd(gap: Gap, price: Price, ttl_s: int, world: World) -> float:
     """The rewrite that this world adds to the log, or spares it."""
-    if gap.next is None or not gap.is_continued:
+    if gap.next is None or not world.can_hit(gap):
         return 0
-    sighting, logged_s = gap.next.sighting, gap.thread.lifetime_s
-    had_expired = sighting.age_s > logged_s if sighting else gap.length_s > logged_s
+    sighting, logged_s = gap.found, gap.thread.lifetime_s
+    had_expired = sighting.age_s > logged_s if sighting else gap.idle_s > logged_s
     if not had_expired:
         return world.expiry_usd(gap, price, ttl_s)
-    if gap.length_s > ttl_s or (sighting and sighting.hit):
+    if gap.idle_s > ttl_s or (sighting and sighting.hit):
         return 0
     rewritten = min(gap.next.request.usage.cache_write, gap.thread.prefix_tokens)
     return -world.evidence.survival * price.rewrite_usd(rewritten, ttl_s)

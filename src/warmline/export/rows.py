@@ -9,11 +9,12 @@ from msgspec import Struct
 
 from warmline.analysis.audit import Scope
 from warmline.analysis.collapses import Beats, collapse_of
-from warmline.core.logged import LoggedRequest, Pass
+from warmline.core.logged import LoggedRequest
 from warmline.core.prices import PriceBook
 from warmline.core.usage import Usage
 from warmline.history.digest import keys_of, total
-from warmline.history.reader import History, Source, is_in
+from warmline.history.reader import History, is_in
+from warmline.history.sources import Source
 from warmline.store.api_collapses import ApiCollapse
 from warmline.store.ledger import Beat, Gap
 
@@ -127,7 +128,7 @@ class Rows(Struct, frozen=True):
                 yield CollapseRow(*place, _name(each.model), each.cause, None, *loss)
 
     def _of_request(self, request: LoggedRequest, project: str, key: int) -> RequestRow:
-        passes = request.passes or (Pass(request.model, request.usage, is_aside=False),)
+        passes = request.billed_passes
         costs_usd = [
             price.cost_usd(each.usage)
             for each in passes

@@ -17,7 +17,8 @@ from warmline import __version__
 from warmline.export.rows import BeatRow, CollapseRow, RequestRow, ReturnRow, Rows, moment
 from warmline.export.server import BATCH_ROWS, Server
 from warmline.history.digest import KEY_BYTES
-from warmline.history.reader import History, Source
+from warmline.history.reader import History
+from warmline.history.sources import Source
 from warmline.store import ledger_feed
 from warmline.store.database import reading
 from warmline.store.ledger import Outcome

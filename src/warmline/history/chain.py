@@ -31,12 +31,20 @@ class ForgottenRowError(Exception):
     """Appended rows bear on earlier ones that the index does not keep."""
 
 
+class Lead(Struct, frozen=True, array_like=True, gc=False):
+    """What a transcript's first request follows, where only another transcript can have it."""
+
+    name: str  # of the absent row or, given a time, of a reply that was copied without its usage
+    replied_at: float = 0
+
+
 class Chain(Struct, array_like=True, dict=True):
     requests: list[LoggedRequest] = []
     steps: dict[str, Step] = {}
     compacted: set[str] = set()  # threads whose next request follows a compaction
     absent: set[str] = set()  # rows that were named as a parent but never seen
     is_trimmed: bool = False
+    lead: Lead | None = None
 
     def __post_init__(self) -> None:
         self._by_id = {request.message_id: index for index, request in enumerate(self.requests)}
@@ -52,9 +60,13 @@ class Chain(Struct, array_like=True, dict=True):
         name = message.id or uuid
         index = self._by_id.get(name)
         if index is None or not self._merge(index, row, counts):
+            if index is not None and uuid in self.steps and self.steps[uuid][1] < 0:
+                return  # written twice, under an id that later replies share
             usage = usage_of(counts)
             if not (usage.input or usage.cache_read or usage.cache_write):
                 self.steps[uuid] = (row.parent_uuid, 0, None)
+                if not self.requests and replies.is_random(name):
+                    self.lead = Lead(name, seconds(row.timestamp))
                 return
             index = self._by_id[name] = len(self.requests)
             request = self._begin(row, message, counts, usage, uuid, session, project)
@@ -89,11 +101,11 @@ class Chain(Struct, array_like=True, dict=True):
         if has_ids and row.request_id != known.request_id:
             return bool(row.is_sidechain) and known.thread == MAIN  # a side question's replay
         is_same = replies.same_prompt(usage, known.usage)
-        is_named = has_ids or len(known.message_id) >= replies.RANDOM_ID_LENGTH
+        is_named = has_ids or replies.is_random(known.message_id)
         if is_same and is_named:
             return True
         previous, events, _, _ = self._walk(row.parent_uuid)
-        if has_ids:
+        if has_ids and (replies.is_random(known.request_id) or not usage.prompt_tokens):
             return not events & Event.PROMPT
         if is_named:
             return not events & Event.INPUT
@@ -139,7 +151,10 @@ class Chain(Struct, array_like=True, dict=True):
             replies.adopt_passes(request, counts.iterations)
         if self.compacted and request.thread in self.compacted:
             self.compacted.remove(request.thread)
-            request.events |= Event.COMPACTION
+            before = self.requests[previous] if previous is not None and previous >= 0 else None
+            # A rewind can undo a compaction: the chain passes it by, and the prompt is no smaller.
+            if before is None or usage.prompt_tokens < before.last_usage.prompt_tokens:
+                request.events |= Event.COMPACTION
         if previous == -1:
             self._orphans.append(request)
         self.requests.append(request)
@@ -163,6 +178,21 @@ class Chain(Struct, array_like=True, dict=True):
                     start = at
             steps_left -= 1
         return None, events, inputs, start
+
+    def open_lead(self) -> Lead | None:
+        first = self.requests[0] if self.requests else None
+        if not self.lead or not first or first.previous is not None or first.after_compact:
+            return None
+        return None if self.lead.name == first.message_id else self.lead
+
+    def find(self, lead: Lead) -> LoggedRequest | None:
+        """The request that another transcript's lead points to."""
+        index, events = self._by_id.get(lead.name), 0
+        if not lead.replied_at:
+            index, events, _, _ = self._walk(lead.name)
+        if index is None or index < 0 or events & Event.COMPACTION:
+            return None
+        return self.requests[index]
 
     def finish(self) -> None:
         """Link the requests whose trail was lost. Where a row never came, file order stands in."""
@@ -188,6 +218,8 @@ class Chain(Struct, array_like=True, dict=True):
                 if self.is_trimmed:
                     raise ForgottenRowError
                 self.absent.add(parent)
+                if before is None and parent:
+                    self.lead = self.lead or Lead(parent)
                 self.steps[uuid] = (before, mark, at)
             before = uuid
 

@@ -3,6 +3,7 @@
 A digest holds no prices, beats or local times: those can change while a transcript does not.
 """
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
@@ -13,7 +14,7 @@ from warmline.core.logged import Event, LoggedRequest
 from warmline.core.losses import Loss, Series
 from warmline.core.thread import MAIN
 from warmline.core.usage import Usage
-from warmline.history.replies import RANDOM_ID_LENGTH
+from warmline.history.replies import is_random
 
 # Every zone's midnight and every change of price falls on a quarter hour,
 QUARTER_S = 900
@@ -70,19 +71,24 @@ class Digest(Struct, array_like=True, gc=False):
     rewrites: list[Rewrite]
     long_gaps: list[LongGap]
     visible_beats: int = 0
+    outputs: bytes = b""  # one count for each key
 
 
 def keys_of(requests: Sequence[LoggedRequest]) -> bytes:
     """A key is equal for a request and its copies in forks, side questions and progress rows."""
-    reuses_ids = len({request.message_id for request in requests}) < len(requests)
-    keys = []
+    keys, names = [], set()
     for request in requests:
-        name = request.message_id
-        is_random = len(name) >= RANDOM_ID_LENGTH or (request.request_id and name[:4] == "msg_")
-        if reuses_ids or not is_random:
-            name += request.row_id
+        # Even an id that looks random can be a gateway's constant, so the size must agree too.
+        name = f"{request.message_id} {request.usage.prompt_tokens}"
+        if name in names or not is_random(request.message_id):
+            name = request.message_id + request.row_id
+        names.add(name)
         keys.append(blake2b(name.encode(), digest_size=KEY_BYTES).digest())
     return b"".join(keys)
+
+
+def numbers(packed: bytes) -> Sequence[int]:
+    return memoryview(packed).cast("q")
 
 
 def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Digest:
@@ -117,6 +123,7 @@ def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Dige
         rewrites,
         long_gaps,
         visible_beats,
+        array("q", [request.usage.output for request in chosen]).tobytes() if keys else b"",
     )
 
 

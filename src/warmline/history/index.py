@@ -74,7 +74,7 @@ class Index:
         try:
             db = self._db or self._create(self._path)
             with db:
-                for file, entry, transcript, _ in unsaved:
+                for file, entry, transcript, *_ in unsaved:
                     key = os.fsencode(file.path)
                     db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, file.stamp, entry))
                     db.execute("REPLACE INTO transcripts VALUES (?, ?)", (key, transcript))

@@ -10,27 +10,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from math import inf
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from warmline.core.logged import LoggedRequest
 from warmline.core.losses import Series
 from warmline.errors import WarmlineError
-from warmline.history.digest import Digest, digest_of, keys_of
+from warmline.history.digest import Digest, digest_of, keys_of, numbers
 from warmline.history.files import SUFFIX, File, find_files, given_places, project_folders
 from warmline.history.index import Index, index_path
 from warmline.history.scan import Entry, Job, decode, scan, scan_file
+from warmline.history.sources import Source, Supplement, sources_of
 from warmline.history.transcript import Transcript
 
 Progress = Callable[[int, int], None]  # bytes read, of how many
-
-
-class Source(NamedTuple):
-    """One series of one transcript."""
-
-    path: str
-    number: int
-    digest: Digest
-    copies: frozenset[int]  # the keys that an earlier source accounts for
 
 
 class History:
@@ -48,7 +41,11 @@ class History:
         """Transcript by transcript, so not in order of time."""
         for source in self.sources(since, until, project):
             series, indexes = self.select(source, since, until)
-            yield from (series.requests[index] for index in indexes)
+            for index in indexes:
+                request = series.requests[index]
+                if request.previous is not None:
+                    request.previous_end = series.requests[request.previous].end
+                yield request
 
     def digests(self, since: float = 0, until: float = inf, project: str = "") -> Iterator[Digest]:
         for source in self.sources(since, until, project):
@@ -72,9 +69,11 @@ class History:
         """A source's series, and the positions in it that are its own and in the period."""
         series = (read or self.transcript(source.path)).series()[source.number]
         wanted = [i for i, request in enumerate(series.requests) if since <= request.start < until]
+        if source.supplement and series.requests:
+            series = _supplemented(series, source.supplement)
         # Another run may have stored a newer reading, so the keys are not taken from the digest.
         if source.copies:
-            keys = _numbers(keys_of(series.requests))
+            keys = numbers(keys_of(series.requests))
             wanted = [index for index in wanted if keys[index] not in source.copies]
         return series, wanted
 
@@ -102,12 +101,16 @@ class History:
             for file in files
             if file.path not in self.entries
         ]
-        self._scan(jobs, progress or (lambda done, total: None))
-        self._sources = list(self._assign_copies())
+        self._scan(jobs, keeps_deleted, progress or (lambda done, total: None))
+        self._sources = list(map(self._redigested, sources_of(self.entries, self.transcript)))
 
-    def _scan(self, jobs: list[Job], progress: Progress) -> None:
+    def _scan(self, jobs: list[Job], keeps_deleted: bool, progress: Progress) -> None:
         done, total = 0, sum(job.file.size for job in jobs)
         for scanned in scan(jobs, lambda: progress(0, total)):
+            if retired := scanned.retired:
+                self._index.save(retired)
+                if keeps_deleted and (entry := decode(retired.entry, Entry)):
+                    self.entries[retired.file.path] = entry
             if scanned.problem:
                 self.warnings.append(scanned.problem)
             elif entry := decode(scanned.entry, Entry):
@@ -117,21 +120,25 @@ class History:
             progress(done, total)
         self._index.flush()
 
-    def _assign_copies(self) -> Iterator[Source]:
-        """A request that several transcripts hold goes to the likeliest original."""
-        ranked = sorted(
-            (number, digest.is_subagent, entry.is_fork, digest.start, digest.end, path, digest)
-            for path, entry in self.entries.items()
-            for number, digest in enumerate(entry.digests)
-            if digest
-        )
-        seen: set[int] = set()
-        for number, *_, path, digest in ranked:
-            keys = _numbers(digest.keys)
-            copies = seen.intersection(keys)
-            if len(copies) < len(keys):
-                yield Source(path, number, digest, frozenset(copies))
-                seen.update(keys)
+    def _redigested(self, source: Source) -> Source:
+        if not source.supplement:
+            return source
+        series, indexes = self.select(source._replace(copies=frozenset()))
+        if not indexes:
+            return source
+        return source._replace(digest=digest_of(series, indexes, source.digest.keys))
+
+
+def _supplemented(series: Series, supplement: Supplement) -> Series:
+    requests = list(series.requests)
+    for request, key in zip(requests, numbers(keys_of(requests)), strict=True):
+        request.project = supplement.project or request.project
+        if key in supplement.outputs:
+            request.usage = replace(request.usage, output=supplement.outputs[key])
+    if supplement.predecessor:  # it goes last, so that no position moves
+        requests[0].previous = len(requests)
+        requests.append(replace(supplement.predecessor, previous=None))
+    return Series(requests, series.differ)
 
 
 @contextmanager
@@ -188,7 +195,3 @@ def is_in(project: str, wanted: str) -> bool:
     if os.path.isabs(wanted):
         return f"{project}{os.sep}".startswith(f"{wanted.rstrip(os.sep)}{os.sep}")
     return wanted.lower() in project.lower()
-
-
-def _numbers(keys: bytes) -> Sequence[int]:
-    return memoryview(keys).cast("q")

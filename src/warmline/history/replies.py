@@ -1,14 +1,20 @@
 """An assistant row's usage, in all the forms that clients and gateways write it."""
 
+import re
+
 from msgspec.structs import replace
 
 from warmline.core.logged import LoggedRequest, Pass
 from warmline.core.usage import Usage
 from warmline.history.rows import Counts, Message
 
-# Ids shorter than this, such as a gateway's "msg_1", do not tell one request from another.
-RANDOM_ID_LENGTH = 20
+_RANDOM_RUN = re.compile(r"(?=[A-Za-z]{0,32}\d)[0-9A-Za-z]{8}")
 _MAIN_PASSES = (None, "message", "fallback_message")
+
+
+def is_random(name: str | None) -> bool:
+    """Whether an id can tell requests apart. A gateway's word, counter or zeros cannot."""
+    return bool(name and "000000" not in name and _RANDOM_RUN.search(name))
 
 
 def usage_of(counts: Counts) -> Usage:

@@ -6,11 +6,13 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
+from zlib import crc32
 
 import msgspec
 from msgspec import Struct
 
 from warmline.errors import WarmlineError
+from warmline.history.chain import Lead
 from warmline.history.digest import Digest, digest_of, keys_of
 from warmline.history.files import File, cannot_read
 from warmline.history.lines import Damage
@@ -19,6 +21,7 @@ from warmline.history.transcript import Transcript, read_transcript
 BATCH_BYTES = 8 << 20
 # Below this, starting workers costs more than it saves.
 PARALLEL_BYTES = (32 if sys.platform == "linux" else 256) << 20
+LAST_ROWS = 8
 MOST_WORKERS = 4  # each takes about 30 MB
 
 Stored = TypeVar("Stored")
@@ -29,7 +32,9 @@ class Entry(Struct, array_like=True, gc=False):
 
     digests: list[Digest | None]  # one for each of its series
     damage: Damage
-    is_fork: bool
+    marked_copies: int
+    lead: Lead | None
+    last_rows: list[int]  # their marks, which another transcript's lead can point to
 
 
 class Scanned(NamedTuple):
@@ -37,6 +42,7 @@ class Scanned(NamedTuple):
     entry: bytes = b""
     transcript: bytes = b""
     problem: str | None = None
+    retired: "Scanned | None" = None  # the record of a deleted transcript of the same name
 
 
 class Job(NamedTuple):
@@ -79,20 +85,44 @@ def scan(jobs: list[Job], on_start: Callable[[], None]) -> Iterator[Scanned]:
 
 def scan_file(job: Job) -> Scanned:
     known = decode(job.known, Transcript) if job.known else None
-    if known and known.offset >= job.file.size:
-        known = None  # touched but not grown, so it may have been edited in place
+    # One that was touched but has not grown may have been edited in place.
+    has_grown = known and known.offset < job.file.size
     try:
-        transcript = read_transcript(job.file.path, known)
+        transcript = read_transcript(job.file.path, known if has_grown else None)
     except OSError as error:
         return Scanned(job.file, problem=cannot_read(job.file.path, error))
+    scanned = _scanned(job.file, transcript)
+    if known and transcript is not known and (ended_at := _ended_before(known, transcript)):
+        # Under the file's own path, where no file can be, it is found whenever that is.
+        gone = File(f"{job.file.path}{os.sep}{ended_at:.0f}", 0, "", ended_at)
+        return scanned._replace(retired=_scanned(gone, known))
+    return scanned
+
+
+def row_mark(uuid: str) -> int:
+    return crc32(uuid.encode())
+
+
+def _ended_before(old: Transcript, new: Transcript) -> float:
+    """When the old ended, if the new is its sequel and not a rewrite of it; else 0.
+
+    A client whose transcript was deleted makes it again, with only the rows that come after.
+    """
+    ended_at = max((request.end for request in old.own.requests), default=0)
+    return ended_at if all(request.end > ended_at for request in new.own.requests) else 0
+
+
+def _scanned(file: File, transcript: Transcript) -> Scanned:
     digests = [
         digest_of(series, range(len(series.requests)), keys_of(series.requests))
         if series.requests
         else None
         for series in transcript.series()
     ]
-    entry = Entry(digests, transcript.damage, transcript.is_fork)
-    return Scanned(job.file, msgspec.msgpack.encode(entry), msgspec.msgpack.encode(transcript))
+    own = transcript.own
+    last_rows = [row_mark(uuid) for uuid in list(own.steps)[-LAST_ROWS:]]
+    entry = Entry(digests, transcript.damage, transcript.marked_copies, own.open_lead(), last_rows)
+    return Scanned(file, msgspec.msgpack.encode(entry), msgspec.msgpack.encode(transcript))
 
 
 def decode(stored: bytes, kind: type[Stored]) -> Stored | None:

@@ -1,19 +1,18 @@
 """Opens one session's transcripts, without reading the rest of the history."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from warmline.errors import WarmlineError
 from warmline.history.files import SUFFIX, File, find_files, given_places, project_folders
 from warmline.history.index import Index, index_path
-from warmline.history.lines import Damage, decode
 from warmline.history.reader import History, open_files, open_history
-from warmline.history.rows import seconds
+from warmline.history.relatives import last_reply_at, relatives_of
 
 MOST_NAMED = 5
-TAIL_BYTES = 8192
+MOST_AT_WORK = 20  # the latest sessions, whose subagents may be later still
 
 
 @contextmanager
@@ -37,7 +36,13 @@ def open_session(name: str, folders: list[str], indexed: bool) -> Iterator[tuple
     places = [place for path in paths for place in _places_of(path)] or folders
     warnings: list[str] = []
     with open_files(places, find_files(places, warnings), warnings, None, True, indexed) as history:
-        yield history, _session_in(history, name, paths, folders)
+        session = _session_in(history, name, paths, folders)
+        if relatives := [each for path in paths for each in relatives_of(path, history, indexed)]:
+            history.places = [*places, *relatives]
+            history.load(find_files(history.places, warnings), True, None)
+            if not name and not any(Path(source.path) in paths for source in history.sources()):
+                session = _session_in(history, name, [], folders)  # the latest holds only copies
+        yield history, session
 
 
 def _session_files(folders: list[str]) -> Iterator[Path]:
@@ -59,32 +64,22 @@ def _named(name: str, folders: list[str], indexed: bool) -> list[Path]:
 
 def _latest(folders: list[str]) -> list[Path]:
     """A file is touched without a request, so its own time only bounds that of its last reply."""
-    files = find_files(map(str, _session_files(folders)), [])
+    sessions = {file: file.path for file in find_files(map(str, _session_files(folders)), [])}
+    for each in _newest_first(sessions)[:MOST_AT_WORK]:
+        sessions |= dict.fromkeys(find_files([each.path.removesuffix(SUFFIX)], []), each.path)
     latest: list[Path] = []
     latest_at = 0.0
-    for file in sorted(files, key=lambda file: file.modified_at, reverse=True):
+    for file in _newest_first(sessions):
         if file.modified_at < latest_at:
             break
         with suppress(OSError):
-            if (at := _last_reply_at(file)) > latest_at:
-                latest, latest_at = [Path(file.path)], at
+            if (at := last_reply_at(file)) > latest_at:
+                latest, latest_at = [Path(sessions[file])], at
     return latest
 
 
-def _last_reply_at(file: File) -> float:
-    with open(file.path, "rb") as opened:
-        end, size = file.size, TAIL_BYTES
-        while end:
-            start = max(0, end - size)
-            opened.seek(start)
-            if start:
-                opened.readline()
-            first_line = min(opened.tell(), end)
-            for row in reversed(decode(opened.read(end - first_line), Damage())):
-                if row.type == "assistant" and row.message and row.message.model != "<synthetic>":
-                    return seconds(row.timestamp)
-            end, size = first_line, size * 2
-    return 0
+def _newest_first(files: Iterable[File]) -> list[File]:
+    return sorted(files, key=lambda file: file.modified_at, reverse=True)
 
 
 def _places_of(path: Path) -> list[str]:

@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, pairwise, zip_longest
+from math import inf
 from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -26,6 +27,7 @@ MOST_ROWS = 1_000_000
 MOST_LINE_CHARACTERS = 10_000
 OPENING_LINES = 8  # the header may follow a title, or a spreadsheet's sep= line
 YEARS = range(1971, 2200)
+CLOCK_JITTER_S = 60
 
 Count = Annotated[int, Meta(ge=0, le=100_000_000)]
 Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+$")]  # or a stray one would split a session
@@ -108,7 +110,8 @@ def _rows(file: TextIO, path: Path) -> list[Row]:
                 f"{path}, line {reader.line_num}: start is {values[2]} and end {values[3]}. "
                 f"Both must be from {YEARS[0]} to {YEARS[-1]}."
             )
-        rows.append(_row(line))
+        if line.input or line.cache_read or line.cache_write_5m or line.cache_write_1h:
+            rows.append(_row(line))  # no usage is no data
     return list(dict.fromkeys(rows))  # exports that overlap can be joined
 
 
@@ -145,24 +148,46 @@ def _row(line: Line) -> Row:
     return Row(request, line.trigger, line.after_compact, line.miss_reason, line.cut)
 
 
-def trace_rows(logged: Iterable[LoggedRequest]) -> list[Row]:
-    """A history's requests, in order.
-
-    A conversation that stops at a tool call was not left waiting on it for ever, and nor was a
-    headless run left open, so the gap after either is marked as cut.
-    """
+def trace_rows(logged: Iterable[LoggedRequest], until: float = inf) -> list[Row]:
+    """A history's requests, in order. Those from `until` on show only which sessions went on."""
     requests = sorted((each for each in logged if not each.is_beat), key=lambda each: each.start)
-    last: dict[str, LoggedRequest] = {}
-    paused = set()
+    sessions: dict[str, list[LoggedRequest]] = {}
     for each in requests:
         if each.thread == MAIN:
-            if each.start - last.get(each.session, each).start > QUIET_S:
-                paused.add(each.session)
-            last[each.session] = each
-    return [
-        _logged_row(each, each is last.get(each.session), each.session in paused)
-        for each in requests
-    ]
+            sessions.setdefault(each.session, []).append(each)
+    ended_by = {line[-1].end: session for session, line in sessions.items()}
+    rows = {
+        id(each): row
+        for line in sessions.values()
+        for each, row in zip(line, _main_rows(line, ended_by, until), strict=True)
+    }
+    return [rows.get(id(each)) or _logged_row(each) for each in requests if each.start < until]
+
+
+def _main_rows(
+    line: list[LoggedRequest], ended_by: dict[float, str], until: float
+) -> Iterator[Row]:
+    """Marks as cut each gap whose end is unknown.
+
+    A conversation that stops at a tool call was not left waiting on it for ever, and nor was a
+    headless run left open. Where the clock was set back, the order of times is not that of events.
+    """
+    has_pause = any(after.start - each.start > QUIET_S for each, after in pairwise(line))
+    went_back = any((each.previous_end or 0) > each.end + CLOCK_JITTER_S for each in line)
+    followed = {each.previous_end for each in line} if went_back else set()
+    parent = ended_by.get(line[0].previous_end or -1)
+    for each, after in zip_longest(line, line[1:]):
+        if after is None:
+            is_cut = bool(each.tools or each.is_headless) or each.end in followed
+        else:
+            is_cut = after.start >= until or (went_back and after.previous_end != each.end)
+        yield _logged_row(
+            each,
+            is_cut=is_cut,
+            is_last_of_run=after is None and each.is_headless,
+            is_brief_run=each.is_headless and not has_pause,
+            parent=parent if each is line[0] and parent != each.session else None,
+        )
 
 
 def request_of(logged: LoggedRequest) -> Request:
@@ -180,15 +205,15 @@ def request_of(logged: LoggedRequest) -> Request:
     )
 
 
-def _logged_row(logged: LoggedRequest, is_last: bool, has_pause: bool) -> Row:
+def _logged_row(logged: LoggedRequest, **facts: Any) -> Row:
     return Row(
         request_of(logged),
         logged.trigger,
         logged.after_compact,
         logged.miss_reason or "",
-        is_cut=is_last and bool(logged.tools or logged.is_headless),
-        is_last_of_run=is_last and logged.is_headless,
-        is_brief_run=logged.is_headless and not has_pause,
+        us_only=logged.us_only,
+        passes=logged.passes,
+        **facts,
     )
 
 

@@ -46,7 +46,7 @@ class Transcript(Struct, array_like=True):
     wire: Wire = field(default_factory=Wire)
     damage: Damage = field(default_factory=Damage)
     mode: str | None = None
-    is_fork: bool = False
+    marked_copies: int = 0  # rows; a fork of a fork has more than its parent
     unnamed_rows: int = 0
     offset: int = 0
     checksum: int | None = None  # of samples up to the offset; None if reading cannot go on there
@@ -92,7 +92,7 @@ class Transcript(Struct, array_like=True):
                 uuid = self._name_row(row)
             if kind == "assistant":
                 if row.request_session_id or row.forked_from is not NO_JSON:
-                    self.is_fork = True
+                    self.marked_copies += 1
                 add_reply(row, uuid, self.session, self.project or self._settle_project(row))
             elif kind == "user":
                 events = user_events(row)

@@ -7,6 +7,9 @@ from warmline.core.words import count, dollars
 
 def headline_sentence(headline: Headline) -> str:
     span = f"over {count(headline.days, 'day')} of history"
+    if not headline.beats and headline.unscored_beats:
+        beats = count(headline.unscored_beats, "beat")
+        return f"Too early to say: {span}, its {beats} fell only in gaps with no known end."
     if not headline.beats:
         return f"Leave it off: {span}, no beat was worth sending."
     amount = f"{dollars(abs(headline.net_usd))} ({abs(headline.share_of_bill):.1%} of the bill)"
@@ -20,6 +23,8 @@ def headline_sentence(headline: Headline) -> str:
 
 def ttl_sentence(advice: TtlAdvice) -> str:
     keepalive = "with warmline" if advice.with_warmline else "with no keepalive"
+    if advice.is_too_early:
+        return f"Which TTL? This is too little history to say. Stay on {advice.ttl} for now."
     if advice.setting is None:
         return f"Which TTL? Stay on {advice.ttl}, {keepalive}."
     return (

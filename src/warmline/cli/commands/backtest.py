@@ -60,7 +60,7 @@ def command(
         question = Question(ttl_s=ttl_s, price_as=price_as, until=until)
     else:
         with histories.opened(paths, demo) as history:
-            rows = trace_rows(history.requests(since, until, project))
+            rows = trace_rows(history.requests(since, project=project), until)
         question = own_question(min(until, time.time()), ttl_s, price_as)
     result = backtest(rows, settings, question, lists_beats=lists_beats)
     if as_json:

@@ -1,0 +1,146 @@
+"""What transcripts say of each other: which holds a request's original, and what it leaves out."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from warmline.core.logged import LoggedRequest
+from warmline.history.chain import Lead
+from warmline.history.digest import KEY_BYTES, Digest, numbers
+from warmline.history.scan import Entry, row_mark
+from warmline.history.transcript import Transcript
+
+LONGEST_REPLY_S = 3600
+
+Read = Callable[[str], Transcript]
+
+
+class Supplement(Struct, frozen=True, gc=False):
+    """What other transcripts know of a series."""
+
+    outputs: dict[int, int]  # by key, where a copy has a fuller count
+    predecessor: LoggedRequest | None  # of its first request
+    project: str | None  # its session's, where a subagent started in another folder
+
+
+class Source(NamedTuple):
+    """One series of one transcript."""
+
+    path: str
+    number: int
+    digest: Digest
+    copies: frozenset[int]  # the keys that an earlier source accounts for
+    supplement: Supplement | None = None
+
+
+def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
+    originals, copied_outputs = _assign_copies(_originals_first(entries, read))
+    forerunners = _Forerunners(entries, read)
+    projects = {
+        source.digest.tallies[-1].session: source.digest.project
+        for source in reversed(originals)
+        if not source.digest.is_subagent
+    }
+    for source in originals:
+        digest, project, predecessor = source.digest, None, None
+        if digest.is_subagent:
+            project = projects.get(digest.tallies[0].session)
+            project = None if project == digest.project else project
+        elif lead := entries[source.path].lead:
+            predecessor = forerunners.find(source, lead)
+        outputs = _fuller_outputs(digest, copied_outputs)
+        if outputs or predecessor or project:
+            yield source._replace(supplement=Supplement(outputs, predecessor, project))
+        else:
+            yield source
+
+
+def _originals_first(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
+    ranked = sorted(
+        (number, digest.is_subagent, entry.marked_copies, digest.start, digest.end, path, digest)
+        for path, entry in entries.items()
+        for number, digest in enumerate(entry.digests)
+        if digest
+    )
+    families: defaultdict[object, list[Source]] = defaultdict(list)
+    for number, is_subagent, marked, _, _, path, digest in ranked:
+        opening = path if is_subagent else digest.keys[:KEY_BYTES]
+        families[number, marked, opening].append(Source(path, number, digest, frozenset()))
+    for family in families.values():
+        if not all(family[-1].digest.keys.startswith(each.digest.keys) for each in family):
+            # A fork copies all that its parent has by then, and is made in order to be used. So
+            # where two part, the parent is the one that goes on later, or not at all.
+            family.sort(key=lambda each: [-r.end for r in read(each.path).own.requests])
+        yield from family
+
+
+def _assign_copies(sources: Iterator[Source]) -> tuple[list[Source], dict[int, int]]:
+    """Each request goes to the first source that holds it. Also gives its copies' most output."""
+    originals = []
+    seen: set[int] = set()
+    outputs: dict[int, int] = {}
+    for source in sources:
+        keys = numbers(source.digest.keys)
+        if copies := seen.intersection(keys):
+            source = source._replace(copies=frozenset(copies))
+            for key, output in _outputs(source.digest):
+                if key in copies and output > outputs.get(key, 0):
+                    outputs[key] = output
+        if len(copies) < len(keys):
+            originals.append(source)
+            seen.update(keys)
+    return originals, outputs
+
+
+def _fuller_outputs(digest: Digest, copied: dict[int, int]) -> dict[int, int]:
+    """A row can be written before its reply ends, and copied afterwards."""
+    if not copied or copied.keys().isdisjoint(numbers(digest.keys)):
+        return {}
+    return {key: copied[key] for key, output in _outputs(digest) if copied.get(key, 0) > output}
+
+
+def _outputs(digest: Digest) -> Iterator[tuple[int, int]]:
+    return zip(numbers(digest.keys), numbers(digest.outputs), strict=False)
+
+
+class _Forerunners:
+    """The sessions that another transcript's first request may follow on from."""
+
+    def __init__(self, entries: Mapping[str, Entry], read: Read) -> None:
+        self._entries, self._read = entries, read
+
+    def find(self, source: Source, lead: Lead) -> LoggedRequest | None:
+        if lead.replied_at:
+            paths = [
+                path
+                for path, digest in self._by_folder[os.path.dirname(source.path)]
+                if digest.start <= lead.replied_at <= digest.end + LONGEST_REPLY_S
+            ]
+        else:
+            paths = self._by_last_row[row_mark(lead.name)]
+        found = (self._read(path).own.find(lead) for path in sorted(paths) if path != source.path)
+        return next((each for each in found if each and each.start < source.digest.start), None)
+
+    @cached_property
+    def _by_folder(self) -> defaultdict[str, list[tuple[str, Digest]]]:
+        sessions = defaultdict(list)
+        for path, _, digest in self._sessions():
+            sessions[os.path.dirname(path)].append((path, digest))
+        return sessions
+
+    @cached_property
+    def _by_last_row(self) -> defaultdict[int, list[str]]:
+        paths = defaultdict(list)
+        for path, entry, _ in self._sessions():
+            for mark in entry.last_rows:
+                paths[mark].append(path)
+        return paths
+
+    def _sessions(self) -> Iterator[tuple[str, Entry, Digest]]:
+        for path, entry in self._entries.items():
+            if (digest := entry.digests[0]) and not digest.is_subagent:
+                yield path, entry, digest
