@@ -1,6 +1,6 @@
 """An agent whose tool takes longer than its prompt cache lives.
 
-    pip install 'warmline[anthropic]'
+    pip install '.[anthropic]'
     ANTHROPIC_API_KEY=... python examples/slow_tool.py [SECONDS]
     warmline log
 

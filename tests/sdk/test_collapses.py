@@ -65,7 +65,9 @@ def test_a_loss_with_no_difference_is_unexplained(world):
     agent = world.agent()
     world.api.cache.entries.clear()
     agent.answer()
-    assert [each.cause for each in world.collapses] == ["unexplained"]
+    [collapse] = world.collapses
+    assert collapse.cause == "unexplained"
+    assert "likely" not in collapse.evidence
 
 
 def test_a_change_after_the_last_marker_is_not_blamed(world):
@@ -112,3 +114,36 @@ def test_the_request_after_a_compaction_is_a_rebuild(world):
     agent.messages[0]["content"] = f"A summary that {weighing(20_000)}."
     agent.answer()
     assert not world.collapses
+
+
+@pytest.mark.parametrize(
+    "system", [None, [{"type": "text", "text": weighing(5000), "cache_control": MARKER}]]
+)
+def test_a_marker_that_is_dropped_is_named(world, system):
+    agent = world.agent(system=system)
+    agent.options["cache_control"] = None
+    world.api.cache.entries.clear()
+    agent.answer()
+    [collapse] = world.collapses
+    assert (collapse.cause, collapse.evidence) == (
+        "setting_changed",
+        "cache_control marker removed",
+    )
+
+
+def test_context_editing_is_named_only_when_it_clears_more(world):
+    edit = {"type": "clear_tool_uses_20250919", "cleared_input_tokens": 40_000}
+    agent = world.agent()
+    world.api.amend = lambda message: message.update(context_management={"applied_edits": [edit]})
+    for _ in range(2):
+        world.api.cache.entries.clear()
+        agent.answer()
+    edited, later = world.collapses
+    assert (edited.cause, later.cause) == ("history_rewritten", "unexplained")
+    assert edited.evidence == "context editing cleared 40k tokens"
+
+
+def test_a_turn_that_adds_more_blocks_than_the_lookback_spans_is_suspected(world):
+    agent = world.agent(say="Hello.")
+    agent.answer([{"type": "text", "text": f"Page {number}."} for number in range(25)])
+    assert "likely the lookback limit" in world.collapses[0].evidence

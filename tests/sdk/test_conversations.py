@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import gc
+import time
 import weakref
 from datetime import timedelta
 
@@ -300,3 +301,78 @@ def test_past_the_limit_on_warm_lines_new_ones_are_refused_once(world, monkeypat
 def test_a_programs_traffic_is_not_learned_as_the_persons_habits(world):
     world.agent().answer()
     assert world.read(load_habits).requests == 0
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("stop_reason", ["refusal", "max_tokens"])
+def test_a_tool_call_in_a_reply_that_was_cut_off_is_not_waited_for(world, stop_reason, streams):
+    world.api.amend = lambda message: message.update(stop_reason=stop_reason)
+    reply = world.client.messages.create(**Agent(world.client).request, stream=streams)
+    assert list(reply)
+    world.sleep(600)
+    assert not world.api.beats
+
+
+def test_a_job_that_comes_round_after_the_beats_give_up_stops_getting_them(world):
+    job, beats = Agent(world.client, say="Hello."), []
+    for _ in range(8):
+        job.ask()
+        world.sleep(30 * 60)
+        beats.append(len(world.api.beats))
+    assert world.totals.saved_usd == 0
+    assert 0 < beats[3] == beats[-1]
+
+
+def ask_aside(agent, **options):
+    messages = [*agent.messages, {"role": "assistant", "content": "So far, so good."}]
+    messages.append({"role": "user", "content": f"How is it going at {time.time()}?"})
+    agent.client.messages.create(**agent.request | {"messages": messages} | options)
+
+
+def test_side_questions_that_keep_a_held_cache_warm_need_no_beat_and_book_no_saving(world):
+    agent = world.agent()
+    with hold(agent.reply):
+        for _ in range(3):
+            world.sleep(200)
+            ask_aside(agent)
+    assert agent.answer().usage.cache_read_input_tokens > 100_000
+    assert (world.api.beats, world.totals.saved_usd) == ([], 0)
+
+
+def test_side_questions_with_other_settings_do_not_stand_in_for_a_beat(world):
+    agent = Agent(world.client)
+    agent.messages[0]["content"] = marked(100_000)
+    with hold(agent.ask()):
+        for _ in range(4):
+            world.sleep(200)
+            ask_aside(agent, tool_choice={"type": "none"})
+    assert agent.answer().usage.cache_read_input_tokens == world.api.calls[0].written
+
+
+def test_beats_are_booked_to_the_conversation_that_waited(world):
+    for name in ("alice", "bob"):
+        with conversation(name):
+            agent = world.agent(10, system=marked(100_000), cache_control=None)
+            world.sleep(400)
+            agent.answer()
+    assert [beat.session for beat in world.beats] == ["alice", "bob"]
+
+
+def test_a_conversation_that_is_named_late_takes_the_name_and_keeps_its_saving(world):
+    agent = world.agent()
+    world.sleep(400)
+    with conversation("ticket-42"):
+        agent.answer("Use build.")
+        world.settle()
+        assert [each["session"] for each in warmline_json("status")["threads"]] == ["ticket-42"]
+    written = world.api.calls[0].written
+    assert world.totals.saved_usd == pytest.approx(PRICE.rewrite_usd(written, 300))
+
+
+def test_a_side_call_in_a_block_of_its_own_leaves_the_chat_waiting(world):
+    with conversation("chat"):
+        world.agent(say="Hello.")
+        with conversation():
+            world.agent(say="Is this polite?")
+        world.sleep(PERIOD_S)
+    assert [beat.session for beat in world.beats] == ["chat"]

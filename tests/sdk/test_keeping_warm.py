@@ -9,6 +9,7 @@ from tests.support.agents import MARKER, MODEL, PERIOD_S, Agent
 from tests.support.cache import weighing
 from tests.support.command import warmline, warmline_json
 from warmline.core.prices import PriceBook
+from warmline.errors import WarmlineError
 from warmline.sdk import hold, keep_warm
 
 PRICE = PriceBook().price(MODEL)
@@ -202,3 +203,65 @@ def test_a_crowd_is_beaten_once_each_and_warm(world):
     world.sleep(400)
     assert all(agent.answer().usage.cache_read_input_tokens > 20_000 for agent in agents)
     assert [beat.outcome for beat in world.beats] == ["hit"] * 40
+
+
+def test_a_tool_that_runs_before_the_stream_is_left_is_kept_warm(world):
+    @anthropic.beta_tool
+    def build() -> str:
+        """Builds it."""
+        world.sleep(400)
+        return "Built."
+
+    options = {"thread": False, "stream": True, "run_tools_eagerly": True}
+    request = Agent(world.client, tools=[build], **options).request
+    world.client.beta.messages.tool_runner(**request).until_done()
+    first, beat, back = world.api.calls
+    assert back.read == beat.read == first.written
+
+
+def test_an_async_tool_that_runs_at_the_last_event_is_kept_warm(world):
+    async def main():
+        async with world.async_client() as client:
+            async for event in await client.messages.create(**Agent(client).request, stream=True):
+                if event.type == "message_stop":
+                    await world.asleep(400)
+
+    asyncio.run(main())
+    assert [beat.outcome for beat in world.beats] == ["hit"]
+
+
+def test_an_hours_marker_on_too_little_to_cache_protects_nothing(world):
+    system = [{"type": "text", "text": "Be brief.", "cache_control": {**MARKER, "ttl": "1h"}}]
+    agent = world.agent(system=system)
+    agent.answer("Use build.")
+    world.sleep(400)
+    read = agent.answer().usage.cache_read_input_tokens
+    assert read > 100_000
+    assert world.totals.saved_usd == pytest.approx(PRICE.rewrite_usd(read, 300))
+
+
+def test_an_endpoint_that_writes_five_minutes_for_an_hours_marker_is_beaten_in_time(world):
+    def write_for_five_minutes(message):
+        written = message["usage"]["cache_creation_input_tokens"]
+        message["usage"]["cache_creation"] = {"ephemeral_5m_input_tokens": written}
+
+    world.api.amend, world.api.cache.ttls["1h"] = write_for_five_minutes, 300
+    agent = world.agent(cache_control={**MARKER, "ttl": "1h"})
+    agent.answer("Use build.")
+    world.sleep(400)
+    assert agent.answer().usage.cache_read_input_tokens > 100_000
+
+
+def test_what_is_not_a_client_is_refused_with_the_fix(world):
+    for mistake in (anthropic.Anthropic, world.client.messages):
+        with pytest.raises(WarmlineError, match=r"keep_warm\(Anthropic\(\)\)"):
+            keep_warm(mistake)
+
+
+@pytest.mark.parametrize("uses_the_copy", [False, True])
+def test_a_hold_says_when_no_call_has_been_kept_warm(world, caplog, uses_the_copy):
+    client = anthropic.Anthropic(**world.options)
+    copy = keep_warm(client)
+    with hold(Agent(copy if uses_the_copy else client).ask()):
+        world.settle()
+    assert ("nothing to keep warm" in caplog.text) != uses_the_copy

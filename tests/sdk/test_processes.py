@@ -118,3 +118,19 @@ def test_the_example_keeps_its_cache_warm_through_its_slow_tool(world, monkeypat
     assert back.read == beat.read == first.written > 10_000
     assert f"{back.read:,} tokens read" in capsys.readouterr().out
     assert world.totals.net_usd > 0
+
+
+def test_a_multiprocessing_child_has_its_saving_booked_and_leaves_no_thread(api):
+    program = """
+import multiprocessing
+
+def work():
+    agent = world.agent()
+    world.sleep(400)
+    agent.answer("Use build.")
+
+multiprocessing.get_context("fork").Process(target=work).start()
+"""
+    run(api, program)
+    assert warmline_json("log")["totals"]["saved_usd"] > 0
+    assert not warmline_json("status")["threads"]

@@ -13,7 +13,7 @@ A caller's thread only puts events on the worker's queue. Nothing else is shared
 try:
     import anthropic as _  # noqa: F401
 except ModuleNotFoundError as error:
-    error.add_note("warmline.sdk needs the SDK: pip install 'warmline[anthropic]'")
+    error.add_note("warmline.sdk needs the SDK. In warmline's clone: pip install '.[anthropic]'")
     raise
 
 from warmline.sdk.intents import conversation, finish, hold

@@ -56,9 +56,9 @@ class Call:
             end=end,
             previous=None,
             events=0,
-            inputs=0,
+            inputs=self.prompt.new_blocks,
             miss_reason=reason.type if reason else None,
-            tools=tuple(call.name or "" for call in reply.calls),
+            tools=reply.awaited_tools,
         )
         if counts.iterations and len(counts.iterations) > 1:
             adopt_passes(request, counts.iterations)

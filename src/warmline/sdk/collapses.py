@@ -1,18 +1,20 @@
 """Judges a request against the one before it on its line, by the audit's own rules."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmline.core.causes import explain
 from warmline.core.logged import LoggedRequest
 from warmline.core.losses import Loss, overpaid_usd
 from warmline.core.policy import Decision
-from warmline.core.request_diff import Cause
+from warmline.core.request_diff import Cause, Change
 from warmline.core.usage import is_miss
 from warmline.core.words import dollars, tokens
 from warmline.routes.keeper import Keeper
 from warmline.sdk.faults import log
 from warmline.sdk.lines import Line
 from warmline.sdk.prompts import Prefix
+from warmline.sdk.replies import Reply
 from warmline.store.api_collapses import ApiCollapse, save_api_collapse
 from warmline.store.settings import Settings
 from warmline.store.threads import find_thread
@@ -54,7 +56,9 @@ class Lost(Struct, frozen=True):
         return collapse
 
 
-def find_loss(line: Line, request: LoggedRequest, prefix: Prefix | None) -> Lost | None:
+def find_loss(
+    line: Line, request: LoggedRequest, prefix: Prefix | None, reply: Reply
+) -> Lost | None:
     previous, usage = line.latest, request.usage
     # An entry can be read only once its response has begun, so requests side by side all pay.
     if line.prefix_tokens is None or request.start < previous.end:
@@ -62,10 +66,22 @@ def find_loss(line: Line, request: LoggedRequest, prefix: Prefix | None) -> Lost
     expected_tokens = min(previous.last_usage.cached_tokens, usage.prompt_tokens)
     if not is_miss(usage.cache_read, expected_tokens):
         return None
-    changes = line.prefix.changes(prefix) if prefix else None
+    changes = _changes(line, prefix, reply)
+    request = replace(request, session=previous.session)  # or it would look like a resume
     head_tokens = max((head.tokens for head in line.heads), default=0)
     loss = Loss(request, previous, expected_tokens, head_tokens, changes, False, False)
     return Lost(loss, line.stop)
+
+
+def _changes(line: Line, prefix: Prefix | None, reply: Reply) -> list[Change]:
+    """The diff, and two things that it cannot see: the markers, and the server's own edits."""
+    changes = line.prefix.changes(prefix) if prefix else []
+    if prefix is None or (line.prefix.messages and prefix.outline.shape and not prefix.messages):
+        changes.append(Change(Cause.SETTING_CHANGED, "cache_control marker removed"))
+    if (cleared := reply.cleared_tokens - line.cleared_tokens) > 0:
+        what = f"context editing cleared {tokens(cleared)} tokens"
+        changes.append(Change(Cause.HISTORY_REWRITTEN, what))
+    return changes
 
 
 def announce(collapse: ApiCollapse, settings: Settings) -> None:

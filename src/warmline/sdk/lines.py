@@ -61,7 +61,8 @@ class Line:
     turns: OrderedDict[Turn, None] = field(default_factory=OrderedDict)
     waiting: OrderedDict[Turn, None] = field(default_factory=OrderedDict)
     heads: list[Head] = field(default_factory=list)
-    lasting_tokens: int = 0  # cached for an hour, on a line that lives five minutes
+    lasting_tokens: int | None = None  # cached for an hour, on a line that lives five minutes
+    cleared_tokens: int = 0  # from its latest request, by context editing
     repeat: Repeat | None = None
     request_bytes: int = 0
     obstacle: Reason | None = None
@@ -73,12 +74,17 @@ class Line:
     def settle_ttl(self, prefixes: list[Prefix], usage: Usage) -> None:
         """The last marker's, unless the endpoint wrote for less than that asked."""
         self.ttl_s = min(prefixes[-1].ttl_s, usage.written_ttl_s or self.ttl_s)
-        if prefixes[0].ttl_s <= self.ttl_s:
-            self.lasting_tokens = 0
-        elif usage.cache_write_1h or not self.lasting_tokens:
+        if prefixes[0].ttl_s <= prefixes[-1].ttl_s:
+            self.lasting_tokens = None
+        elif usage.cache_write_1h or self.lasting_tokens is None:
             self.lasting_tokens = usage.cache_read + usage.cache_write_1h
+
+    @property
+    def tool(self) -> str | None:
+        """The first that its latest reply called."""
+        return next(iter(self.latest.tools), None)
 
     @property
     def shared_tokens(self) -> int:
         """What would stay warm with no beat."""
-        return max([self.lasting_tokens, *(head.shared_tokens for head in self.heads)])
+        return max([self.lasting_tokens or 0, *(head.shared_tokens for head in self.heads)])

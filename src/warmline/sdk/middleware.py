@@ -1,6 +1,7 @@
 """Where warmline meets the SDK. A call's request and response pass through unchanged."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
@@ -18,11 +19,15 @@ from anthropic import (
     MiddlewareInput,
 )
 
+from warmline.errors import WarmlineError
 from warmline.sdk.beats import Repeat
 from warmline.sdk.calls import Call, Received
 from warmline.sdk.faults import contained
 from warmline.sdk.intents import current_scope
 from warmline.sdk.worker import current_worker
+
+# A stream's last news: its stop reason and final usage.
+_CLOSING_EVENT = re.compile(rb'event: ?message_delta\s+data:.*"stop_reason": ?".*\n')
 
 
 class Client(Protocol):
@@ -40,6 +45,10 @@ def keep_warm(client: AnyClient) -> AnyClient:
 
     Like any copy, it shares the client's connections. Closing either one ends its beats.
     """
+    if not isinstance(getattr(client, "middleware", None), tuple):
+        raise WarmlineError(
+            f"Expected a client, not {type(client).__name__}. Write keep_warm(Anthropic())."
+        )
     if any(isinstance(each, KeepWarm) for each in client.middleware):
         return client
     return client.with_middleware(KeepWarm(client.is_closed))
@@ -125,6 +134,12 @@ class _Tap:
         """httpx looks for this on a response's stream."""
         return getattr(self._body, "elapsed", None)
 
+    def _keep(self, chunk: bytes) -> None:
+        """A caller may run its tool before it leaves the stream, so the close comes too late."""
+        self._chunks.append(chunk)
+        if _CLOSING_EVENT.search(b"".join(self._chunks[-2:])):
+            self._end()
+
     def _end(self) -> None:
         receive, self._receive = self._receive, None
         if receive:
@@ -138,7 +153,7 @@ class _Tap:
 class _SyncTap(_Tap, httpx2.SyncByteStream):
     def __iter__(self) -> Iterator[bytes]:
         for chunk in cast(httpx2.SyncByteStream, self._body):
-            self._chunks.append(chunk)
+            self._keep(chunk)
             yield chunk
 
     def close(self) -> None:
@@ -149,7 +164,7 @@ class _SyncTap(_Tap, httpx2.SyncByteStream):
 class _AsyncTap(_Tap, httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for chunk in cast(httpx2.AsyncByteStream, self._body):
-            self._chunks.append(chunk)
+            self._keep(chunk)
             yield chunk
 
     async def aclose(self) -> None:

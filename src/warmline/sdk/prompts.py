@@ -25,13 +25,17 @@ class Prefix(Struct, frozen=True):
     ttl_s: int = TTL_5M
     ends_mid_message: bool = False
 
+    @property
+    def messages(self) -> int:
+        return len(self.outline.messages or ())
+
     def changes(self, later: "Prefix") -> list[Change]:
         """What lies beyond this prefix was never cached, so it cannot be why it was lost."""
-        own, other = self.outline, later.outline
-        messages, others = own.messages or (), other.messages or ()
-        if self.ends_mid_message and not (later.ends_mid_message and len(messages) == len(others)):
-            own = replace(own, messages=messages[:-1])
-        return diff(own, other)
+        own = self.outline
+        ends_alike = later.ends_mid_message and self.messages == later.messages
+        if own.messages and self.ends_mid_message and not ends_alike:
+            own = replace(own, messages=own.messages[:-1])
+        return diff(own, later.outline)
 
 
 class Prompt:
@@ -56,6 +60,12 @@ class Prompt:
         self._call_ids = [block.get("id") for block in blocks if block.get("type") == "tool_use"]
         said = "".join(block["text"] for block in blocks if block.get("type") == "text")
         self.quoted_keys = [] if at is None or not said else _said_keys(self._chain[at], said)
+        # Since the request before, apart from tool calls and results: what the lookback must span.
+        self.new_blocks = sum(
+            block.get("type") not in ("tool_use", "tool_result")
+            for message in messages[at or 0 :]
+            for block in _blocks(message.get("content"))
+        )
 
     @property
     def prefix(self) -> Prefix | None:

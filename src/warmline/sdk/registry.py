@@ -34,6 +34,11 @@ class Registry:
                 return turn
         return next(filter(None, map(self.turns.get, prompt.quoted_keys)), None)
 
+    def asked_beside(self, prompt: Prompt, held: Container[str]) -> Turn | None:
+        """The held turn whose request this one extends."""
+        turns = filter(None, map(self.turns.get, prompt.extended_keys()))
+        return next((turn for turn in turns if turn.id in held), None)
+
     def open_turn(self, turn: Turn) -> None:
         line = turn.line
         line.turns[turn] = line.waiting[turn] = None

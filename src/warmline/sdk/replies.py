@@ -11,6 +11,14 @@ from warmline.history.rows import Counts, Diagnostics
 from warmline.store.rate_limits import Reading
 
 RATE_LIMIT = "anthropic-ratelimit-requests"
+# The tool calls of a reply that ends so are not to be run.
+CUT_OFF = (
+    "max_tokens",
+    "model_context_window_exceeded",
+    "refusal",
+    "schema_enforcement_failed",
+    "server_timeout",
+)
 
 
 class Block(Struct, gc=False):
@@ -20,6 +28,15 @@ class Block(Struct, gc=False):
     id: str = ""
     name: str | None = None
     text: str = ""
+    stop_reason: str | None = None
+
+
+class Edit(Struct, frozen=True, gc=False):
+    cleared_input_tokens: int = 0
+
+
+class ContextManagement(Struct, gc=False):
+    applied_edits: list[Edit] = []
 
 
 class Reply(Struct):
@@ -27,11 +44,23 @@ class Reply(Struct):
     model: str
     usage: Counts
     content: list[Block] = []
+    stop_reason: str | None = None
     diagnostics: Diagnostics | None = None
+    context_management: ContextManagement | None = None
 
     @property
     def calls(self) -> list[Block]:
         return [block for block in self.content if block.type == "tool_use"]
+
+    @property
+    def awaited_tools(self) -> tuple[str, ...]:
+        return () if self.stop_reason in CUT_OFF else tuple(call.name or "" for call in self.calls)
+
+    @property
+    def cleared_tokens(self) -> int:
+        """What context editing took out of the prompt, on the server."""
+        edits = self.context_management.applied_edits if self.context_management else ()
+        return sum(edit.cleared_input_tokens for edit in edits)
 
     @property
     def said(self) -> str:
@@ -54,6 +83,7 @@ class _Event(Struct, gc=False):
     content_block: Block | None = None
     delta: Block | None = None
     usage: Counts | None = None
+    context_management: ContextManagement | None = None
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
@@ -89,6 +119,8 @@ def _streamed(content: bytes) -> Reply | None:
         elif event.usage:  # cumulative, and null where nothing is new
             news = {name: value for name, value in asdict(event.usage).items() if value}
             reply.usage = replace(reply.usage, **news)
+            reply.stop_reason = event.delta.stop_reason if event.delta else None
+            reply.context_management = event.context_management or reply.context_management
     return reply
 
 

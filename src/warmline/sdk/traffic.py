@@ -15,18 +15,18 @@ from warmline.sdk.calls import Call, Received
 from warmline.sdk.collapses import find_loss
 from warmline.sdk.faults import warn_once
 from warmline.sdk.lines import Line, Scope, Turn
-from warmline.sdk.prospects import Prospects
+from warmline.sdk.prompts import Prompt
+from warmline.sdk.prospects import LONG_PAUSE, Prospects
 from warmline.sdk.registry import MOST_WARM_LINES, Registry
 from warmline.sdk.replies import Reply, read_rate_limit, read_reply
 from warmline.store.api_collapses import ApiCollapse
 from warmline.store.rate_limits import Reading
+from warmline.store.threads import forget_thread
 
 Entry = Callable[[Keeper], ApiCollapse | None]
 
 # While the ledger cannot be written, the oldest entries beyond this many are dropped.
 MOST_ENTRIES = 100_000
-# In TTLs: a shorter pause needs no beat, and no run of beats would have paid for a longer one.
-LONG_PAUSE = (0.9, 12)
 
 
 class Traffic:
@@ -36,12 +36,14 @@ class Traffic:
         self.entries: deque[Entry] = deque(maxlen=MOST_ENTRIES)
         self.rate_limit: Reading | None = None
         self._under_way: Counter[int] = Counter()  # calls, by the prefixes that they will renew
+        self._has_seen_marker = False
 
     def is_working(self, line: Line) -> bool:
         return line.prefix.key in self._under_way
 
     def begin(self, call: Call) -> None:
         prompt = call.prompt
+        self._has_seen_marker |= prompt.prefix is not None
         call.touched = [prompt.prefix.key] if prompt.prefix else []
         if turn := self.registry.continued(prompt, call.start, self.prospects.holds):
             call.touched.append(turn.line.prefix.key)
@@ -65,14 +67,21 @@ class Traffic:
         turn = self.registry.continued(call.prompt, call.start, self.prospects.holds)
         if turn and turn.line.account != received.account:
             turn = None
-        if line := self._line_for(call, received.account, request, turn, reply.is_compacted):
+        if line := self._line_for(call, received.account, request, turn, reply):
             if request.start >= line.latest.start:  # on a shared line, a later one may end first
                 self._renew(line, call, reply, request)
                 line.request_bytes = received.request_bytes
                 self.registry.share_heads(line, call.prompt, is_first=turn is None)
             self._open_turn(line, call, reply, received.end)
+        if self.prospects.holds:
+            self._credit_side_question(call.prompt, received.account, request)
 
     def hold(self, reply_id: str, until: float) -> None:
+        if not self._has_seen_marker:
+            warn_once(
+                "hold() has nothing to keep warm. Call the client that keep_warm returns, "
+                "and give its requests a cache_control."
+            )
         self.prospects.holds.setdefault(reply_id, []).append(until)
         if (turn := self.registry.turns.get(reply_id)) and turn.line in self.registry.warm:
             turn.line.waiting[turn] = self.registry.changed[turn.line] = None
@@ -98,8 +107,7 @@ class Traffic:
 
     def expire(self, line: Line) -> None:
         if line.waiting and not self.is_working(line):
-            line.is_lost = True
-            self.prospects.count_loss(_tool(line.latest))
+            self.prospects.count_loss(line)
         self.registry.end(line)
 
     def _land(self, call: Call) -> None:
@@ -116,14 +124,14 @@ class Traffic:
             self.registry.end(turn.line)
 
     def _line_for(
-        self, call: Call, account: str, request: LoggedRequest, turn: Turn | None, is_rebuild: bool
+        self, call: Call, account: str, request: LoggedRequest, turn: Turn | None, reply: Reply
     ) -> Line | None:
         """The line that already has this prefix, or the turn's own grown longer, or a new one."""
         registry, prefix = self.registry, call.prompt.prefix
         same = registry.line(account, prefix.key) if prefix else None
         former = turn.line if turn else None
         if met := same or former:
-            self._judge(met, call, request, is_rebuild)
+            self._judge(met, call, request, reply)
         if turn:
             registry.close_turn(turn)
         is_cached = prefix and request.usage.cached_tokens
@@ -143,28 +151,37 @@ class Traffic:
         session = (call.scope and call.scope.name) or str(uuid4())
         return Line(account, prefix, request, session, prefix.ttl_s)
 
-    def _judge(self, line: Line, call: Call, request: LoggedRequest, is_rebuild: bool) -> None:
+    def _judge(self, line: Line, call: Call, request: LoggedRequest, reply: Reply) -> None:
         """What the end of a line's gap shows."""
-        pause_s = request.start - line.latest.start
-        if LONG_PAUSE[0] < pause_s / line.ttl_s < LONG_PAUSE[1]:
-            self.prospects.count_return(_tool(line.latest), line.is_lost)
-        line.is_lost = False
-        is_rebuild |= line.obstacle is Reason.COMPACTED
-        if not is_rebuild and (lost := find_loss(line, request, call.prompt.prefix)):
+        self.prospects.count_return(line, request.start)
+        is_rebuild = reply.is_compacted or line.obstacle is Reason.COMPACTED
+        if not is_rebuild and (lost := find_loss(line, request, call.prompt.prefix, reply)):
             self.entries.append(lost.record)
 
     def _renew(self, line: Line, call: Call, reply: Reply, request: LoggedRequest) -> None:
         # Summed over passes, a read is larger than the prefix that the beats kept.
         size = (line.prefix_tokens or 1) if reply.hides_passes else None
         line.prefix_tokens = None if reply.hides_passes else request.usage.cached_tokens
-        line.obstacle = _obstacle(call, reply, request)
+        line.obstacle, line.cleared_tokens = _obstacle(call, reply, request), reply.cleared_tokens
+        self._follow_name(line, call.scope, request, size)
         line.repeat = None if line.obstacle else call.repeat
         line.settle_ttl(call.prompt.prefixes, request.usage)
         self._record(line, request, size)
         self.registry.place(line)
 
+    def _credit_side_question(self, prompt: Prompt, account: str, request: LoggedRequest) -> None:
+        """One that reads a held line renews it for nothing, so no beat is due or to be thanked."""
+        held = self.registry.asked_beside(prompt, self.prospects.holds)
+        if not (held and prompt.prefix and (line := held.line) in self.registry.warm):
+            return
+        is_alike = line.account == account and not line.prefix.changes(prompt.prefix)
+        # A longer read is of another entry, and may not renew this one.
+        if is_alike and request.usage.cache_read == line.prefix_tokens:
+            self._renew_in_passing(line, request)
+            self.registry.changed[line] = None
+
     def _renew_in_passing(self, line: Line, request: LoggedRequest) -> None:
-        """A conversation has grown out of a line that others still wait on, and has read it."""
+        """A request that belongs to another line has read this one, which is still waited on."""
         size = line.prefix_tokens
         if (
             size
@@ -173,6 +190,16 @@ class Traffic:
         ):
             usage = replace(line.latest.usage, cache_read=size, cache_write_5m=0, cache_write_1h=0)
             self._record(line, replace(line.latest, start=request.start, usage=usage), size)
+
+    def _follow_name(
+        self, line: Line, scope: Scope | None, request: LoggedRequest, size: int | None
+    ) -> None:
+        """A named conversation takes over a line that no other waits on."""
+        if scope and scope.name not in ("", line.session) and not (line.waiting or line.sending):
+            former = line.session, line.name
+            self._record(line, replace(request), size)  # the gap that it ends keeps the old name
+            self.entries.append(lambda keeper: forget_thread(keeper.db, *former))
+            line.session = scope.name
 
     def _record(self, line: Line, logged: LoggedRequest, size: int | None) -> None:
         logged.session, logged.thread, logged.project = line.session, line.name, self.project
@@ -194,7 +221,7 @@ class Traffic:
 
     def _open_turn(self, line: Line, call: Call, reply: Reply, end: float) -> None:
         keys = call.prompt.keys_left(reply.id, [each.id for each in reply.calls], reply.said)
-        tool = next((each.name or "" for each in reply.calls), None)
+        tool = next(iter(reply.awaited_tools), None)
         self._prune(line, end)
         self.registry.open_turn(turn := Turn(reply.id, line, keys, end, tool, call.scope))
         if call.scope and not call.scope.is_open:
@@ -211,10 +238,6 @@ class Traffic:
         for turn in lapsed:
             if turn.id not in self.prospects.holds:
                 self.registry.close_turn(turn)
-
-
-def _tool(request: LoggedRequest) -> str | None:
-    return next(iter(request.tools), None)
 
 
 def _obstacle(call: Call, reply: Reply, request: LoggedRequest) -> Reason | None:

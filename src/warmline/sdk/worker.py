@@ -5,6 +5,8 @@ import os
 import threading
 import time
 from contextlib import suppress
+from multiprocessing import parent_process
+from multiprocessing.util import Finalize
 from queue import Empty, SimpleQueue
 
 from warmline.errors import WarmlineError
@@ -41,6 +43,8 @@ class Worker:
                 self.route.traffic.project = os.getcwd().encode(errors="replace").decode()
             with contained("start its thread"):
                 self._thread.start()
+                if parent_process():  # a forked one ends by os._exit, past every atexit handler
+                    Finalize(None, self.flush, args=(EXIT_WAIT_S,), exitpriority=0)
             self._is_closed |= self._thread.ident is None
         if not self._is_closed:
             self._events.put(event)
