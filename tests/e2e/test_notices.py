@@ -1,6 +1,7 @@
 """Notices, the status line and `doctor --beat`, in the real interactive client."""
 
 import json
+import re
 
 import pytest
 
@@ -91,11 +92,12 @@ def test_the_status_line_counts_beats_and_keeps_the_users_own(installed):
     session, first = start_big_session(machine)
     session.wait_to_show("it's Opus 5.6  ● warm")
 
-    idle_until(machine, first, 6)
+    idle_until(machine, first, 9)  # by the client's own clock, it went cold at 5
 
-    [line] = [line for line in session.screen.splitlines() if "it's Opus" in line]
-    assert "● warm" in line
-    assert "150k, $0.75 if cold · 1 beat" in line
+    still_warm = re.compile(r"it's Opus 5.6  ● warm \dm · 150k, \$0.75 if cold · \d beats")
+    wait_for(lambda: still_warm.search(session.screen), lambda: session.screen)
+    session.type("I am back")
+    machine.clock.sleep(20)
     assert "sending rewrites" not in session.screen
 
 

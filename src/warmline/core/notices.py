@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from warmline.core.evidence import KEPT_CONTEXT_SHARE
-from warmline.core.losses import overpaid_usd
 from warmline.core.prices import Price, canonical_model
 from warmline.core.reasons import Reason
 from warmline.core.savings import SHARED_HEAD_TOKENS
@@ -69,6 +68,8 @@ def collapsed(
     expected_tokens = min(cached_tokens, usage.prompt_tokens)
     if not is_miss(usage.cache_read, expected_tokens):
         return None
+    from warmline.core.losses import overpaid_usd  # too slow an import for every decision
+
     lost_tokens = expected_tokens - usage.cache_read
     cost_usd = overpaid_usd(lost_tokens, usage, price) if price else None
     return Collapsed(request.start, _cause(before, request, client_causes), lost_tokens, cost_usd)

@@ -1,5 +1,6 @@
 """A made-up week of work, with one collapse of each common kind."""
 
+import time
 from pathlib import Path
 
 from warmline.history.synthetic import Script, tool_call
@@ -7,8 +8,14 @@ from warmline.history.synthetic import Script, tool_call
 HOUR_S, DAY_S = 3600, 86_400
 HEAD_TOKENS = 16_000
 TOOL_BYTES = {
-    **{"Bash": 4100, "Edit": 1000, "Read": 2100, "Skill": 1800, "Workflow": 5900},
-    **{"ScheduleWakeup": 4800, "mcp__tracker__search": 2600, "mcp__tracker__create": 3400},
+    "Bash": 4100,
+    "Edit": 1000,
+    "Read": 2100,
+    "Skill": 1800,
+    "Workflow": 5900,
+    "ScheduleWakeup": 4800,
+    "mcp__tracker__search": 2600,
+    "mcp__tracker__create": 3400,
 }
 
 
@@ -33,8 +40,10 @@ class _Session(Script):
 
 
 def write_demo(config: Path, now: float) -> None:
+    # A fixed hour, since the policy weighs the time of day.
+    today = time.mktime((*time.localtime(now)[:3], 13, 0, 0, 0, 0, -1))
     for day, project in enumerate(("shop", "shop", "billing", "docs", "billing", "shop")):
-        session = _Session(day, at=now - (6 - day) * DAY_S, cwd=f"/demo/{project}")
+        session = _Session(day, at=today - (6 - day) * DAY_S, cwd=f"/demo/{project}")
         for _ in range(4):
             session.turn()
         session.turn(after_s=(1.2 + day / 3) * HOUR_S, read=HEAD_TOKENS)

@@ -46,7 +46,7 @@ def _findings(checkup: Checkup) -> Iterator[RenderableType]:
     if found:
         yield Text(f"{count(len(found), 'thing')} to fix in your set-up", "bold")
     elif checkup.requests:
-        yield Text("Nothing to fix: your set-up is kind to the cache.", "bold green")
+        yield Text("Your set-up is kind to the cache.", "bold green")
     else:
         yield "Your settings are kind to the cache. There is no history to check yet."
     if checkup.end:
@@ -74,7 +74,7 @@ def _prefix(prefix: Prefix) -> Iterator[RenderableType]:
     for tool in prefix.tools:
         servers[tool.server].append(tool)
     ranked = sorted(servers.values(), key=lambda tools: (bool(tools[0].server), -_weight(tools)))
-    rows = table("", ">Tools", ">Never called", ">Tokens", ">A week")
+    rows = table("", ">Tools?", ">Never called?", ">Tokens", ">A week")
     rows.add_row(
         "System prompt", "", "", tokens(prefix.system_tokens), _usd(prefix.system_week_usd)
     )

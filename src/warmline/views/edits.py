@@ -48,8 +48,8 @@ def _verdict(estimate: Estimate) -> Text:
     if estimate.resume_usd != 0:
         more = " more" * bool(estimate.sessions)
         cost_later = "a rewrite" if estimate.resume_usd is None else dollars(estimate.resume_usd)
-        return now + f"; {cost_later}{more} if the open ones are resumed"
+        return now + f"; {cost_later}{more} on resume"
     if estimate.sessions:
         return now
-    when = "when resumed" if estimate.effect is Effect.ON_RESUME else "at its next turn"
-    return now + f"; a warm session would be rewritten {when}"
+    when = " on resume" * (estimate.effect is Effect.ON_RESUME)
+    return now + f"; it would rewrite a warm session{when}"

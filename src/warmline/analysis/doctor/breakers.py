@@ -3,7 +3,7 @@
 from warmline.analysis.doctor.case import Case, Sign, commonest
 from warmline.analysis.doctor.prefix import server_of, total_usd
 from warmline.analysis.doctor.week import Break, Run
-from warmline.core.causes import Suspect
+from warmline.core.causes import Basis, Suspect
 from warmline.core.logged import Event, Trigger
 from warmline.core.request_diff import Cause
 from warmline.core.thread import MAIN
@@ -116,7 +116,13 @@ def _opens_a_turn(each: Break) -> bool:
 
 
 def _changes(breaks: list[Break]) -> str:
-    return commonest(each.collapse.evidence.split("; ")[0].split(", ")[0] for each in breaks)
+    def first_change(each: Break) -> str:
+        collapse = each.collapse
+        if collapse.basis is Basis.SERVER:  # its label says no more than the cause does
+            return collapse.cause.replace("_", " ")
+        return collapse.evidence.split("; ")[0].split(", ")[0]
+
+    return commonest(map(first_change, breaks))
 
 
 def _cost_usd(breaks: list[Break]) -> float | None:

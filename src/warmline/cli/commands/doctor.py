@@ -19,9 +19,10 @@ EDITS = ["model", "tools", "mcp", "claude-md", "skill", "any"]
 @click.option(
     "--before",
     type=click.Choice(EDITS, case_sensitive=False),
+    metavar="[KIND]",
     is_flag=False,
     flag_value="any",
-    help="Say what this kind of edit would cost now, across all warm sessions.",
+    help=f"Price an edit now, across all warm sessions: {', '.join(EDITS)}.",
 )
 @histories.demo_option
 @json_option
@@ -34,7 +35,7 @@ def command(
     demo: bool,
     as_json: bool,
 ) -> None:
-    """Check that warmline works, and that your set-up is kind to the cache.
+    """Check that warmline works and your set-up suits the cache.
 
     Each finding has its evidence, its cost over your last week of work, and the fix. Nothing is
     sent without --beat. It exits with 1 if a check fails. Given a PATH, it judges only those
@@ -95,7 +96,7 @@ def _forecast(kind: str, as_json: bool) -> None:
         client = client_version()
     with histories.opened() as history:
         now = time.time()
-        beats = read_beats(now, history.warnings)
+        beats = read_beats(now, history.warnings, since=now)
         result = forecast(KINDS if kind == "any" else [kind], history, prices, beats, client, now)
     if as_json:
         show_json(result)

@@ -182,6 +182,7 @@ async function tick($) {
 
 async function sync($) {
   orders.beats = []
+  orders.cold_warning = undefined
   syncAt = Infinity
   const [session, project, account, settings, draft, usage] = await Promise.all([
     $.session.id(),
@@ -225,8 +226,8 @@ export function keepsFullContext() {
 }
 
 export function warnIfCold($, draft) {
-  // Orders know nothing of a request that is under way, or not yet reported.
-  const isStale = threads.get(MAIN)?.isWorking || events.some((event) => event.start)
+  // Orders know nothing of what is under way or not yet reported. The next sync looks again.
+  const isStale = threads.get(MAIN)?.isWorking || events.length > 0 || now() >= syncAt
   const warning = !isStale && coldWarning(orders, draft, now())
   if (warning) $.ui.log(warning)
 }
