@@ -65,9 +65,16 @@ def test_a_loss_with_no_difference_is_unexplained(world):
     agent = world.agent()
     world.api.cache.entries.clear()
     agent.answer()
+    assert [each.cause for each in world.collapses] == ["unexplained"]
+
+
+def test_a_sample_that_goes_its_own_way_is_not_taken_for_a_resumed_session(world):
+    agent = world.agent()
+    agent.ask()
+    world.api.cache.entries.clear()
+    agent.answer()
     [collapse] = world.collapses
-    assert collapse.cause == "unexplained"
-    assert "likely" not in collapse.evidence
+    assert (collapse.cause, "likely" in collapse.evidence) == ("unexplained", False)
 
 
 def test_a_change_after_the_last_marker_is_not_blamed(world):
