@@ -70,7 +70,7 @@ def test_a_loss_with_no_difference_is_unexplained(world):
 
 def test_a_sample_that_goes_its_own_way_is_not_taken_for_a_resumed_session(world):
     agent = world.agent()
-    agent.ask()
+    world.client.messages.create(**agent.request)  # a second sample, which goes on waiting
     world.api.cache.entries.clear()
     agent.answer()
     [collapse] = world.collapses
