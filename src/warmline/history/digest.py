@@ -71,7 +71,9 @@ class Digest(Struct, array_like=True, gc=False):
     rewrites: list[Rewrite]
     long_gaps: list[LongGap]
     visible_beats: int = 0
-    outputs: bytes = b""  # one count for each key
+    # One number for each key, by which copies are compared.
+    outputs: bytes = b""
+    ends_ms: bytes = b""
 
 
 def keys_of(requests: Sequence[LoggedRequest]) -> bytes:
@@ -124,6 +126,7 @@ def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Dige
         long_gaps,
         visible_beats,
         array("q", [request.usage.output for request in chosen]).tobytes() if keys else b"",
+        array("q", [int(request.end * 1000) for request in chosen]).tobytes() if keys else b"",
     )
 
 

@@ -1,5 +1,6 @@
 """Finds the transcripts that bear on one session, from the two ends of each."""
 
+import mmap
 import os
 from contextlib import closing, suppress
 from math import inf
@@ -30,7 +31,18 @@ def relatives_of(path: Path, history: History, indexed: bool) -> list[str]:
     if lead and not lead.replied_at:
         ended = sorted(ends.keys() - relatives, key=ends.__getitem__)
         relatives += ended[-MOST_FORERUNNERS:]
-    return relatives
+    opening = history.transcript(str(path)).own.requests[:1]
+    names = [each.message_id for each in opening] + ([lead.name] if lead else [])
+    return [other for other in relatives if _may_name(other, names)]
+
+
+def _may_name(path: str, names: list[str]) -> bool:
+    """Most sessions that overlap are unrelated, and a search is far quicker than a reading."""
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return any(data.find(name.encode()) >= 0 for name in names)
+    except (OSError, ValueError):
+        return True  # the index may still have it
 
 
 def _ends_of_earlier(

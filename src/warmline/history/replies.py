@@ -8,7 +8,7 @@ from warmline.core.logged import LoggedRequest, Pass
 from warmline.core.usage import Usage
 from warmline.history.rows import Counts, Message
 
-_RANDOM_RUN = re.compile(r"(?=[A-Za-z]{0,32}\d)[0-9A-Za-z]{8}")
+_RANDOM_RUN = re.compile(r"(?:^|[_-])(?![A-Za-z]+(?:[_-]|$))[0-9A-Za-z]{8}")
 _MAIN_PASSES = (None, "message", "fallback_message")
 
 

@@ -38,7 +38,7 @@ class Source(NamedTuple):
 
 
 def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
-    originals, copied_outputs = _assign_copies(_originals_first(entries, read))
+    originals, copied_outputs = _assign_copies(_originals_first(entries))
     forerunners = _Forerunners(entries, read)
     projects = {
         source.digest.tallies[-1].session: source.digest.project
@@ -59,7 +59,7 @@ def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
             yield source
 
 
-def _originals_first(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
+def _originals_first(entries: Mapping[str, Entry]) -> Iterator[Source]:
     ranked = sorted(
         (number, digest.is_subagent, entry.marked_copies, digest.start, digest.end, path, digest)
         for path, entry in entries.items()
@@ -71,10 +71,10 @@ def _originals_first(entries: Mapping[str, Entry], read: Read) -> Iterator[Sourc
         opening = path if is_subagent else digest.keys[:KEY_BYTES]
         families[number, marked, opening].append(Source(path, number, digest, frozenset()))
     for family in families.values():
-        if not all(family[-1].digest.keys.startswith(each.digest.keys) for each in family):
+        if len(family) > 1:
             # A fork copies all that its parent has by then, and is made in order to be used. So
             # where two part, the parent is the one that goes on later, or not at all.
-            family.sort(key=lambda each: [-r.end for r in read(each.path).own.requests])
+            family.sort(key=lambda each: [-end for end in numbers(each.digest.ends_ms)])
         yield from family
 
 
