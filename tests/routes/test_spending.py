@@ -1,4 +1,4 @@
-"""Two ways in which a beat could slip past a limit. The simulation found both."""
+"""Rare ways in which a limit could be passed, or a saving claimed in doubt."""
 
 from tests.support.mod import Mod, ledger_beats
 
@@ -19,3 +19,13 @@ def test_a_beat_whose_answer_was_lost_counts_against_an_unattended_thread():
     restarted.request(read=150_000, by_person=False)
     (lost,) = ledger_beats()
     assert restarted.last.main.kept.thread.unattended_usd == lost.cost_usd > 0
+
+
+def test_no_saving_is_claimed_across_a_backward_step_of_the_clock():
+    mod = Mod()
+    mod.request(calls_tool=True)
+    assert mod.beat()
+    mod.sync({"kind": "halt", "thread": "main", "reason": "clock_jumped"})
+    mod.now += 200
+    mod.request(read=150_000)
+    assert mod.last.totals.saved_usd == 0

@@ -31,6 +31,8 @@ def judge_return(
         return Return.MISSED, 0
     if request.start - thread.requested_at < thread.lifetime_s:
         return Return.EARLY, 0
+    if thread.halt is Reason.CLOCK_JUMPED:  # it may have hit an older entry, not the beats'
+        return Return.HIT, 0
     if price is None:
         return Return.HIT, None
     head_tokens = SHARED_HEAD_TOKENS if thread.head_tokens is None else thread.head_tokens
