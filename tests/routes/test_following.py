@@ -81,12 +81,12 @@ def test_a_resumed_session_waits_for_a_turn_of_its_own(wake, world):
 
 def test_a_new_process_reads_back_to_the_return_however_long_its_turn_was(wake, world):
     wake.idle(400)
-    wake.script.at = world.now
+    wake.script.at = world.just_now
     wake.script.prompt(0).reply()
     for _ in range(80):
         wake.script.tool_result(text="x" * 5000).reply()
     wake.save()
-    world.now = wake.script.at
+    world.now = wake.script.at + 1
     wake.restart()
     wake.idle(1)
 
@@ -119,7 +119,7 @@ def test_a_notice_that_a_real_turn_folds_in_is_no_beat(world):
     channel.request()
     channel.answer = "nothing"
     channel.idle(280)
-    channel.script.at = world.now
+    channel.script.at = world.just_now
     channel.write_beat()
     channel.request(read=TOKENS)
     channel.idle(200)

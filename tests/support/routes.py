@@ -51,6 +51,11 @@ class World:
         monkeypatch.setattr("warmline.routes.tender._clock_skew", lambda: -self.set_back_s)
         monkeypatch.setattr(time, "sleep", lambda seconds: None)
 
+    @property
+    def just_now(self):
+        """A transcript's rounding must not put a row ahead of a clock that stands still."""
+        return self.now - 0.002
+
 
 class Driver:
     answer = "hit"  # what the next beats get: also "miss", or "nothing"
@@ -121,7 +126,7 @@ class TendedDriver(Driver):
         self.tender = Tender(self.new_route())
 
     def request(self, by_person=True, read=0):
-        self.script.at, self.script.cached_tokens = self.world.now, max(read, TOKENS)
+        self.script.at, self.script.cached_tokens = self.world.just_now, max(read, TOKENS)
         origin = {"kind": "human" if by_person else "task-notification"}
         self.script.prompt(0, SECRET_WORDS, origin=origin)
         self.reply(read)
@@ -140,6 +145,7 @@ class TendedDriver(Driver):
             / "".join(each if each.isalnum() else "-" for each in self.script.cwd)
         )
         folder.mkdir(parents=True, exist_ok=True)
+        os.utime(written, (self.world.now, self.world.now))
         written.replace(folder / written.name)
 
     def idle(self, seconds, beside=()):
@@ -174,7 +180,7 @@ class LiveDriver(TendedDriver):
         """The client makes a turn of the beat."""
         self.sent.append(self.world.now)
         if self.answer != "nothing":
-            self.script.at = self.world.now
+            self.script.at = self.world.just_now
             self.write_beat()
             self.reply(self.script.cached_tokens if self.answer == "hit" else 0)
 

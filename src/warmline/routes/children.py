@@ -18,13 +18,14 @@ from warmline.core.usage import Usage
 from warmline.errors import WarmlineError
 from warmline.history.replies import usage_of
 from warmline.history.rows import Counts
-from warmline.routes.registry import entry_paths, read_entry
+from warmline.routes.registry import entry_paths, live_entries, read_entry
 from warmline.routes.stamps import file_stamp
 
 Event = dict[str, Any]
 # The client would retry for minutes, and a retry after expiry is a full write.
 NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0"}
 LOCK_HELD_S = 6  # a live client renews its lock on the config file every 5 s
+LOCK_TAKEN_S = 0.3  # enough for one that is starting, and not yet in the registry
 
 
 class Child(ExitStack):
@@ -109,7 +110,7 @@ def clear_leftovers(config: Path, session: str, since: float) -> None:
                 leftover.unlink(missing_ok=True)
     for lock in (config / ".claude.json.lock", config.parent / ".claude.json.lock"):
         if stamp := file_stamp(lock):
-            time.sleep(LOCK_HELD_S)
+            time.sleep(LOCK_HELD_S if live_entries(config) else LOCK_TAKEN_S)
             with suppress(OSError):
                 if file_stamp(lock) == stamp:
                     lock.rmdir()
