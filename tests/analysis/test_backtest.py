@@ -85,7 +85,7 @@ def test_the_daily_budget_binds_all_sessions_together():
         for n in range(10)
         for each in session(f"s{n}", MIDNIGHT + DAY / 2, 400, tool=True, ttl_s=300)
     ]
-    assert len(replayed(rows, daily_budget_usd=0.1, max_idle="5m").beats) == 3
+    assert len(replayed(rows, daily_budget_usd=0.11, max_idle="5m").beats) == 3
 
 
 def test_a_fixed_interval_is_followed():

@@ -124,6 +124,14 @@ def test_a_hold_yields_to_the_budget_and_the_rate_limit(facts, reason):
     assert decide(thread(), situation(held_until=NOON + HOUR, **facts), NOON).reason is reason
 
 
+def test_the_budget_keeps_room_for_a_beat_that_misses():
+    def reason(spent_usd):
+        today = situation(limits=Limits(daily_budget_usd=25), spent_today_usd=spent_usd)
+        return decide(thread(), today, NOON).reason
+
+    assert (reason(24.2), reason(24.3)) == (Reason.WORTH_IT, Reason.OVER_BUDGET)
+
+
 def test_a_loop_of_automatic_prompts_gets_one_rewrite_s_worth_of_beats_in_all():
     kept, beats = None, 0
     for turn in range(100):

@@ -196,6 +196,6 @@ def test_fifty_sessions_that_wake_together_stay_within_the_budget_and_lose_no_ro
         with process:
             ordered += msgspec.json.decode(process.stdout.read())["beats"]
 
-    assert len(ordered) == 16  # at $0.0304 each
+    assert len(ordered) == 14  # at $0.0304 each, with a tenth of the budget kept for a miss
     assert {beat["id"] for beat in ordered} == {beat.id for beat in ledger_beats()}
     assert len(warmline_json("log")["decisions"]) == 50

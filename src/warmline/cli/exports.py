@@ -62,7 +62,7 @@ class Job(NamedTuple):
             from warmline.export import server, sync
         except ImportError:
             raise WarmlineError(
-                "--postgres needs the driver: pip install 'warmline[postgres]'."
+                "--postgres needs the driver: in warmline's clone, pip install '.[postgres]'."
             ) from None
         settings, machine = load_settings(), sync.machine_id()
         dsn = dsn or os.environ.get(DSN_VARIABLE) or settings["postgres"]

@@ -18,6 +18,8 @@ COMPACTION_AT_S = 54 * 60
 COMPACTION_OVER_S = 56 * 60
 # With no price there is no break-even to stop at, so take the lowest of any priced model.
 MOST_UNPRICED_BEATS = 11
+# The budget keeps room for the beat to miss, but not so much that a small one allows no beat.
+MOST_RESERVE_SHARE = 0.1
 
 
 class Action(StrEnum):
@@ -143,7 +145,8 @@ def _judge(
     beat_usd = beat_ceiling_usd(thread, price) if price else 0
     if situation.paused:
         return Reason.PAUSED, None
-    if reason := _over_allowance(situation, beat_usd):
+    miss_usd = price.rewrite_usd(thread.prefix_tokens, ttl_s) if price else 0
+    if reason := _over_allowance(situation, beat_usd, miss_usd):
         return reason, None
     if held:
         return Reason.HELD, None
@@ -157,9 +160,9 @@ def _judge(
         if price is None:
             return Reason.MOST_BEATS if thread.beats >= MOST_UNPRICED_BEATS else Reason.ASKED, None
 
-    allowance_usd = price.rewrite_usd(thread.prefix_tokens, ttl_s) - thread.unattended_usd
+    allowance_usd = miss_usd - thread.unattended_usd
     if beat_usd > allowance_usd:
-        return Reason.SPENT_A_REWRITE, None
+        return Reason.SPENT_A_REWRITE if thread.unattended_usd else Reason.NOT_WORTH_IT, None
     if thread.prospect is Prospect.CERTAIN:
         return Reason.HELD, None
     if situation.at_once:
@@ -180,11 +183,13 @@ def _judge(
     return appraisal.reason, appraisal
 
 
-def _over_allowance(situation: Situation, beat_usd: float) -> Reason | None:
+def _over_allowance(situation: Situation, beat_usd: float, miss_usd: float) -> Reason | None:
     """The two limits that protect other work, and so bind a hold too."""
     budget_usd, ceiling = situation.limits.daily_budget_usd, situation.limits.rate_limit_percent
-    if budget_usd == 0 or (budget_usd and situation.spent_today_usd + beat_usd > budget_usd):
-        return Reason.OVER_BUDGET
+    if budget_usd is not None:
+        needed_usd = beat_usd + min(miss_usd, budget_usd * MOST_RESERVE_SHARE)
+        if budget_usd == 0 or situation.spent_today_usd + needed_usd > budget_usd:
+            return Reason.OVER_BUDGET
     if ceiling is not None and situation.rate_limit_percent > ceiling:
         return Reason.NEAR_RATE_LIMIT
     return None

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from warmline.history.rows import Row
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 128 << 10  # a block and its rows then stay in the processor's cache
 # Each failed try can read the rest of the line, so these keep a hopeless line's cost linear.
 MOST_FALSE_STARTS = 100
 MOST_ODD_FIELDS = 50

@@ -49,7 +49,7 @@ _SENTENCES = {
     Reason.PAUSED: "paused until `warmline resume`",
     Reason.UNINSTALLED: "warmline was uninstalled",
     Reason.BAD_SETTINGS: "the settings have an error; `warmline config` shows it",
-    Reason.OVER_BUDGET: "a beat would exceed daily_budget_usd",
+    Reason.OVER_BUDGET: "a beat could exceed daily_budget_usd",
     Reason.NEAR_RATE_LIMIT: "a rate-limit window is above rate_limit_percent",
     Reason.OUTSIDE_HOURS: "the next beat would fall outside active_hours",
     Reason.MOST_BEATS: "this gap has had its most beats (max_beats)",

@@ -21,7 +21,8 @@ BAR_CELLS = 72
 def render_summary(summary: Summary) -> RenderableType:
     audit = summary.audit
     if not audit.requests:
-        return Group(*nothing_found(audit), *notes(audit))
+        kept = [labelled(("Keeping warm", _keeping_warm(summary)))] if summary.ledger else []
+        return Group(*nothing_found(audit), *kept, *notes(audit))
     return Group(
         headline(audit),
         Text(f"{coverage(audit)} · hit ratio {audit.hit_ratio or 0:.1%}", "dim"),

@@ -39,7 +39,9 @@ def command(ctx: click.Context, keep_warm: str | None, keep_warm_for: str | None
     try:
         from warmline.routes.channel_server import serve
     except ImportError:
-        raise WarmlineError("This needs an extra: pip install 'warmline[channel]'.") from None
+        raise WarmlineError(
+            "This needs an extra: in warmline's clone, pip install '.[channel]'."
+        ) from None
 
     log = log_to_stderr()
     try:
