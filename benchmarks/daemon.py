@@ -19,8 +19,8 @@ from statistics import median
 import psutil
 
 from warmline.history.synthetic import Script
-from warmline.routes.instance import sole_daemon
-from warmline.routes.turns import Turn, write_turn
+from warmline.routes.daemon.instance import sole_daemon
+from warmline.routes.outside.turns import Turn, write_turn
 from warmline.store import threads
 from warmline.store.database import reading
 from warmline.store.settings_editor import set_setting

@@ -11,8 +11,8 @@ from tests.support.command import warmline
 from warmline.analysis.probe import GAPS_S, Bench, Reply, Verdict, measure, most_requests
 from warmline.analysis.probing import arm_pool
 from warmline.core.prices import PriceBook
-from warmline.routes.children import usage_in
-from warmline.routes.workers import run_worker
+from warmline.routes.client.children import usage_in
+from warmline.routes.outside.workers import run_worker
 from warmline.store.enrolments import enrolment_paths
 
 REQUEST_S = 2

@@ -13,8 +13,8 @@ from warmline.analysis.doctor.edits import KINDS
 from warmline.analysis.doctor.overheads import CACHING_SWITCHES
 from warmline.analysis.doctor.rules import RULES
 from warmline.cli.commands.doctor import EDITS
-from warmline.routes import client_settings
-from warmline.routes.plugin_files import LAUNCH_FILE, marketplace_path, write_plugin
+from warmline.routes.client import settings as client_settings
+from warmline.routes.plugin.files import LAUNCH_FILE, marketplace_path, write_plugin
 from warmline.store.database import ledger_path
 from warmline.store.settings import settings_path
 

@@ -8,8 +8,8 @@ import pytest
 from tests.support.client import wait_for
 from tests.support.command import warmline
 from tests.support.histories import config, expired
-from warmline.routes import exporter as module
-from warmline.routes.exporter import Exporter
+from warmline.routes.daemon import exporter as module
+from warmline.routes.daemon.exporter import Exporter
 
 
 @pytest.fixture

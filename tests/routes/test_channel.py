@@ -19,8 +19,8 @@ from tests.support.client import PATIENCE_S
 from tests.support.command import warmline
 from tests.support.mod import ledger_beats
 from warmline.history.synthetic import Script
-from warmline.routes.channel import ChannelKeeper
-from warmline.routes.registry import entry_path
+from warmline.routes.client.registry import entry_path
+from warmline.routes.outside.channel import ChannelKeeper
 from warmline.store.ledger import Outcome
 from warmline.store.paths import client_config_dirs
 
@@ -106,7 +106,7 @@ def test_a_bad_flag_is_reported_and_it_serves_all_the_same(tmp_path):
 )
 def test_bad_flags_mean_no_beats(monkeypatch, flags, says):
     served = []
-    monkeypatch.setattr("warmline.routes.channel_server.serve", served.append)
+    monkeypatch.setattr("warmline.routes.outside.channel_server.serve", served.append)
 
     result = warmline("channel", *flags)
 

@@ -15,8 +15,8 @@ from tests.support.client import need, wait_for
 from tests.support.command import warmline, warmline_json
 from tests.support.routes import ResumeDriver, TerminalDriver, dead_pid
 from warmline.history.synthetic import Script
-from warmline.routes import service
-from warmline.routes.daemon import Daemon
+from warmline.routes.daemon import service
+from warmline.routes.daemon.loop import Daemon
 from warmline.store.enrolments import enrolment_path
 from warmline.store.ledger import Outcome
 from warmline.store.paths import home

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.command import warmline
 from warmline.core.logged import BEAT_MARK
-from warmline.routes.hooks import SMALLEST_REPLY, answer_hook
-from warmline.routes.turns import announce_beat, read_turn, turn_path
+from warmline.routes.outside.hooks import SMALLEST_REPLY, answer_hook
+from warmline.routes.outside.turns import announce_beat, read_turn, turn_path
 
 
 def event(name, prompt_id="one", **fields):

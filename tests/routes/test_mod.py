@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod, client_usage, ledger_beats
-from warmline.routes.mod_messages import Job
+from warmline.routes.plugin.messages import Job
 from warmline.store.settings import settings_path
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.command import warmline
 from tests.support.mod import Mod, client_usage
-from warmline.routes.beat_check import PATIENCE_S, asking
+from warmline.routes.plugin.beat_check import PATIENCE_S, asking
 
 CACHE = {"model": "claude-opus-5-6", "tokens": 150_000}
 

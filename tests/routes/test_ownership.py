@@ -13,7 +13,7 @@ from tests.support.routes import (
     TerminalDriver,
     WakeDriver,
 )
-from warmline.routes.turns import Turn, write_turn
+from warmline.routes.outside.turns import Turn, write_turn
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ from tests.support.routes import TOKENS, PluginDriver, ResumeDriver, dead_pid
 from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
 from warmline.history.synthetic import Script
-from warmline.routes import resume as resume_module
-from warmline.routes.environment import record, restore
-from warmline.routes.flags import parse_flags, repeated
-from warmline.routes.launcher import enrol
-from warmline.routes.registry import process_start
+from warmline.routes.client.environment import record, restore
+from warmline.routes.client.flags import parse_flags, repeated
+from warmline.routes.client.registry import process_start
+from warmline.routes.outside import resume as resume_module
+from warmline.routes.outside.launcher import enrol
 from warmline.store.enrolments import enrolment_path, enrolment_paths
 from warmline.store.ledger import Outcome
 

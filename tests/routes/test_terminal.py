@@ -13,8 +13,8 @@ from tests.support.routes import TerminalDriver
 from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
 from warmline.history.synthetic import Script
-from warmline.routes.tmux import Pane, prompt_text
-from warmline.routes.turns import Turn, write_turn
+from warmline.routes.client.tmux import Pane, prompt_text
+from warmline.routes.outside.turns import Turn, write_turn
 
 RULE, MARK = "\x1b[38;5;244m" + "─" * 40, "\x1b[39m\u276f\xa0"
 

@@ -5,9 +5,9 @@ import time
 
 import msgspec
 
-from warmline.routes import mod
-from warmline.routes.mod_messages import Report
-from warmline.routes.plugin_files import write_plugin
+from warmline.routes.plugin import mod
+from warmline.routes.plugin.files import write_plugin
+from warmline.routes.plugin.messages import Report
 from warmline.store import ledger
 from warmline.store.database import reading, writing
 

@@ -14,20 +14,20 @@ import msgspec
 
 from tests.support.mod import Mod, client_usage, ledger_beats
 from warmline.history.synthetic import Script
-from warmline.routes import terminal
-from warmline.routes.channel import Channel
-from warmline.routes.environment import record
-from warmline.routes.hooks import SMALLEST_REPLY
-from warmline.routes.launcher import enrol
-from warmline.routes.registry import entry_path, read_entry
-from warmline.routes.resume import Resume
-from warmline.routes.route import BEAT_PROMPT
-from warmline.routes.stamps import orders_stamp
-from warmline.routes.tender import Tender
-from warmline.routes.tmux import Screen
-from warmline.routes.turns import Turn, write_turn
-from warmline.routes.wake import Wake
-from warmline.routes.workers import Workers, pool_name
+from warmline.routes.client.environment import record
+from warmline.routes.client.registry import entry_path, read_entry
+from warmline.routes.client.stamps import orders_stamp
+from warmline.routes.client.tmux import Screen
+from warmline.routes.outside import terminal
+from warmline.routes.outside.channel import Channel
+from warmline.routes.outside.hooks import SMALLEST_REPLY
+from warmline.routes.outside.launcher import enrol
+from warmline.routes.outside.resume import Resume
+from warmline.routes.outside.route import BEAT_PROMPT
+from warmline.routes.outside.tender import Tender
+from warmline.routes.outside.turns import Turn, write_turn
+from warmline.routes.outside.wake import Wake
+from warmline.routes.outside.workers import Workers, pool_name
 from warmline.store import threads
 from warmline.store.database import reading
 from warmline.store.enrolments import Pool, enrolment_path, read_enrolment, save_enrolment
@@ -48,7 +48,7 @@ class World:
         monkeypatch.chdir(self.project)
         monkeypatch.setattr(time, "time", lambda: self.now)
         self.set_back_s = 0
-        monkeypatch.setattr("warmline.routes.tender._clock_skew", lambda: -self.set_back_s)
+        monkeypatch.setattr("warmline.routes.outside.tender._clock_skew", lambda: -self.set_back_s)
         monkeypatch.setattr(time, "sleep", lambda seconds: None)
 
     @property

@@ -5,9 +5,9 @@ from msgspec import Struct
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.usage import Usage
-from warmline.routes.launcher import find_agent
-from warmline.routes.resume import Resume
-from warmline.routes.tender import Tender
+from warmline.routes.outside.launcher import find_agent
+from warmline.routes.outside.resume import Resume
+from warmline.routes.outside.tender import Tender
 from warmline.store.changes import announce_change
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from warmline.core import clock
 from warmline.core.prices import MILLION, Price, PriceBook
 from warmline.core.usage import TTL_1H, TTL_5M, Usage
-from warmline.routes.route import BEAT_PROMPT
+from warmline.routes.outside.route import BEAT_PROMPT
 
 # On either side of the lifetimes that are usual.
 GAPS_S = (0, 10, 30, 120, 260, 360, 1200, 3300, 3900)

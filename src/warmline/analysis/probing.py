@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from warmline.analysis.probe import Measurement, Reply, Verdict
 from warmline.errors import WarmlineError
-from warmline.routes.client import find_client
-from warmline.routes.environment import holds_secret, record
-from warmline.routes.instance import ensure_daemon
-from warmline.routes.workers import pool_name, run_worker
+from warmline.routes.client.environment import holds_secret, record
+from warmline.routes.client.program import find_client
+from warmline.routes.daemon.instance import ensure_daemon
+from warmline.routes.outside.workers import pool_name, run_worker
 from warmline.store.enrolments import Pool, enrolment_path, save_enrolment
 
 PATIENCE_S = 180

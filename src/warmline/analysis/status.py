@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from warmline.core.policy import Decision
 from warmline.core.thread import MAIN
-from warmline.routes.hook_files import installed_hook_routes
+from warmline.routes.client.registry import is_running, process_start
 from warmline.routes.judge import Judge, local_midnight
-from warmline.routes.plugin_files import marketplace_path
-from warmline.routes.registry import is_running, process_start
+from warmline.routes.outside.hook_files import installed_hook_routes
+from warmline.routes.plugin.files import marketplace_path
 from warmline.store import ledger, threads
 from warmline.store.controls import Control
 from warmline.store.threads import Kept

@@ -9,7 +9,7 @@ from warmline.analysis.collapses import read_beats
 from warmline.analysis.trial import Headline
 from warmline.errors import WarmlineError
 from warmline.history.reader import History
-from warmline.routes.plugin_files import marketplace_path
+from warmline.routes.plugin.files import marketplace_path
 from warmline.store import ledger
 from warmline.store.database import reading
 from warmline.store.settings import Settings

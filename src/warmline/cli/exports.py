@@ -21,7 +21,7 @@ from warmline.export.rows import Rows
 from warmline.export.sheet import write_sheet
 from warmline.export.tables import api_collapse_rows, history_table, ledger_table
 from warmline.history.traces import trace_rows, write_trace
-from warmline.routes.exporter import DSN_VARIABLE
+from warmline.routes.daemon.exporter import DSN_VARIABLE
 from warmline.store.settings import Settings, load_settings
 
 

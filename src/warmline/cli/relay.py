@@ -6,9 +6,9 @@ import time
 
 import msgspec
 
-from warmline.routes import mod
-from warmline.routes.mod_messages import ColdWarning, Report
-from warmline.routes.plugin_files import refresh_plugin
+from warmline.routes.plugin import mod
+from warmline.routes.plugin.files import refresh_plugin
+from warmline.routes.plugin.messages import ColdWarning, Report
 from warmline.store.database import writing
 from warmline.views.notices import cold_send_notice, collapse_notice
 from warmline.views.sentences import session_line

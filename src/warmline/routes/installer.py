@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from warmline.errors import WarmlineError
-from warmline.routes import hook_files
-from warmline.routes.client import client_version, dotted, find_client, run_client
-from warmline.routes.hook_files import hooks_marketplace_path, installed_hook_routes
-from warmline.routes.plugin_files import NAME, marketplace_path, write_plugin
-from warmline.routes.service import uninstall_service
+from warmline.routes.client.program import client_version, dotted, find_client, run_client
+from warmline.routes.daemon.service import uninstall_service
+from warmline.routes.outside import hook_files
+from warmline.routes.outside.hook_files import hooks_marketplace_path, installed_hook_routes
+from warmline.routes.plugin.files import NAME, marketplace_path, write_plugin
 from warmline.routes.status_line import remove_status_line
 from warmline.store.changes import announce_change
 from warmline.store.enrolments import enrolment_paths

@@ -10,9 +10,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from warmline.core.reasons import Reason
+from warmline.routes.client.registry import is_running, process_start
 from warmline.routes.keeper import Keeper
-from warmline.routes.registry import is_running, process_start
-from warmline.routes.route import Sight
+from warmline.routes.outside.route import Sight
 from warmline.store import threads
 from warmline.store.threads import Kept, Owner
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from warmline.analysis.backtest import TtlAdvice
 from warmline.analysis.doctor.week import Break, Run, Week
 from warmline.core.thread import MAIN
-from warmline.routes.client_settings import ClientSettings, Setting
+from warmline.routes.client.settings import ClientSettings, Setting
 
 MOST_NAMED = 3
 

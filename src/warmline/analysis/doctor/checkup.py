@@ -12,8 +12,8 @@ from warmline.analysis.doctor.prefix import Prefix, prefix
 from warmline.analysis.doctor.week import Week, beats_of_week
 from warmline.errors import WarmlineError
 from warmline.history.reader import History
-from warmline.routes.client import Version, client_version, dotted
-from warmline.routes.client_settings import ClientSettings
+from warmline.routes.client.program import Version, client_version, dotted
+from warmline.routes.client.settings import ClientSettings
 from warmline.store.settings import Settings, load_settings
 
 

@@ -15,8 +15,8 @@ from warmline.core.prices import PriceBook
 from warmline.core.thread import MAIN
 from warmline.core.usage import TTL_1H
 from warmline.history.reader import History
-from warmline.routes.client import Version
-from warmline.routes.registry import live_entries
+from warmline.routes.client.program import Version
+from warmline.routes.client.registry import live_entries
 from warmline.store.ledger import Outcome
 from warmline.store.paths import client_config_dirs
 

@@ -9,8 +9,8 @@ from warmline.analysis.doctor.rules import RULES
 from warmline.analysis.doctor.week import Week, beats_of_week, version_of
 from warmline.errors import WarmlineError
 from warmline.history.reader import History
-from warmline.routes.client import Version
-from warmline.routes.client_settings import ClientSettings
+from warmline.routes.client.program import Version
+from warmline.routes.client.settings import ClientSettings
 from warmline.store.settings import Settings
 
 ALL_HISTORY = Scope()

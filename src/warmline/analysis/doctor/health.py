@@ -15,14 +15,14 @@ from warmline.core.logged import LoggedRequest
 from warmline.core.thread import MAIN
 from warmline.core.words import count, dollars, duration, tokens
 from warmline.errors import WarmlineError
-from warmline.routes import mod
-from warmline.routes.client import Version, dotted
-from warmline.routes.client_settings import ClientSettings, short
-from warmline.routes.hook_files import installed_hook_routes
+from warmline.routes.client.program import Version, dotted
+from warmline.routes.client.registry import live_entries
+from warmline.routes.client.settings import ClientSettings, short
+from warmline.routes.daemon.instance import is_watching
 from warmline.routes.installer import OLDEST_CLIENT, installed_plugin
-from warmline.routes.instance import is_watching
-from warmline.routes.plugin_files import launched_python, marketplace_path
-from warmline.routes.registry import live_entries
+from warmline.routes.outside.hook_files import installed_hook_routes
+from warmline.routes.plugin import mod
+from warmline.routes.plugin.files import launched_python, marketplace_path
 from warmline.store import ledger, threads
 from warmline.store.controls import Control, Mode, Scope, Target, controls
 from warmline.store.damage import damage_notices

@@ -9,9 +9,9 @@ from warmline.analysis.status import live_threads
 from warmline.core.policy import Action, Decision
 from warmline.core.thread import MAIN
 from warmline.core.words import duration, tokens
-from warmline.routes import mod
-from warmline.routes.beat_check import PATIENCE_S, answer_to, asking
 from warmline.routes.judge import Judge
+from warmline.routes.plugin import mod
+from warmline.routes.plugin.beat_check import PATIENCE_S, answer_to, asking
 from warmline.store.database import reading
 from warmline.store.threads import Kept
 

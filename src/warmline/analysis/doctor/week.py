@@ -16,7 +16,7 @@ from warmline.core.thread import MAIN
 from warmline.core.usage import TTL_5M
 from warmline.history.reader import History
 from warmline.history.transcript import HookText, Transcript
-from warmline.routes.client import Version
+from warmline.routes.client.program import Version
 
 WEEK_S = 7 * DAY_S
 MONTH_S = 30 * DAY_S

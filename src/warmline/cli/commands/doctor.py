@@ -85,7 +85,7 @@ def _forecast(kind: str, as_json: bool) -> None:
     from warmline.analysis.collapses import read_beats
     from warmline.analysis.doctor.edits import KINDS, forecast
     from warmline.errors import WarmlineError
-    from warmline.routes.client import client_version
+    from warmline.routes.client.program import client_version
     from warmline.store.settings import load_settings
     from warmline.views.edits import render_forecast
     from warmline.views.json import show_json

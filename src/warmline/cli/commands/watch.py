@@ -23,9 +23,9 @@ def command(until_idle: bool, dsn: str | None) -> None:
       warmline service install
     """
     from warmline.cli.logs import log_to_stderr
-    from warmline.routes.daemon import Daemon
-    from warmline.routes.exporter import Exporter
-    from warmline.routes.instance import sole_daemon
+    from warmline.routes.daemon.exporter import Exporter
+    from warmline.routes.daemon.instance import sole_daemon
+    from warmline.routes.daemon.loop import Daemon
 
     log = log_to_stderr()
     with sole_daemon():

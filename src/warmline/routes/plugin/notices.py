@@ -5,7 +5,7 @@ from warmline.core.prices import Price
 from warmline.core.reasons import Reason
 from warmline.core.thread import MAIN
 from warmline.routes.judge import Judge
-from warmline.routes.mod_messages import ClientCache
+from warmline.routes.plugin.messages import ClientCache
 from warmline.store import threads
 
 

@@ -23,12 +23,12 @@ from warmline.core.usage import TTL_1H, Usage
 from warmline.errors import WarmlineError
 from warmline.history.tail import read_tail
 from warmline.history.traces import request_of
-from warmline.routes.children import Child, usage_in
-from warmline.routes.environment import config_folder, restore
-from warmline.routes.following import project_folder
+from warmline.routes.client.children import Child, usage_in
+from warmline.routes.client.environment import config_folder, restore
+from warmline.routes.client.following import project_folder
 from warmline.routes.keeper import Answer
+from warmline.routes.outside.route import BEAT_PROMPT, Kind, Obstacle, Seen, Sight
 from warmline.routes.ownership import this_process
-from warmline.routes.route import BEAT_PROMPT, Kind, Obstacle, Seen, Sight
 from warmline.store.enrolments import Pool, enrolment_path
 
 ROUTE = "workers"

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from warmline.routes.client import Version
-from warmline.routes.environment import config_folder
-from warmline.routes.flags import has_flag, parse_flags, values_of
-from warmline.routes.stamps import file_stamp
+from warmline.routes.client.environment import config_folder
+from warmline.routes.client.flags import has_flag, parse_flags, values_of
+from warmline.routes.client.program import Version
+from warmline.routes.client.stamps import file_stamp
 from warmline.store.enrolments import Enrolled
 
 # From here on it is seen that a resume replays the recorded system prompt, and only appends news

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from warmline.routes.client import Version
+from warmline.routes.client.program import Version
 from warmline.store.paths import home, write_private
 
 NAME = "warmline-hooks"

@@ -12,11 +12,11 @@ from pathlib import Path, PurePath
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
 from warmline.errors import WarmlineError
-from warmline.routes.following import LiveSession
-from warmline.routes.registry import Entry
-from warmline.routes.route import Obstacle, Sight
-from warmline.routes.tmux import Pane
-from warmline.routes.turns import announce_beat, read_turn
+from warmline.routes.client.following import LiveSession
+from warmline.routes.client.registry import Entry
+from warmline.routes.client.tmux import Pane
+from warmline.routes.outside.route import Obstacle, Sight
+from warmline.routes.outside.turns import announce_beat, read_turn
 from warmline.store.settings import load_settings
 
 ROUTE = "terminal"

@@ -9,12 +9,12 @@ from warmline.core.reasons import Reason
 from warmline.core.thread import MAIN, Wait
 from warmline.history.tail import Tail, read_tail
 from warmline.history.traces import request_of
+from warmline.routes.client.registry import Entry, entry_path, read_entry
+from warmline.routes.client.stamps import file_stamp
 from warmline.routes.keeper import Answer
+from warmline.routes.outside.route import Kind, Obstacle, Seen, Sight
+from warmline.routes.outside.turns import read_turn
 from warmline.routes.ownership import this_process
-from warmline.routes.registry import Entry, entry_path, read_entry
-from warmline.routes.route import Kind, Obstacle, Seen, Sight
-from warmline.routes.stamps import file_stamp
-from warmline.routes.turns import read_turn
 
 SEQUEL_S = 10
 BUSY_LOOK_S = 60  # a busy session can take no beat, so it is read only this often

@@ -8,7 +8,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from warmline.errors import WarmlineError
-from warmline.routes.flags import has_flag, parse_flags, repeated, values_of
+from warmline.routes.client.flags import has_flag, parse_flags, repeated, values_of
 from warmline.store.enrolments import Agent
 
 STREAMING = ("--output-format", "stream-json", "--verbose", "--include-partial-messages")

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
-from warmline.routes.following import LiveSession
-from warmline.routes.hook_files import installed_hook_routes
-from warmline.routes.registry import Entry, entry_path, process_start, read_entry
-from warmline.routes.route import BEAT_PROMPT, Obstacle
-from warmline.routes.stamps import orders_stamp
-from warmline.routes.tender import Tender
-from warmline.routes.turns import announce_beat, turn_path
+from warmline.routes.client.following import LiveSession
+from warmline.routes.client.registry import Entry, entry_path, process_start, read_entry
+from warmline.routes.client.stamps import orders_stamp
+from warmline.routes.outside.hook_files import installed_hook_routes
+from warmline.routes.outside.route import BEAT_PROMPT, Obstacle
+from warmline.routes.outside.tender import Tender
+from warmline.routes.outside.turns import announce_beat, turn_path
 from warmline.store.paths import client_config_dirs, write_private
 
 ROUTE = "wake"

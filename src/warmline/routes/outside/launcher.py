@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from warmline.errors import WarmlineError
 from warmline.history.tail import read_tail
-from warmline.routes import prefix
-from warmline.routes.client import find_client
-from warmline.routes.environment import holds_secret, record
-from warmline.routes.flags import Flag, has_flag, parse_flags, repeated, values_of
+from warmline.routes.client import prefix
+from warmline.routes.client.environment import holds_secret, record
+from warmline.routes.client.flags import Flag, has_flag, parse_flags, repeated, values_of
+from warmline.routes.client.program import find_client
 from warmline.store.enrolments import (
     Agent,
     enrolment_path,

@@ -12,9 +12,9 @@ from math import inf
 
 from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
-from warmline.routes.discovery import Discovery
-from warmline.routes.stamps import orders_stamp
-from warmline.routes.tender import Tender
+from warmline.routes.client.stamps import orders_stamp
+from warmline.routes.daemon.discovery import Discovery
+from warmline.routes.outside.tender import Tender
 
 POLL_S = 5
 RETRY_S = 30  # after a step has raised

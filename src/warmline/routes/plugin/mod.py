@@ -14,10 +14,11 @@ from warmline.core.prices import canonical_model
 from warmline.core.reasons import Reason
 from warmline.core.thread import MAIN, Request, Thread, Wait, after_request, halted
 from warmline.core.usage import TTL_1H
-from warmline.routes.beat_check import CheckingJudge
 from warmline.routes.glances import publish
 from warmline.routes.keeper import Answer, Keeper, Plan
-from warmline.routes.mod_messages import (
+from warmline.routes.plugin.beat_check import CheckingJudge
+from warmline.routes.plugin.files import marketplace_path
+from warmline.routes.plugin.messages import (
     Answered,
     BeatOrder,
     Halted,
@@ -26,8 +27,7 @@ from warmline.routes.mod_messages import (
     Requested,
     TurnEnded,
 )
-from warmline.routes.notices import next_cold_send
-from warmline.routes.plugin_files import marketplace_path
+from warmline.routes.plugin.notices import next_cold_send
 from warmline.store import ledger, threads
 from warmline.store.glances import forget_old_glances
 from warmline.store.rate_limits import save_reading

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
 from warmline.errors import WarmlineError
-from warmline.routes.following import LiveSession
+from warmline.routes.client.following import LiveSession
+from warmline.routes.client.registry import Entry, entry_path, read_entry
+from warmline.routes.client.stamps import orders_stamp
 from warmline.routes.keeper import Answer
-from warmline.routes.registry import Entry, entry_path, read_entry
-from warmline.routes.route import BEAT_PROMPT, Kind, Obstacle, Sight
-from warmline.routes.stamps import orders_stamp
-from warmline.routes.tender import Tender
-from warmline.routes.turns import announce_beat
+from warmline.routes.outside.route import BEAT_PROMPT, Kind, Obstacle, Sight
+from warmline.routes.outside.tender import Tender
+from warmline.routes.outside.turns import announce_beat
 from warmline.store.paths import client_config_dirs
 
 ROUTE = "channel"

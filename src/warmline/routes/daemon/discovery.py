@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 from warmline.errors import WarmlineError
-from warmline.routes.registry import entry_paths, read_entry
-from warmline.routes.resume import Resume, has_ended
-from warmline.routes.route import Route
-from warmline.routes.stamps import file_stamp
-from warmline.routes.terminal import Terminal
-from warmline.routes.workers import Workers
+from warmline.routes.client.registry import entry_paths, read_entry
+from warmline.routes.client.stamps import file_stamp
+from warmline.routes.outside.resume import Resume, has_ended
+from warmline.routes.outside.route import Route
+from warmline.routes.outside.terminal import Terminal
+from warmline.routes.outside.workers import Workers
 from warmline.store.enrolments import Agent, enrolment_paths, enrolments_path, read_enrolment
 from warmline.store.paths import client_config_dirs
 from warmline.store.settings import Settings, load_settings

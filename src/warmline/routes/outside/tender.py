@@ -19,8 +19,8 @@ from warmline.core.usage import TTL_1H
 from warmline.errors import WarmlineError
 from warmline.routes import glances
 from warmline.routes.keeper import Answer, Keeper
+from warmline.routes.outside.route import TURN_OVERHEAD_TOKENS, Kind, Obstacle, Route, Seen, Sight
 from warmline.routes.ownership import claim
-from warmline.routes.route import TURN_OVERHEAD_TOKENS, Kind, Obstacle, Route, Seen, Sight
 from warmline.store import ledger, threads
 from warmline.store.database import reading, writing
 from warmline.store.ledger import Beat

@@ -13,7 +13,7 @@ from warmline.store.paths import home, write_private
 from warmline.store.settings import settings_path
 
 NAME = "warmline"
-PACKAGED = Path(__file__).parents[1] / "plugin"
+PACKAGED = Path(__file__).parents[2] / "plugin"
 LAUNCH_FILE = f"{NAME}/hooks/launch.js"
 _EXPORT = b"export default "
 

@@ -10,17 +10,17 @@ from warmline.core.reasons import Reason
 from warmline.core.thread import MAIN, Thread
 from warmline.errors import WarmlineError
 from warmline.history.tail import Tail, read_tail
-from warmline.routes import prefix
-from warmline.routes.children import Child, clear_leftovers, usage_in
-from warmline.routes.client import parse_version
-from warmline.routes.environment import config_folder, restore
-from warmline.routes.following import find_transcript, sight_of
+from warmline.routes.client import prefix
+from warmline.routes.client.children import Child, clear_leftovers, usage_in
+from warmline.routes.client.environment import config_folder, restore
+from warmline.routes.client.following import find_transcript, sight_of
+from warmline.routes.client.program import parse_version
+from warmline.routes.client.registry import began_by, live_entries, process_start
+from warmline.routes.client.stamps import file_stamp
 from warmline.routes.keeper import Answer
+from warmline.routes.outside.probe_command import probe_command
+from warmline.routes.outside.route import BEAT_PROMPT, Obstacle, Sight
 from warmline.routes.ownership import this_process
-from warmline.routes.probe_command import probe_command
-from warmline.routes.registry import began_by, live_entries, process_start
-from warmline.routes.route import BEAT_PROMPT, Obstacle, Sight
-from warmline.routes.stamps import file_stamp
 from warmline.store.enrolments import Agent, enrolment_path, read_enrolment, save_enrolment
 
 ROUTE = "resume"

@@ -18,8 +18,8 @@ from warmline.core.usage import Usage
 from warmline.errors import WarmlineError
 from warmline.history.replies import usage_of
 from warmline.history.rows import Counts
-from warmline.routes.registry import entry_paths, live_entries, read_entry
-from warmline.routes.stamps import file_stamp
+from warmline.routes.client.registry import entry_paths, live_entries, read_entry
+from warmline.routes.client.stamps import file_stamp
 
 Event = dict[str, Any]
 # The client would retry for minutes, and a retry after expiry is a full write.

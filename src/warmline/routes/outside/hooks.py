@@ -4,7 +4,7 @@ import os
 import time
 from typing import Any
 
-from warmline.routes.turns import Turn, forget_old_turns, read_turn, write_turn
+from warmline.routes.outside.turns import Turn, forget_old_turns, read_turn, write_turn
 
 Payload = dict[str, Any]
 

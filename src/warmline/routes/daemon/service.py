@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from warmline.errors import WarmlineError
-from warmline.routes.instance import WATCH, log_path
+from warmline.routes.daemon.instance import WATCH, log_path
 from warmline.store.paths import home, touch_private, write_private
 
 LABEL = "warmline.watch"

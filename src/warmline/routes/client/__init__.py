@@ -1,0 +1,1 @@
+"""What can be seen and run of the client from outside it."""

@@ -1,0 +1,1 @@
+"""`warmline watch`, which runs the routes that no session starts."""

@@ -1,0 +1,1 @@
+"""The default route: the Python side of the plugin's mod."""
