@@ -321,3 +321,60 @@ def test_a_password_typed_into_the_settings_is_not_repeated(line):
     (home() / "config.toml").write_text(line.format(f"postgresql://me:{PASSWORD}@localhost/db"))
     result = warmline("status")
     assert (result.exit_code, PASSWORD in result.output) == (2, False)
+
+
+def test_an_empty_dsn_does_not_fall_back_to_the_configured_database(team):
+    warmline("config", "set", "postgres", team.dsn)
+    result = warmline("export", "--postgres", "")
+    assert (result.exit_code, "is empty" in result.stderr) == (2, True)
+    assert team.query("SELECT * FROM pg_namespace WHERE nspname = 'warmline'") == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "fix"),
+    [
+        ("SELECT 'never created: {0}'", "database and role exist"),
+        ("CREATE DATABASE {0} ENCODING 'LATIN1' TEMPLATE template0", "ENCODING 'UTF8'"),
+    ],
+)
+def test_a_database_that_can_never_take_the_rows_gets_its_fix(team, statement, fix):
+    team.query(statement.format(f"{team.name}b"))
+    Script(cwd="/店").prompt().reply().save(config())
+    result = warmline("export", "--postgres", f"{team.dsn}b")
+    assert (result.exit_code, fix in result.stderr) == (2, True)
+    assert "goes on from here" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("statement", "fix"),
+    [
+        ("ALTER DATABASE {0} SET default_transaction_read_only = on", "takes writes"),
+        ("DROP TABLE warmline.marks", "until this is put right"),
+    ],
+)
+def test_a_lasting_refusal_is_not_called_an_outage(team, statement, fix):
+    export(team)
+    team.query(statement.format(team.name))
+    result = warmline("export", "--postgres", team.dsn)
+    assert (result.exit_code, fix in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("variable", "query", "timeout_s"),
+    [("", "", 10), ("45", "", 45), ("45", "?connect_timeout=7", 7)],
+)
+def test_the_users_connect_timeout_outranks_ours(team, monkeypatch, variable, query, timeout_s):
+    if variable:
+        monkeypatch.setenv("PGCONNECT_TIMEOUT", variable)
+    with server.connected(team.dsn + query, "machine") as connection:
+        in_force = {option.keyword: option.val for option in connection._db.pgconn.info}
+    assert int(in_force[b"connect_timeout"]) == timeout_s
+
+
+def test_a_host_with_only_the_library_has_an_unknown_bill(team):
+    names = {"session": "agent", "thread": "chat", "project": "/bot", "model": "claude-opus-5-6"}
+    loss = {"cause": Cause.EXPIRED, "lost_tokens": 9000, "cost_usd": 2, "evidence": "Why."}
+    with writing() as db:
+        save_api_collapse(db, ApiCollapse(time=time.time(), **names, **loss))
+    export(team)
+    assert team.query("SELECT bill_usd, waste_usd FROM warmline.by_host") == [(None, 2)]

@@ -57,7 +57,7 @@ class Job(NamedTuple):
                 written = write_sheet(kind, table, file)
         return f"Exported {count(written, name.removesuffix('s'))}."
 
-    def to_postgres(self, dsn: str) -> str:
+    def to_postgres(self, dsn: str | None) -> str:
         try:
             from warmline.export import server, sync
         except ImportError:

@@ -96,11 +96,12 @@ def _usd(kind: str) -> str:
 
 
 def _totals(view: str, groups: str) -> str:
+    """With no requests the bill is unknown, not 0: the library's leave no transcript."""
     return f"""
     CREATE VIEW warmline.{view} AS
     SELECT {groups},
         {_count("request")} AS requests,
-        {_usd("request")} AS bill_usd,
+        sum(usd) FILTER (WHERE kind = 'request') AS bill_usd,
         {_count("collapse")} AS collapses,
         coalesce(sum(tokens) FILTER (WHERE kind = 'collapse'), 0)::bigint AS lost_tokens,
         {_usd("collapse")} AS waste_usd,

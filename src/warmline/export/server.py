@@ -1,5 +1,6 @@
 """The team's PostgreSQL server. No message from here holds a password."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -36,6 +37,11 @@ _BAD_DSN = (
     "That is not a PostgreSQL DSN (it is not shown, as it may hold a password). Write it like "
     "postgresql://user@host/database, and put the password in ~/.pgpass or PGPASSWORD. Inside "
     "a DSN, a password's @, / and % must be written %40, %2F and %25."
+)
+# libpq gives a failure to connect no code, so an outage cannot be told from a wrong name.
+_NO_CONNECTION = (
+    "Nothing is lost. Check that the server is up, that the DSN's database and role exist, and "
+    "that the password is in ~/.pgpass or PGPASSWORD."
 )
 
 
@@ -130,7 +136,7 @@ class Server:
 
 @contextmanager
 def connected(dsn: str, machine: str) -> Iterator[Server]:
-    options = _options(dsn)
+    options, db = _options(dsn), None
     try:
         # Nothing is prepared, so that a transaction pooler can stand in between.
         with psycopg.connect(**options, autocommit=True, prepare_threshold=None) as db:
@@ -138,13 +144,24 @@ def connected(dsn: str, machine: str) -> Iterator[Server]:
             server.migrate()
             yield server
     except psycopg.Error as error:
-        fix = (
-            "Have the database's owner run the first export, and grant this role SELECT, INSERT, "
-            "UPDATE and DELETE on the tables of the warmline schema, and USAGE on it."
-            if isinstance(error, errors.InsufficientPrivilege)
-            else "Nothing is lost: the next export goes on from here."
-        )
+        fix = _NO_CONNECTION if db is None else _fix_for(error)
         raise WarmlineError(f"PostgreSQL: {_first_line(error)}. {fix}") from None
+
+
+def _fix_for(error: psycopg.Error) -> str:
+    match error:
+        case errors.InsufficientPrivilege():
+            return (
+                "Have the database's owner run the first export, and grant this role SELECT, "
+                "INSERT, UPDATE and DELETE on the tables of the warmline schema, and USAGE on it."
+            )
+        case errors.UntranslatableCharacter():
+            return "Export to a database that was created with ENCODING 'UTF8'."
+        case errors.ReadOnlySqlTransaction():
+            return "Name a database that takes writes, not a replica."
+        case psycopg.OperationalError():
+            return "Nothing is lost: the next export goes on from here."
+    return "Nothing is lost, but exports will fail until this is put right on the server."
 
 
 def _options(dsn: str) -> dict[str, Any]:
@@ -156,7 +173,10 @@ def _options(dsn: str) -> dict[str, Any]:
     host, port, name = (str(given.get(part, "")) for part in ("host", "port", "dbname"))
     if port.strip("0123456789,") or ("://" in dsn and "@" in host + name):
         raise WarmlineError(_BAD_DSN)
-    return {**CONNECTION_DEFAULTS, **given}
+    defaults = dict(CONNECTION_DEFAULTS)
+    if os.environ.get("PGCONNECT_TIMEOUT"):  # a keyword would outrank it
+        del defaults["connect_timeout"]
+    return {**defaults, **given}
 
 
 def _first_line(error: psycopg.Error) -> str:

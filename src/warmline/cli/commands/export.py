@@ -7,6 +7,7 @@ from warmline.cli import histories
 from warmline.errors import WarmlineError
 
 TABLES = ("requests", "collapses", "beats", "returns")
+CONFIGURED = "configured"  # what a bare --postgres stands for; it is no valid DSN
 
 
 @click.command("export")
@@ -17,7 +18,7 @@ TABLES = ("requests", "collapses", "beats", "returns")
     "--postgres",
     "dsn",
     is_flag=False,
-    flag_value="",
+    flag_value=CONFIGURED,
     metavar="[DSN]",
     help="Send what a team's database lacks. With no DSN, WARMLINE_POSTGRES or the postgres "
     "setting names it.",
@@ -68,13 +69,18 @@ def command(
         raise click.UsageError("--table goes with --csv.")
     if dsn is not None and (output or demo):
         raise click.UsageError("--postgres takes neither --output nor --demo.")
+    if dsn is not None and not dsn.strip():
+        raise click.UsageError(
+            "The DSN after --postgres is empty. Is a variable unset? For the configured "
+            "database, give --postgres alone."
+        )
     histories.check_period(since, until)
     histories.check_output(output, paths)
     for path in paths:
         _check_is_history(path)
     job = Job(paths, demo, Scope(since, until, project), host)
     if dsn is not None:
-        done = job.to_postgres(dsn)
+        done = job.to_postgres(None if dsn == CONFIGURED else dsn)
     else:
         done = job.to_trace(output) if trace else job.to_csv(table or TABLES[0], output)
     click.echo(done, err=True)
