@@ -48,7 +48,9 @@ def test_options_and_settings_complete():
     assert offers("config", "set", typed="daily") == ["daily_budget_usd"]
 
 
-@pytest.mark.parametrize("words", [["status"], ["log"], ["pause"], ["hold", "3h"]])
+@pytest.mark.parametrize(
+    "words", [["status"], ["log"], ["pause"], ["hold", "3h"], ["doctor", "--session"]]
+)
 def test_live_sessions_complete(words):
     for session in ("5e551011-0000", "77770000-0000", "5$(date)"):
         Mod(session).request()

@@ -402,3 +402,18 @@ def test_the_command_offers_every_kind_of_edit():
 @pytest.mark.parametrize("args", [["--beat", "--demo"], ["--beat", "--tools"], ["--session", "a"]])
 def test_options_that_clash_are_refused(args):
     assert warmline("doctor", *args).exit_code == 2
+
+
+@pytest.mark.parametrize("order", [["resume"], ["hold", "1h"], ["pause"]])
+def test_a_pause_of_everything_is_reported_after_an_order_for_one_session(order):
+    Mod().request()
+    warmline("pause")
+    assert warmline(*order, "5e551011").exit_code == 0
+    assert troubles() == {"beats": "warn"}
+
+
+def test_settings_that_cannot_be_read_are_not_called_kind():
+    (config() / "settings.json").write_text('{"env": {"DISABLE_PROMPT_CACHING": "1"},}')
+    screen = warmline("doctor").stdout
+    assert "not all of your settings could be read" in screen
+    assert "kind to the cache" not in screen

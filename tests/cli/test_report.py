@@ -122,3 +122,8 @@ def test_bad_usage_is_named_and_writes_nothing(words, says, tmp_path_factory, mo
     monkeypatch.chdir(tmp_path_factory.mktemp("folder"))
     result = warmline("report", *words)
     assert (result.exit_code, says in result.stderr, os.listdir()) == (2, True, [])
+
+
+def test_a_filter_that_leaves_nothing_is_named(tmp_path):
+    result = warmline("report", "--demo", "--project", "nope", "--output", tmp_path / "page.html")
+    assert "No requests match. Widen" in result.stderr

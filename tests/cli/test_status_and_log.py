@@ -58,3 +58,15 @@ def test_a_project_s_name_stays_text(command):
 
 def test_every_reason_has_its_own_words():
     assert len({why(Decision(Action.STOP, reason)) for reason in Reason}) == len(Reason)
+
+
+def test_status_names_a_resume_only_where_it_is_an_exception():
+    Mod().request()
+    warmline("resume", "5e551011")
+    assert "The policy decides" not in warmline("status").stdout
+    warmline("pause")
+    warmline("resume", "5e551011")
+    assert (
+        "Paused every session until `warmline resume`.\n"
+        "The policy decides for session 5e551011 again."
+    ) in warmline("status").stdout

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -188,3 +189,13 @@ def test_settings_that_it_cannot_read_are_left_alone(text):
 def test_json_gives_the_same_facts():
     result = warmline("statusline", "--json", input=json.dumps(client_input()))
     assert json.loads(result.stdout)["cold_send_usd"] == 0.75
+
+
+@pytest.mark.parametrize("own", ["{} --after 'echo mine'", "printf 'mine '; {}"])
+def test_a_line_that_already_calls_warmline_gets_one_segment(own):
+    command = own.format(shlex.join([sys.executable, "-m", "warmline", "statusline"]))
+    assert line(client_input(), "--after", command) == "mine  ● warm 4m · 150k, $0.75 if cold"
+
+
+def test_wide_characters_in_the_users_line_count_as_two_cells():
+    assert line(client_input(), "--after", f"echo {'📁' * 45}").split("\n")[1].startswith("● warm")

@@ -14,22 +14,30 @@ from warmline.views.statusline import segment
 CLIENT_MARGIN = 4
 LEAST_ROOM = 40  # with less left beside the user's own line, the segment takes a line of its own
 GAP = "  "
+NESTED = "WARMLINE_IN_STATUSLINE"  # the user's own line may call warmline too
 
 
 def print_line(after: str = "") -> None:
     given = read_input()
     room = _columns() - CLIENT_MARGIN
     lead = _run(after, given) if after else ""
+    if os.environ.get(NESTED):  # the outer run adds the segment
+        _write(lead)
+        return
     if lead:
-        used = len(re.sub(r"\x1b\[[\d;]*m|\x1b\].*?(\x07|\x1b\\)", "", lead.split("\n")[-1] + GAP))
+        used = _cells(lead.split("\n")[-1] + GAP)
         lead, room = (lead + GAP, room - used) if room - used >= LEAST_ROOM else (lead + "\n", room)
     try:
         now = time.time()
         ours = segment(current_warmth(given, now), now, room, not os.environ.get("NO_COLOR"))
     except Exception:  # the client would show a traceback, or lose the user's own line
         ours = "cache unknown"
+    _write(lead + ours)
+
+
+def _write(line: str) -> None:
     try:
-        sys.stdout.buffer.write(f"{lead}{ours}\n".encode(errors="replace"))
+        sys.stdout.buffer.write(f"{line}\n".encode(errors="replace"))
         sys.stdout.flush()
     except (OSError, AttributeError):  # the client has gone on to a newer run
         os._exit(0)
@@ -51,11 +59,21 @@ def _columns() -> int:
     return int(columns) if columns.isdecimal() else 120
 
 
+def _cells(line: str) -> int:
+    text = re.sub(r"\x1b\[[\d;]*m|\x1b\].*?(\x07|\x1b\\)", "", line)
+    if text.isascii():
+        return len(text)
+    from unicodedata import east_asian_width
+
+    return len(text) + sum(east_asian_width(character) in ("W", "F") for character in text)
+
+
 def _run(command: str, given: bytes) -> str:
     import subprocess
 
+    env = {**os.environ, NESTED: "1"}
     try:
-        printed = subprocess.run(command, shell=True, input=given, stdout=subprocess.PIPE).stdout
+        done = subprocess.run(command, shell=True, env=env, input=given, stdout=subprocess.PIPE)
     except OSError:
         return ""
-    return printed.decode(errors="replace").rstrip()
+    return done.stdout.decode(errors="replace").rstrip()

@@ -45,6 +45,8 @@ def _findings(checkup: Checkup) -> Iterator[RenderableType]:
     found = checkup.findings
     if found:
         yield Text(f"{count(len(found), 'thing')} to fix in your set-up", "bold")
+    elif any(check.name == "hooks" and check.verdict is Verdict.WARN for check in checkup.checks):
+        yield "Nothing to fix was found, but not all of your settings could be read."
     elif checkup.requests:
         yield Text("Your set-up is kind to the cache.", "bold green")
     else:

@@ -37,7 +37,7 @@ def render_status(status: Status) -> RenderableType:
             else "No live threads. Run `warmline install` to keep sessions warm."
         )
     parts.append("")
-    parts += [describe_control(order) for order in status.controls if order.mode != Mode.RESUME]
+    parts += describe_controls(status)
     budget = status.daily_budget_usd
     allowance = "" if budget is None else f" The daily budget is {dollars(budget)}."
     parts.append(Text.assemble("Today: ", describe_totals(status.today), allowance))
@@ -59,6 +59,19 @@ def describe_totals(totals: Totals) -> Text:
         (dollars(totals.net_usd), "bold green" if totals.net_usd >= 0 else "bold red"),
         ", API-equivalent.",
     )
+
+
+def describe_controls(status: Status) -> list[Text]:
+    """Oldest first. A resume is news only where it is an exception to an earlier order."""
+    projects = {thread.session: thread.project for thread in status.threads}
+    shown: list[Control] = []
+    for order in reversed(status.controls):
+        name = order.target.name
+        project = name if order.target.scope is Scope.PROJECT else projects.get(name)
+        is_exception = project and any(each.target.covers(name, project) for each in shown)
+        if order.mode is not Mode.RESUME or is_exception:
+            shown.append(order)
+    return list(map(describe_control, shown))
 
 
 def describe_control(control: Control) -> Text:

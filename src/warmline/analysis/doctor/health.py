@@ -54,11 +54,11 @@ class Records:
 
     def __init__(self, sessions: Iterable[str], now: float) -> None:
         self.beats: list[Beat] = []
-        self.is_paused = False
+        self.orders: list[Control] = []
         self.heard_at: dict[str, float] = {}
         with suppress(WarmlineError, OSError), reading() as db:
             self.beats = [b for b in ledger.beats(db, now - WEEK_S) if not b.is_ahead(now)]
-            self.is_paused = controls(db, now)[:1] == [Control(Target(Scope.ALL), Mode.PAUSE)]
+            self.orders = controls(db, now)
             found = (threads.find_thread(db, session, MAIN) for session in sessions)
             self.heard_at = {k.thread.session: k.thread.requested_at for k in found if k}
 
@@ -152,8 +152,12 @@ def check_hooks(settings: ClientSettings) -> Check:
 
 
 def check_last_beat(records: Records, now: float) -> Check:
-    if records.is_paused:
-        return Check("beats", Verdict.WARN, "Every session is paused.", "Run `warmline resume`.")
+    if Control(Target(Scope.ALL), Mode.PAUSE) in records.orders:
+        has_exceptions = any(order.mode is not Mode.PAUSE for order in records.orders)
+        detail = (
+            f"Every session is paused{', except those held or resumed since' * has_exceptions}."
+        )
+        return Check("beats", Verdict.WARN, detail, "Run `warmline resume`.")
     # A beat that has only just left may yet be answered.
     beats = [b for b in records.beats if b.latency_s or b.time < now - REPORTS_WITHIN_S]
     if not beats:

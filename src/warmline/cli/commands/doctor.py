@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from warmline.cli import histories
+from warmline.cli.completions import live_sessions
 from warmline.cli.options import json_option
 
 EDITS = ["model", "tools", "mcp", "claude-md", "skill", "any"]
@@ -14,7 +15,13 @@ EDITS = ["model", "tools", "mcp", "claude-md", "skill", "any"]
 @click.command("doctor")
 @histories.paths_argument
 @click.option("--beat", is_flag=True, help="Have a live session send one verified beat now.")
-@click.option("--session", default="", metavar="ID", help="The session for --beat.")
+@click.option(
+    "--session",
+    default="",
+    metavar="ID",
+    shell_complete=live_sessions,
+    help="The session for --beat.",
+)
 @click.option("--tools", "lists_tools", is_flag=True, help="Size every tool in the fixed prefix.")
 @click.option(
     "--before",

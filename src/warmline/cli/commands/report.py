@@ -63,7 +63,9 @@ def command(
     settings, scope = load_settings(), Scope(since, until, project)
     with histories.opened(paths, demo) as history:
         result = report(history, settings, scope, time.time(), is_demo=demo, is_own=not paths)
-    if not result.audit.requests:
+    if not result.audit.requests and result.audit.transcripts and scope != Scope():
+        histories.warn(["No requests match. Widen --since, --until or --project."])
+    elif not result.audit.requests:
         history_places = ", ".join(result.audit.places)
         histories.warn([f"No requests were found in {history_places}. Try --demo."])
     if hide_names:

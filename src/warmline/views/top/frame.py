@@ -11,7 +11,7 @@ from warmline.core.words import count, dollars, tokens
 from warmline.store.controls import Mode
 from warmline.views.log import describe, events
 from warmline.views.sentences import verdict
-from warmline.views.status import describe_control, thread_label
+from warmline.views.status import describe_control, describe_controls, thread_label
 from warmline.views.terminal import local_time, plain, prose
 from warmline.views.top.rows import Rows, fitted
 
@@ -105,8 +105,7 @@ def _no_threads(status: Status) -> Text:
     advice = "A session appears here after its first reply."
     if not status.is_installed:
         advice = "Run `warmline install` to keep sessions warm."
-    orders = [describe_control(each) for each in status.controls if each.mode is not Mode.RESUME]
-    return Text("\n").join([Text(f"No live threads. {advice}"), *orders])
+    return Text("\n").join([Text(f"No live threads. {advice}"), *describe_controls(status)])
 
 
 def _rule(title: Text, width: int, note: str = "") -> Text:
