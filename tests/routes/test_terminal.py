@@ -61,6 +61,24 @@ def test_a_word_that_would_do_something_else_is_refused(word):
     assert warmline("config", "set", "beat_word", word).exit_code == 2
 
 
+def test_nothing_is_typed_where_hooks_are_turned_off(terminal, world):
+    (world.config / "settings.json").write_text('{"disableAllHooks": true}')
+    terminal.idle(290)
+
+    assert terminal.keys == []
+    assert "hooks do not run" in terminal.kept.thread.detail
+
+
+def test_a_word_that_no_hook_took_up_is_the_last_until_one_runs(terminal):
+    terminal.write_beat = lambda: terminal.script.prompt(1, "keepalive", origin={"kind": "human"})
+    terminal.idle(1200)
+    assert len(terminal.sent) == 1
+
+    terminal.request()
+    terminal.idle(300)
+    assert len(terminal.sent) == 2
+
+
 def test_a_draft_that_is_deleted_in_time_does_not_cost_the_beat(terminal):
     terminal.typed = "a draft"
     terminal.idle(270)

@@ -25,7 +25,7 @@ from warmline.routes.outside.launcher import enrol
 from warmline.routes.outside.resume import Resume
 from warmline.routes.outside.route import BEAT_PROMPT
 from warmline.routes.outside.tender import Tender
-from warmline.routes.outside.turns import Turn, write_turn
+from warmline.routes.outside.turns import Turn, read_turn, write_turn
 from warmline.routes.outside.wake import Wake
 from warmline.routes.outside.workers import Workers, pool_name
 from warmline.store import threads
@@ -236,6 +236,10 @@ class TerminalDriver(LiveDriver):
 
     def read(self):
         return Screen(self.problem, self.typed, self.is_inserting)
+
+    def request(self, by_person=True, read=0):
+        write_turn(self.session, read_turn(self.session)._replace(beat=""))  # as its hook does
+        super().request(by_person, read)
 
     def type(self, text):
         self.keys.append(text)

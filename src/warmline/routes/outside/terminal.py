@@ -14,6 +14,7 @@ from warmline.core.thread import Thread
 from warmline.errors import WarmlineError
 from warmline.routes.client.following import LiveSession
 from warmline.routes.client.registry import Entry
+from warmline.routes.client.settings import ClientSettings
 from warmline.routes.client.tmux import Pane
 from warmline.routes.outside.route import Obstacle, Sight
 from warmline.routes.outside.turns import announce_beat, read_turn
@@ -37,6 +38,8 @@ class Terminal(LiveSession):
         elif not all(self._pane()):
             detail = "it is not in tmux, or began before the route was installed"
             sight.obstacle = Obstacle(Reason.UNMAPPED, detail)
+        elif self._lacks_hooks(sight, closely):
+            sight.obstacle = Obstacle(Reason.UNMAPPED, "warmline's hooks do not run in it")
         elif closely and not sight.is_working:
             sight.obstacle = sight.obstacle or self._in_the_way("")
         return sight
@@ -74,6 +77,15 @@ class Terminal(LiveSession):
         if not screen.is_inserting and self._uses_vim_keys():
             return Obstacle(Reason.IN_USE, "its prompt is in vim's normal mode")
         return None
+
+    def _lacks_hooks(self, sight: Sight, closely: bool) -> bool:
+        """With no hook to mark it, the word may run tools, and resets the caps as a person does."""
+        turn = read_turn(self.session)
+        is_unclaimed = turn.beat and turn.beat_prompt_id is None
+        if is_unclaimed and any(seen.request.start > turn.beat_at for seen in sight.requests):
+            return True
+        ban = ClientSettings(Path(self.entry.cwd)).hook_ban() if closely else None
+        return ban is not None and ban.name != "allowManagedModsOnly"
 
     def _pane(self) -> Pane:
         turn = read_turn(self.session)
