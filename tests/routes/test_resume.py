@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.client import wait_for
 from tests.support.command import warmline, warmline_json
-from tests.support.routes import TOKENS, PluginDriver, ResumeDriver, dead_pid
+from tests.support.routes import TOKENS, PluginDriver, ResumeDriver, TendedDriver, dead_pid
 from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
 from warmline.history.synthetic import Script
@@ -39,6 +39,7 @@ def last_decision():
         ("-p --bare secret --max-turns 9 -r ID --output-format json", "--bare"),
         ("-p --allowedTools Read Edit -- secret", "--allowedTools=Read --allowedTools=Edit"),
         ("-p --allowedTools=Read secret", "--allowedTools=Read"),
+        ("-p secret -c --fork-session -w tree --resume-session-at=ID", ""),
         ("-p secret --next-year=1 --new-switch", "--next-year=1 --new-switch"),
     ],
 )
@@ -53,6 +54,11 @@ def test_the_flags_that_shape_a_prefix_are_kept_and_the_prompt_is_not(typed, kep
         (["-p", "--continue"], "--resume ID"),
         (["-p", "--resume", "../../name"], "--resume ID"),
         (["hello"], "-p"),
+        (["-p", "--from-pr=12"], "--resume ID"),
+        (["-p", "- a secret list"], "before a prompt"),
+        (["60", "claude", "-p", "hello"], "right before `claude`"),
+        (["-p", "--agents", '{"a": {"mcpServers": []}}'], "in a file"),
+        (["-p", "--plugin-url", "https://plugins.test/a.zip?sig=hush"], "in a file"),
         (["-p", "--mcp-config", '{"mcpServers": {}}'], "in a file"),
         (["-p", "--settings", '{"env": {"A": "b"}}'], "in a file"),
     ],
@@ -70,6 +76,38 @@ def test_the_launcher_runs_the_turn_all_the_same():
 
     assert (result.returncode, result.stdout) == (7, "piped")
     assert "not kept warm" in result.stderr
+
+
+def test_a_pipe_is_left_for_the_client_to_read(tmp_path):
+    client = tmp_path / "claude"
+    client.write_text('#!/bin/sh\nfor last; do :; done\ncat "$last"\n')
+    client.chmod(0o755)
+    argv = [sys.executable, "-m", "warmline", "run", client, "-p", "--mcp-config", "/dev/stdin"]
+
+    result = subprocess.run(argv, input="{}", capture_output=True, text=True)
+
+    assert result.stdout == "{}"
+    assert "is a pipe" in result.stderr
+
+
+def test_a_launch_that_is_not_recorded_ends_the_enrolment_of_the_one_before(resume):
+    with pytest.raises(WarmlineError):
+        enrol(["claude", "-p", "-r", resume.session, "--mcp-config", "{}"], 60, None)
+
+    assert enrolment_paths() == []
+
+
+def test_a_turn_that_went_round_the_launcher_gets_no_probe(resume):
+    resume.request()
+    resume.idle(100)
+    TendedDriver.request(resume, read=TOKENS)
+    resume.idle(400)
+    assert resume.sent == []
+    assert "not launched with" in last_decision()["detail"]
+
+    resume.request()
+    resume.idle(400)
+    assert len(resume.sent) == 1
 
 
 def test_no_secret_is_recorded_and_none_goes_to_another_sessions_endpoint(monkeypatch):

@@ -4,7 +4,6 @@ import signal
 import click
 
 from warmline.cli.options import Duration
-from warmline.errors import WarmlineError
 
 
 @click.command(
@@ -43,7 +42,7 @@ def command(for_s: float, while_pid: int | None, argv: tuple[str, ...]) -> None:
     try:
         words = enrol(words, for_s, while_pid)
         ensure_daemon()
-    except (WarmlineError, OSError, UnicodeError) as error:  # the turn matters more than its cache
+    except Exception as error:  # the turn matters more than its cache
         click.echo(f"warmline: this session is not kept warm. {error}", err=True)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on
     os.execv(words[0], words)

@@ -1,5 +1,6 @@
 """A client's command line, taken apart: its session, and the flags that a probe must repeat."""
 
+import re
 from typing import NamedTuple
 
 from warmline.errors import WarmlineError
@@ -21,7 +22,7 @@ _ONE_VALUE = _flags("""
     name output-format permission-mode permission-prompt-tool permission-prompts plugin-dir
     plugin-url session-id setting-sources settings system-prompt system-prompt-file
     system-prompt-snapshot thinking thinking-display""")
-_OPTIONAL_VALUE = _flags("-r resume -d debug prompt-suggestions")
+_OPTIONAL_VALUE = _flags("-r resume -d debug prompt-suggestions -w worktree")
 _MANY_VALUES = _flags("""
     add-dir allowedTools allowed-tools betas disallowedTools disallowed-tools file mcp-config
     tools""")
@@ -29,7 +30,8 @@ _MANY_VALUES = _flags("""
 _NOT_REPEATED = _flags("""
     -p print -r resume session-id fork-session -d debug debug-file file fallback-model -n name
     forward-subagent-text include-hook-events include-partial-messages input-format output-format
-    max-budget-usd max-turns permission-prompts prompt-suggestions replay-user-messages verbose""")
+    max-budget-usd max-turns permission-prompts prompt-suggestions replay-user-messages verbose
+    -c continue -w worktree tmux resume-session-at rewind-files""")
 
 
 class Flag(NamedTuple):
@@ -43,6 +45,8 @@ def parse_flags(args: list[str]) -> list[Flag]:
         if not word.startswith("-"):
             continue  # the prompt
         name, has_value, value = word.partition("=")
+        if not re.fullmatch(r"-\w|--\w[\w-]*", name):
+            raise WarmlineError("Write flags apart, and put -- before a prompt that starts with -.")
         values = [value] if has_value else []
         if name in _ONE_VALUE | _MANY_VALUES and not values and rest:
             values.append(rest.pop())

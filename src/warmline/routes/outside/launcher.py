@@ -25,6 +25,13 @@ from warmline.store.enrolments import (
 )
 from warmline.store.paths import client_config_dirs
 
+_CLIENT = re.compile(r"(\S*/)?claude(-code(@\S+|/cli\.js)?)?")
+_DESCRIPTOR = re.compile(r"/dev/stdin|/(dev|proc/\w+)/fd/\d+")
+_FILE_FLAGS = (
+    *("--mcp-config", "--settings", "--agents"),
+    *("--system-prompt-file", "--append-system-prompt-file"),
+)
+
 
 def find_program(name: str) -> str:
     if path := shutil.which(name):
@@ -35,6 +42,9 @@ def find_program(name: str) -> str:
 def enrol(argv: list[str], for_s: float, while_pid: int | None) -> list[str]:
     """Returns the command to run in this very process: a new session is given its id here."""
     program, *args = argv
+    if not Path(program).name.startswith("claude") and any(map(_CLIENT.fullmatch, args)):
+        name = Path(program).name
+        raise WarmlineError(f"Put `warmline run` after `{name}`, right before `claude`.")
     flags = parse_flags(args)
     if not has_flag(flags, "-p", "--print") or has_flag(flags, "--no-session-persistence"):
         raise WarmlineError("Only a saved, headless session (-p) can be probed.")
@@ -42,7 +52,11 @@ def enrol(argv: list[str], for_s: float, while_pid: int | None) -> list[str]:
     if session is None:
         session = str(uuid.uuid4())
         argv = [program, "--session-id", session, *args]
-    agent = _launch(session, os.getcwd(), program, flags)
+    try:
+        agent = _launch(session, os.getcwd(), program, flags)
+    except WarmlineError:
+        enrolment_path(session).unlink(missing_ok=True)  # it describes an earlier launch
+        raise
     agent = replace(agent, ends_at=agent.time + for_s, while_pid=while_pid)
     with suppress(WarmlineError):  # a damaged record is replaced
         before = read_enrolment(enrolment_path(session))
@@ -86,9 +100,10 @@ def _as_launched_here(session: str, transcript: Path | None, flags: list[Flag]) 
 
 def _launch(session: str, folder: str, program: str, flags: list[Flag]) -> Agent:
     for name, values in flags:
-        is_inline = any(value.lstrip().startswith("{") for value in values)
-        if is_inline and (name == "--mcp-config" or (name == "--settings" and _is_risky(values))):
+        if any(_may_hold_secret(name, value) for value in values):
             raise WarmlineError(f"Inline {name} may hold a secret. Put it in a file.")
+        if name in _FILE_FLAGS and any(map(_is_pipe, values)):
+            raise WarmlineError(f"{name} is a pipe, which only one reader gets. Put it in a file.")
     agent = Agent(
         session=session,
         folder=folder,
@@ -102,8 +117,19 @@ def _launch(session: str, folder: str, program: str, flags: list[Flag]) -> Agent
     return replace(agent, prefix=prefix.digests(agent))
 
 
-def _is_risky(settings: list[str]) -> bool:
-    return holds_secret(settings) or any('"env"' in text for text in settings)
+def _may_hold_secret(flag: str, value: str) -> bool:
+    if flag == "--plugin-url":
+        return "?" in value or holds_secret([value])
+    if not value.lstrip().startswith("{"):
+        return False
+    if flag == "--settings":
+        return holds_secret([value]) or '"env"' in value
+    return flag == "--mcp-config" or (flag == "--agents" and '"mcpServers"' in value)
+
+
+def _is_pipe(value: str) -> bool:
+    is_special = os.path.exists(value) and not os.path.isfile(value)
+    return is_special or bool(_DESCRIPTOR.fullmatch(value))
 
 
 def _named_session(flags: list[Flag]) -> str | None:
@@ -111,7 +137,8 @@ def _named_session(flags: list[Flag]) -> str | None:
     named = values_of(flags, "--session-id")
     if not named and has_flag(flags, "--fork-session"):
         return None
-    if not named and not has_flag(flags, "-r", "--resume", "-c", "--continue"):
+    resuming = ("-r", "--resume", "-c", "--continue", "--from-pr", "--teleport")
+    if not named and not has_flag(flags, *resuming):
         return None
     named = named or values_of(flags, "-r", "--resume")
     if not named or not re.fullmatch(r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}", named[-1]):

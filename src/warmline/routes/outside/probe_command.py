@@ -37,7 +37,7 @@ def probe_command(
 
 
 def _inert(folder: Path, given: list[str]) -> dict[str, Any]:
-    text = given[-1] if given else "{}"
+    text = given[-1].lstrip() if given else "{}"
     try:
         settings = json.loads(text if text.startswith("{") else (folder / text).read_bytes())
         # A rule to deny would take tools out of the prefix. A rule to ask, with nobody there to

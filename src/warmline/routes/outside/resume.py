@@ -25,6 +25,7 @@ from warmline.store.enrolments import Agent, enrolment_path, read_enrolment, sav
 
 ROUTE = "resume"
 FIRST_TOKEN_S = 90
+CLOCK_SLACK_S = 20  # between the client's times and this process's
 
 
 class Resume:
@@ -41,6 +42,7 @@ class Resume:
         self._tail = Tail()
         self._trouble = ""
         self._is_running = True
+        self._launch_ended: tuple[float, float] | None = None  # which launch, and by when
 
     def stamp(self) -> object:
         self._is_running = self._is_running and self._runs_a_turn()
@@ -60,6 +62,9 @@ class Resume:
         elif sight.is_working:
             sight.is_working = False
             sight.halt = Obstacle(Reason.PREFIX_CHANGED, "its last turn did not finish")
+        elif self._ran_unrecorded():
+            detail = "its last turn was not launched with `warmline run`"
+            sight.halt = Obstacle(Reason.PREFIX_CHANGED, detail)
         elif self._tail.requests:
             sight.obstacle = self._in_the_way(self._tail.requests[-1], closely)
         return sight
@@ -130,6 +135,13 @@ class Resume:
             differing.append("the date")
         detail = f"since its last turn began, this changed: {', '.join(differing)}"
         return Obstacle(Reason.PREFIX_CHANGED, detail) if differing else None
+
+    def _ran_unrecorded(self) -> bool:
+        """A request that came after the recorded launch had ended may have had other flags."""
+        if not self._launch_ended or self._launch_ended[0] != self.agent.time:
+            self._launch_ended = self.agent.time, time.time()
+        ended_by = self._launch_ended[1] + CLOCK_SLACK_S
+        return any(request.start > ended_by for request in self._tail.requests)
 
     def _runs_a_turn(self) -> bool:
         return self.is_enrolled and began_by(process_start(self.agent.pid), self.agent.time)
