@@ -9,10 +9,12 @@ from warmline.cli.options import Duration, json_option
 from warmline.errors import WarmlineError
 
 if TYPE_CHECKING:
+    from warmline.analysis.probe import Reply
     from warmline.core.prices import PriceBook
 
 QUOTED_MODEL = "claude-opus-5-6"
 USUAL_HEAD_TOKENS = 20_000
+QUOTE_SLACK = 1.25
 
 
 @click.command("probe")
@@ -37,7 +39,7 @@ def command(
       warmline probe --max-gap 6m
       warmline probe --arm -- claude -p --output-format json --allowedTools Read
     """
-    from warmline.analysis.probe import Bench, gaps_up_to, measure
+    from warmline.analysis.probe import SALT_TOKENS, Bench, gaps_up_to, measure
     from warmline.analysis.probing import arm_pool, bare_client, check_storable, sender
     from warmline.store.settings import load_settings
     from warmline.views.json import show_json
@@ -54,9 +56,16 @@ def command(
     if arm:
         check_storable(argv)
     prices = load_settings().prices
-    _ask(gaps_s, USUAL_HEAD_TOKENS if worker else 0, model, prices, yes)
+    quote = _Quote(gaps_s, prices, yes)
+    quote.agree(USUAL_HEAD_TOKENS if worker else 0, model)
+
+    def send(prompt: str) -> "Reply":
+        reply = sender(argv)(prompt)
+        quote.agree(max(0, reply.usage.prompt_tokens - SALT_TOKENS), reply.model)
+        return reply
+
     bench = Bench(
-        sender(argv), time.time, time.sleep, lambda trial: show(describe_trial(trial), stderr=True)
+        send, time.time, time.sleep, lambda trial: show(describe_trial(trial), stderr=True)
     )
     result = measure(bench, gaps_s, prices, of_head=bool(worker))
     if as_json:
@@ -70,20 +79,30 @@ def command(
         show("Armed for the workers in this folder. `warmline unenrol .` ends that.", stderr=True)
 
 
-def _ask(
-    gaps_s: list[float], head_tokens: int, model: str | None, prices: "PriceBook", yes: bool
-) -> None:
-    from warmline.analysis.probe import SALT_TOKENS, most_cost_usd, most_requests
-    from warmline.views.probe import describe_cost
-    from warmline.views.terminal import show
+class _Quote:
+    """The first is a guess: only a reply shows the model and the size of a worker's head."""
 
-    name = model if model and prices.price(model) else QUOTED_MODEL
-    price = prices.price(name)
-    assert price
-    size, cost_usd = head_tokens + SALT_TOKENS, most_cost_usd(gaps_s, head_tokens, price)
-    takes_s = 3 * max(gaps_s)  # the pairs, and then two armed steps
-    show(describe_cost(most_requests(gaps_s), size, cost_usd, name, takes_s), stderr=True)
-    if not yes and not sys.stdin.isatty():
-        raise WarmlineError("Nothing was sent. Pass --yes to accept that cost.")
-    if not yes:
-        click.confirm("Go ahead?", abort=True, err=True)
+    def __init__(self, gaps_s: list[float], prices: "PriceBook", yes: bool) -> None:
+        self.gaps_s, self.prices, self.yes = gaps_s, prices, yes
+        self.agreed_usd: float | None = None
+
+    def agree(self, head_tokens: int, model: str | None) -> None:
+        from warmline.analysis.probe import SALT_TOKENS, most_cost_usd, most_requests
+        from warmline.views.probe import describe_cost
+        from warmline.views.terminal import show
+
+        name = model if model and self.prices.price(model) else QUOTED_MODEL
+        price, gaps_s = self.prices.price(name), self.gaps_s
+        assert price
+        size, cost_usd = head_tokens + SALT_TOKENS, most_cost_usd(gaps_s, head_tokens, price)
+        if self.agreed_usd is not None:
+            if cost_usd <= self.agreed_usd * QUOTE_SLACK:
+                return
+            show("That request cost more than was quoted.", stderr=True)
+        takes_s = 3 * max(gaps_s)  # the pairs, and then two armed steps
+        show(describe_cost(most_requests(gaps_s), size, cost_usd, name, takes_s), stderr=True)
+        if not self.yes and not sys.stdin.isatty():
+            raise WarmlineError("Nothing was sent. Pass --yes to accept that cost.")
+        if not self.yes:
+            click.confirm("Go ahead?", abort=True, err=True)
+        self.agreed_usd = cost_usd
