@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.command import warmline
 from warmline.core.logged import BEAT_MARK
+from warmline.core.usage import TTL_1H
+from warmline.routes.outside.hook_files import hooks_marketplace_path, write_hooks_plugin
 from warmline.routes.outside.hooks import SMALLEST_REPLY, answer_hook
 from warmline.routes.outside.turns import announce_beat, read_turn, turn_path
 
@@ -69,6 +71,14 @@ def test_a_damaged_note_blocks_nothing_and_is_written_anew(monkeypatch):
     assert not is_denied()
     submit("hello")
     assert read_turn("s")[:2] == ("/tmp/a,b/default", "%7")
+
+
+def test_a_sleeper_may_outlast_the_cache_of_a_later_turn_that_is_interrupted():
+    write_hooks_plugin({"wake"}, (2, 1, 358))
+    [written] = hooks_marketplace_path().glob("*/hooks/hooks.json")
+    [stop] = json.loads(written.read_text())["hooks"]["Stop"]
+
+    assert stop["hooks"][0]["timeout"] > 2 * TTL_1H
 
 
 def test_a_hook_that_breaks_never_exits_with_the_code_that_blocks():

@@ -11,7 +11,8 @@ from warmline.store.paths import home, write_private
 
 NAME = "warmline-hooks"
 FIRST_WITH_MODEL_HOOK = (2, 1, 328)
-SLEEPER_TIMEOUT_S = 4000  # longer than any cache lives
+# An interrupted turn starts no sleeper, so the one before must outlast that turn's cache too.
+SLEEPER_TIMEOUT_S = 86_400
 
 
 def hooks_marketplace_path() -> Path:
