@@ -124,7 +124,7 @@ def _templates(text_scale):
     while size < TEMPLATE_BYTES:
         options = {
             "at": 1_795_000_000 + random.randrange(30 * 86_400),
-            "cwd": f"/work/project-{random.randrange(20)}",
+            "cwd": f"/code/project-{random.randrange(20)}",
             "model": random.choice(MODELS),
         }
         main = Session(size, text_scale, **options)

@@ -9,6 +9,9 @@ def main() -> None:
 
             print_line(*words[2:])
         case _:
+            import gc
+
+            gc.set_threshold(100_000)  # reports build many objects, and hardly any cycles
             from warmline.cli.main import cli
 
             cli(prog_name="warmline")

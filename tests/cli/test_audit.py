@@ -18,8 +18,8 @@ DAY_S = 24 * HOUR_S
 
 @pytest.fixture
 def two_projects():
-    shop = expired(1, at=NOON, cwd="/work/shop")
-    docs = expired(2, at=NOON + DAY_S, cwd="/work/docs", model="claude-sonnet-4-6")
+    shop = expired(1, at=NOON, cwd="/code/shop")
+    docs = expired(2, at=NOON + DAY_S, cwd="/code/docs", model="claude-sonnet-4-6")
     audited(shop, docs)
     return shop, docs
 
@@ -49,7 +49,7 @@ def test_the_json_has_the_promised_fields(two_projects):
         (["--since", "36500d", "--until", "today"], 8, 2),
         (["--project", "SHOP"], 4, 1),
         (["--project", "/work"], 8, 2),
-        (["--project", "/work/sho"], 0, 0),
+        (["--project", "/code/sho"], 0, 0),
     ],
 )
 def test_filters_choose_requests_without_losing_their_predecessors(
@@ -62,7 +62,7 @@ def test_filters_choose_requests_without_losing_their_predecessors(
 @pytest.mark.parametrize(
     ("by", "names"),
     [
-        ("project", ["/work/shop", "/work/docs"]),
+        ("project", ["/code/shop", "/code/docs"]),
         ("model", ["claude-opus-4-6", "claude-sonnet-4-6"]),
         ("day", ["2026-12-01", "2026-12-02"]),
         ("session", None),
@@ -171,7 +171,7 @@ def test_a_sessions_file_brings_its_subagents():
 
 
 def test_names_cannot_drive_the_terminal():
-    audited(expired(cwd="/work/[red]\x1b[2J", model="\x1b[31m"))
+    audited(expired(cwd="/code/[red]\x1b[2J", model="\x1b[31m"))
     for args in (["audit", "--by", "project"], ["show"]):
         printed = warmline(*args, color=True).stdout
         assert ("[red]" in printed, "\x1b" in printed) == (True, False)

@@ -40,7 +40,7 @@ def test_the_gate_fails_on_a_transcript_that_it_cannot_read():
 
 def test_the_gate_fails_on_a_damaged_line_unless_it_is_out_of_scope():
     warm(1).save(config())
-    script = expired(2, cwd="/work/old", at=1_700_000_000)
+    script = expired(2, cwd="/code/old", at=1_700_000_000)
     path = script.save(config())
     path.write_text(script.text().replace(":101000,", ':"many",'))
     os.utime(path, (script.at, script.at))

@@ -58,7 +58,7 @@ def test_a_moved_transcript_counts_once():
     script = warm()
     audited(script)
     script.save(config()).unlink()
-    script.cwd = "/work/moved"
+    script.cwd = "/code/moved"
     assert audited(script.prompt().reply())["requests"] == 3
 
 

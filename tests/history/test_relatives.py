@@ -150,7 +150,7 @@ def test_a_rewind_past_a_compaction_expects_the_old_prefix():
 
 def test_a_subagent_belongs_to_its_sessions_project():
     main = warm()
-    audit = audited(main, expired(1, parent=main, cwd="/work/app/web"))
+    audit = audited(main, expired(1, parent=main, cwd="/code/app/web"))
     assert audit["collapses"][0]["project"] == main.cwd
     assert [g["name"] for g in warmline_json("audit", "--by", "project")["groups"]] == [main.cwd]
 

@@ -19,7 +19,7 @@ class Script:
         seed: object = 0,
         *,
         at: float = 1_798_000_000,
-        cwd: str = "/work/app",
+        cwd: str = "/code/app",
         model: str = "claude-opus-5-6",
         ttl: str = "1h",
         parent: "Script | None" = None,

@@ -69,6 +69,8 @@ def uninstall_route(route: str) -> bool:
         unset_setting("terminal")
     if routes == {route}:
         _remove(hook_files.NAME, hooks_marketplace_path())
+        # An open session reports a failed hook on every prompt if its plugin's folder is gone.
+        (hooks_marketplace_path() / hook_files.NAME).mkdir(mode=0o700, parents=True)
     elif route in routes:
         hook_files.write_hooks_plugin(routes - {route}, client_version())
         announce_change()

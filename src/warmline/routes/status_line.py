@@ -15,7 +15,8 @@ from warmline.errors import WarmlineError
 from warmline.store.paths import client_config_dirs, home, touch_private
 
 # The client redraws only on its own events, and a beat is none of them.
-REFRESH_S = 15
+# An odd figure, so that removal can tell ours from one that the user chose.
+REFRESH_S = 17
 _OURS = ["-m", "warmline", "statusline"]
 
 
