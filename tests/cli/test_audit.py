@@ -48,7 +48,7 @@ def test_the_json_has_the_promised_fields(two_projects):
         (["--since", "2026-12-02 13:00"], 2, 1),
         (["--since", "36500d", "--until", "today"], 8, 2),
         (["--project", "SHOP"], 4, 1),
-        (["--project", "/work"], 8, 2),
+        (["--project", "/code"], 8, 2),
         (["--project", "/code/sho"], 0, 0),
     ],
 )

@@ -29,6 +29,16 @@ def test_a_saving_is_booked_only_when_the_return_hits():
     assert mod.last.totals.net_usd == pytest.approx(134_000 * 4.8e-6 - 0.03002)
 
 
+def test_a_return_is_credited_with_no_more_than_the_beats_kept():
+    mod = Mod()
+    mod.request()
+    mod.beat(written=1000)
+
+    gap = gap_after(mod, 480, read=170_000, written=10)
+
+    assert gap["saved_usd"] == pytest.approx(135_000 * 4.8e-6)
+
+
 @pytest.mark.parametrize(
     ("seconds", "read", "outcome"),
     [(290, 150_000, "early"), (480, 14_000, "missed"), (4000, 150_000, "late")],

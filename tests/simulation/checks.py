@@ -69,7 +69,10 @@ def more_than_a_rewrite(calls, budget_usd):
 
 
 def false_savings(calls, budget_usd):
-    """A saving needs a return that hit after the TTL, and is at most the rewrite avoided."""
+    """A saving needs a return that hit after the TTL, and is at most the rewrite avoided.
+
+    Gaps are matched by their start: a killed client may never have reported the true return.
+    """
     most_usd = {}
     for thread in _threads(calls):
         for before, call in pairwise(each for each in thread if not each.is_beat):
@@ -77,11 +80,11 @@ def false_savings(calls, budget_usd):
                 not call.missed
                 and max(call.at - before.at, call.wall - before.wall) > TTLS[before.ttl]
             ):
-                most_usd[(*call.thread, call.wall)] = before.rewrite_usd
+                most_usd[(*before.thread, before.wall)] = before.rewrite_usd
     with reading() as db:
         gaps = ledger.gaps(db, inf)
     for gap in gaps:
-        if (gap.saved_usd or 0) > most_usd.get((gap.session, gap.thread, gap.end), 0):
+        if (gap.saved_usd or 0) > most_usd.get((gap.session, gap.thread, gap.start), 0):
             yield gap
 
 

@@ -36,7 +36,8 @@ def judge_return(
     if price is None:
         return Return.HIT, None
     head_tokens = SHARED_HEAD_TOKENS if thread.head_tokens is None else thread.head_tokens
-    kept_tokens = max(0, read_tokens - head_tokens)
+    # A return reads more than the beats kept if a killed client never reported the one before it.
+    kept_tokens = max(0, min(read_tokens, thread.beaten_tokens or read_tokens) - head_tokens)
     if thread.ttl_s is None:  # writes are free here, so a cold prompt is billed as plain input
         return Return.HIT, kept_tokens * (price.input - price.cache_read) / MILLION
     return Return.HIT, price.rewrite_usd(kept_tokens, thread.ttl_s)

@@ -57,6 +57,7 @@ class Thread(Struct, frozen=True, kw_only=True, gc=False):
     renewed_at: float  # the start of the last request or confirmed beat
     beats: int = 0  # in this gap
     gap_usd: float = 0  # their cost
+    beaten_tokens: int = 0  # what the last of them left in the cache
     unattended_usd: float = 0  # the cost of beats since a person last acted
     halt: Reason | None = None  # why nothing more can be sent in this gap
     resent_tokens: int = 0  # beyond the prefix, and billed as plain input with every beat
@@ -111,6 +112,7 @@ def after_beat(thread: Thread, start: float, usage: Usage, cost_usd: float) -> T
         thread,
         beats=thread.beats + 1,
         gap_usd=thread.gap_usd + cost_usd,
+        beaten_tokens=usage.cached_tokens,
         unattended_usd=thread.unattended_usd + cost_usd,
         reply_tokens=0,
         added_tokens=max(0, usage.cached_tokens - thread.prefix_tokens),
