@@ -16,7 +16,7 @@ from warmline.routes.client.stamps import orders_stamp
 from warmline.routes.daemon.discovery import Discovery
 from warmline.routes.outside.tender import Tender
 
-POLL_S = 5
+POLL_S = 8  # for news only: a beat has its own timer, and a fresh look before it is sent
 RETRY_S = 30  # after a step has raised
 IDLE_EXIT_S = 60
 
