@@ -102,11 +102,17 @@ class World:
     def sleep(self, seconds):
         """Stops wherever a beat is due, so that real time spent in the test makes none late."""
         self.settle()
-        end, warm = self.now() + seconds, current_worker().route.registry.warm
-        while (now := self.now()) < end:
-            due = [at for line in list(warm) if (at := line.beat_at)]
-            self.skipped_s += max(0, min([end, *due]) - now)
+        end = self.now() + seconds
+        while self.now() < end:
+            due = self._beat_times()
             self.settle()
+            # Real time passes too, so a beat can leave at any moment. A jump would make it cold.
+            if due == self._beat_times():
+                self.skipped_s += max(0, min([end, *due]) - self.now())
+        self.settle()
+
+    def _beat_times(self):
+        return [at for line in list(current_worker().route.registry.warm) if (at := line.beat_at)]
 
     async def asleep(self, seconds):
         await asyncio.to_thread(self.sleep, seconds)
