@@ -91,13 +91,7 @@ def collapse_of(loss: Loss, beats: Beats, prices: PriceBook) -> Collapse:
     request, previous, usage = loss.request, loss.previous, loss.request.usage
     new_day = time.localtime(previous.start)[:3] != time.localtime(request.start)[:3]
     why = explain(loss, beats.last_hit_at(loss), new_day)
-    price = prices.price(
-        request.first_model,
-        prompt_tokens=usage.prompt_tokens,
-        at=request.start,
-        fast=request.fast,
-        us_only=request.us_only,
-    )
+    price = request.first_price(prices)
     return Collapse(
         request.session,
         request.thread,

@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from warmline.core.prices import Price, PriceBook
 from warmline.core.usage import Usage
 
 # Opens every beat's prompt. Where a beat is a turn, this is how a transcript shows it to be one.
@@ -114,6 +115,16 @@ class LoggedRequest(Struct, array_like=True, gc=False):
     @property
     def billed_passes(self) -> tuple[Pass, ...]:
         return self.passes or (Pass(self.model, self.usage, is_aside=False),)
+
+    def first_price(self, prices: PriceBook) -> Price | None:
+        """Of the first pass, as it was billed at the time."""
+        return prices.price(
+            self.first_model,
+            prompt_tokens=self.usage.prompt_tokens,
+            at=self.start,
+            fast=self.fast,
+            us_only=self.us_only,
+        )
 
     @property
     def last_usage(self) -> Usage:

@@ -21,7 +21,6 @@ from warmline.store.settings_editor import set_setting, unset_setting
 
 OLDEST_CLIENT = (2, 1, 339)
 FIRST_SEEN_TO_WAKE = (2, 1, 328)
-PLUGIN_ID = f"{NAME}@{NAME}"
 
 
 class OldClientError(WarmlineError):

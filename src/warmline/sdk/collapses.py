@@ -34,13 +34,7 @@ class Lost(Struct, frozen=True):
         evidence = explanation.evidence
         if explanation.cause is Cause.EXPIRED and self.stop:
             evidence += f"; no beat: {why(self.stop)}"
-        price = keeper.judge.settings.prices.price(
-            request.first_model,
-            prompt_tokens=request.usage.prompt_tokens,
-            at=request.start,
-            fast=request.fast,
-            us_only=request.us_only,
-        )
+        price = request.first_price(keeper.judge.settings.prices)
         collapse = ApiCollapse(
             session=previous.session,
             thread=previous.thread,

@@ -92,13 +92,7 @@ class Week:
         return (run for run in self.runs if run.last.thread == MAIN)
 
     def price(self, request: LoggedRequest) -> Price | None:
-        return self.prices.price(
-            request.first_model,
-            prompt_tokens=request.usage.prompt_tokens,
-            at=request.start,
-            fast=request.fast,
-            us_only=request.us_only,
-        )
+        return request.first_price(self.prices)
 
     def token_usd(self, request: LoggedRequest, is_read: bool) -> float:
         """What one more token in a request would have cost; 0 where the model has no price."""
