@@ -5,6 +5,7 @@
 call     one attempt at a Messages request, as the SDK's middleware sees it
 line     one cached prefix, which the ledger knows as a thread
 turn     a reply, which a later call may continue
+baseline what the cache would hold with no beats, which caps each saving
 worker   the one background thread that follows the calls, writes the ledger and starts beats
 
 A caller's thread only puts events on the worker's queue. Nothing else is shared, so nothing locks.

@@ -7,7 +7,9 @@ import httpx2
 from msgspec import Struct
 
 from warmline.core.logged import LoggedRequest
+from warmline.core.usage import TTL_5M
 from warmline.history.replies import adopt_passes, states_ttl, usage_of
+from warmline.sdk.baseline import Ceiling
 from warmline.sdk.beats import Repeat
 from warmline.sdk.prompts import Json, Prompt
 from warmline.sdk.replies import Reply
@@ -20,6 +22,8 @@ class Call:
     def __init__(self, repeat: Repeat, scope: "Scope | None", start: float) -> None:
         self.repeat, self.scope, self.start = repeat, scope, start
         self.touched: list[int] = []  # the prefixes that it will renew, if it gets through
+        self.read_tokens = 0
+        self.unaided_tokens = 0.0  # the most that it would read had no beat been sent
 
     @cached_property
     def prompt(self) -> Prompt:
@@ -63,6 +67,10 @@ class Call:
         if counts.iterations and len(counts.iterations) > 1:
             adopt_passes(request, counts.iterations)
         return request
+
+    def ceiling(self, request: LoggedRequest, beaten_tokens: int) -> Ceiling:
+        tokens = max(0, min(self.read_tokens, beaten_tokens) - self.unaided_tokens)
+        return Ceiling(request, tokens, self.prompt.prefix.ttl_s if self.prompt.prefix else TTL_5M)
 
 
 class Received(Struct, frozen=True):

@@ -57,10 +57,12 @@ class Line:
     ttl_s: int
     name: str = field(default_factory=lambda: uuid4().hex[:8])
     prefix_tokens: int | None = None  # None where the usage does not show it
+    beaten_tokens: int = 0  # what this gap's last beat left in the cache
     expires_at: float = 0
     turns: OrderedDict[Turn, None] = field(default_factory=OrderedDict)
     waiting: OrderedDict[Turn, None] = field(default_factory=OrderedDict)
     heads: list[Head] = field(default_factory=list)
+    markers: list[int] = field(default_factory=list)  # of its latest request, in the baseline
     lasting_tokens: int | None = None  # cached for an hour, on a line that lives five minutes
     cleared_tokens: int = 0  # from its latest request, by context editing
     repeat: Repeat | None = None

@@ -1,14 +1,15 @@
 """A request as the cache sees it: digests of its prefixes, and whether a beat can repeat it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmline.core.prices import canonical_model
 from warmline.core.reasons import Reason
-from warmline.core.request_diff import Change, Outline, Shape, diff, outline
+from warmline.core.request_diff import DOUBTFUL_SETTINGS, Change, Outline, Shape, diff, outline
 from warmline.core.usage import TTL_1H, TTL_5M
 
 Json = Mapping[str, Any]
@@ -48,10 +49,15 @@ class Prompt:
         self._chain = list(accumulate(whole.messages or (), _chained, initial=0))
         self.obstacle = _obstacle(body)
         self.prefixes = list(self._prefixes(body, whole))
+        self.path: list[int] = []  # a key for the prompt up to each of its blocks
+        self.markers: dict[int, int] = {}  # the TTL at each of those that is marked
         self._continued = (body.get("thread") or {}).get("previous_message_id")
         if self._continued:  # the server holds the prompt and its markers: usage gives the TTL
             unknown = Outline(whole.params, None, None)
             self.prefixes = [Prefix(hash(self._continued), unknown, TTL_1H)]
+        else:
+            self._walk(body, whole)
+        self.last_marker = next(reversed(self.markers), None)
 
         messages = body["messages"]
         at = next((i for i in reversed(range(len(messages))) if _is_reply(messages[i])), None)
@@ -85,6 +91,18 @@ class Prompt:
         """Of every request that this one could be a longer form of, the longest first."""
         return (_chained(self._head, link) for link in reversed(self._chain[1:]))
 
+    def _walk(self, body: Json, whole: Outline) -> None:
+        """Unlike a prefix's key, these leave out whatever may not matter to the cache."""
+        key = hash(canonical_model(self.model))
+        for settings, digests, content in _sections(body, whole):
+            marked = dict(_marked(content))
+            for index, digest in enumerate(digests):
+                self.path.append(key := hash((key, settings, digest)))
+                if index in marked:
+                    self.markers[key] = marked[index]
+        if marker := body.get("cache_control"):
+            self.markers[key] = _ttl_s(marker)
+
     def _prefixes(self, body: Json, whole: Outline) -> Iterator[Prefix]:
         assert whole.shape is not None
         assert whole.messages is not None
@@ -102,6 +120,23 @@ class Prompt:
             digests = [*whole.messages[:index], *(last or [whole.messages[index]])]
             key = hash((settings, self._chain[index], digests[-1]))
             yield Prefix(key, replace(whole, messages=digests), ttl_s, part is not None)
+
+
+def _sections(body: Json, whole: Outline) -> Iterator[tuple[object, Sequence[str], object]]:
+    """Tools, system and each message: the settings that it depends on, digests and content."""
+    assert whole.shape is not None
+    settings = whole.params.settings
+    loaded = [tool for tool in _blocks(body.get("tools")) if not tool.get("defer_loading")]
+    yield None, [tool.digest for tool in whole.shape.tools if not tool.is_deferred], loaded
+    yield settings["speed"], [block.digest for block in whole.shape.system], body.get("system")
+    certain = tuple(value for name, value in settings.items() if name not in DOUBTFUL_SETTINGS)
+    for message, digest in zip(body["messages"], whole.messages or (), strict=True):
+        blocks = _blocks(message.get("content"))
+        if len(blocks) > 1:
+            apart = outline({"messages": [{**message, "content": [block]} for block in blocks]})
+            yield certain, apart.messages or (), blocks
+        else:
+            yield certain, [digest], blocks
 
 
 def _said_keys(history: int, said: str) -> list[object]:

@@ -202,6 +202,8 @@ class Route:
             self.sending.discard(line)
             if answer.usage:  # until the Keeper has judged it
                 line.expires_at = max(line.expires_at, answer.start + line.ttl_s)
+                line.beaten_tokens = answer.usage.cached_tokens
+                traffic.baseline.note_beat(line.markers, answer.start)
             traffic.rate_limit = limit or traffic.rate_limit
             traffic.entries.append(lambda keeper: keeper.record_answer(beat, answer))
 

@@ -11,11 +11,11 @@ from warmline.core.reasons import Reason
 from warmline.core.thread import Request, Wait
 from warmline.core.usage import is_miss
 from warmline.routes.keeper import Keeper
+from warmline.sdk.baseline import Baseline
 from warmline.sdk.calls import Call, Received
 from warmline.sdk.collapses import find_loss
 from warmline.sdk.faults import warn_once
 from warmline.sdk.lines import Line, Scope, Turn
-from warmline.sdk.prompts import Prompt
 from warmline.sdk.prospects import LONG_PAUSE, Prospects
 from warmline.sdk.registry import MOST_WARM_LINES, Registry
 from warmline.sdk.replies import Reply, read_rate_limit, read_reply
@@ -32,7 +32,7 @@ MOST_ENTRIES = 100_000
 class Traffic:
     def __init__(self, project: str) -> None:
         self.project = project
-        self.registry, self.prospects = Registry(), Prospects()
+        self.registry, self.prospects, self.baseline = Registry(), Prospects(), Baseline()
         self.entries: deque[Entry] = deque(maxlen=MOST_ENTRIES)
         self.rate_limit: Reading | None = None
         self._under_way: Counter[int] = Counter()  # calls, by the prefixes that they will renew
@@ -49,6 +49,9 @@ class Traffic:
             call.touched.append(turn.line.prefix.key)
             self.registry.changed[turn.line] = None
         self._under_way.update(call.touched)
+        call.unaided_tokens = self.baseline.begin(
+            prompt, call.start, turn.line.markers if turn else []
+        )
 
     def fail(self, call: Call) -> None:
         """The tool has answered, so what is left to wait for is a retry, or nothing."""
@@ -64,6 +67,8 @@ class Traffic:
             return
         self._land(call)
         request = call.logged(reply, received.end)
+        call.read_tokens = request.usage.cache_read
+        self.baseline.write(call.prompt, request, received.account)
         turn = self.registry.continued(call.prompt, call.start, self.prospects.holds)
         if turn and turn.line.account != received.account:
             turn = None
@@ -74,7 +79,7 @@ class Traffic:
                 self.registry.share_heads(line, call.prompt, is_first=turn is None)
             self._open_turn(line, call, reply, received.end)
         if self.prospects.holds:
-            self._credit_side_question(call.prompt, received.account, request)
+            self._credit_side_question(call, received.account, request)
 
     def hold(self, reply_id: str, until: float) -> None:
         if not self._has_seen_marker:
@@ -111,6 +116,7 @@ class Traffic:
         self.registry.end(line)
 
     def _land(self, call: Call) -> None:
+        self.baseline.land(call.prompt)
         for key in call.touched:
             self._under_way[key] -= 1
             if not self._under_way[key]:
@@ -141,7 +147,7 @@ class Traffic:
             return former
         if turn and former and former is not same:
             if not same:
-                self._renew_in_passing(former, request)
+                self._renew_in_passing(former, call, request)
             self._finish(turn)
         if same or not (prefix and is_cached):
             return same
@@ -163,24 +169,26 @@ class Traffic:
         size = (line.prefix_tokens or 1) if reply.hides_passes else None
         line.prefix_tokens = None if reply.hides_passes else request.usage.cached_tokens
         line.obstacle, line.cleared_tokens = _obstacle(call, reply, request), reply.cleared_tokens
-        self._follow_name(line, call.scope, request, size)
+        self._follow_name(line, call, request, size)
         line.repeat = None if line.obstacle else call.repeat
         line.settle_ttl(call.prompt.prefixes, request.usage)
-        self._record(line, request, size)
+        line.markers = list(call.prompt.markers)
+        self._record(line, call, request, size)
         self.registry.place(line)
 
-    def _credit_side_question(self, prompt: Prompt, account: str, request: LoggedRequest) -> None:
+    def _credit_side_question(self, call: Call, account: str, request: LoggedRequest) -> None:
         """One that reads a held line renews it for nothing, so no beat is due or to be thanked."""
+        prompt = call.prompt
         held = self.registry.asked_beside(prompt, self.prospects.holds)
         if not (held and prompt.prefix and (line := held.line) in self.registry.warm):
             return
         is_alike = line.account == account and not line.prefix.changes(prompt.prefix)
         # A longer read is of another entry, and may not renew this one.
         if is_alike and request.usage.cache_read == line.prefix_tokens:
-            self._renew_in_passing(line, request)
+            self._renew_in_passing(line, call, request)
             self.registry.changed[line] = None
 
-    def _renew_in_passing(self, line: Line, request: LoggedRequest) -> None:
+    def _renew_in_passing(self, line: Line, call: Call, request: LoggedRequest) -> None:
         """A request that belongs to another line has read this one, which is still waited on."""
         size = line.prefix_tokens
         if (
@@ -189,19 +197,20 @@ class Traffic:
             and not is_miss(request.usage.cache_read, size)
         ):
             usage = replace(line.latest.usage, cache_read=size, cache_write_5m=0, cache_write_1h=0)
-            self._record(line, replace(line.latest, start=request.start, usage=usage), size)
+            self._record(line, call, replace(line.latest, start=request.start, usage=usage), size)
 
     def _follow_name(
-        self, line: Line, scope: Scope | None, request: LoggedRequest, size: int | None
+        self, line: Line, call: Call, request: LoggedRequest, size: int | None
     ) -> None:
         """A named conversation takes over a line that no other waits on."""
+        scope = call.scope
         if scope and scope.name not in ("", line.session) and not (line.waiting or line.sending):
             former = line.session, line.name
-            self._record(line, replace(request), size)  # the gap that it ends keeps the old name
+            self._record(line, call, replace(request), size)  # its gap ends under the old name
             self.entries.append(lambda keeper: forget_thread(keeper.db, *former))
             line.session = scope.name
 
-    def _record(self, line: Line, logged: LoggedRequest, size: int | None) -> None:
+    def _record(self, line: Line, call: Call, logged: LoggedRequest, size: int | None) -> None:
         logged.session, logged.thread, logged.project = line.session, line.name, self.project
         logged.ttl_s = line.ttl_s
         line.latest, line.expires_at, line.stop = logged, logged.start + line.ttl_s, None
@@ -217,7 +226,15 @@ class Traffic:
             fast=logged.fast,
             last_pass_tokens=size,
         )
-        self.entries.append(lambda keeper: keeper.record_request(request, self.project))
+        ceiling = call.ceiling(logged, line.beaten_tokens) if line.beaten_tokens else None
+        line.beaten_tokens = 0
+
+        def enter(keeper: Keeper) -> None:  # as one entry, so no reader sees the higher saving
+            keeper.record_request(request, self.project)
+            if ceiling:
+                ceiling.apply(keeper)
+
+        self.entries.append(enter)
 
     def _open_turn(self, line: Line, call: Call, reply: Reply, end: float) -> None:
         keys = call.prompt.keys_left(reply.id, [each.id for each in reply.calls], reply.said)

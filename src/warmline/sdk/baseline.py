@@ -1,0 +1,121 @@
+"""What the cache would hold had no beat been sent. A saving is what a return reads beyond that.
+
+Every doubt is settled against the saving: a request is taken to find and renew each entry that it
+starts with, however far back and in whichever workspace, and a size is an upper bound.
+"""
+
+from dataclasses import dataclass
+from math import inf
+
+from msgspec import Struct
+
+from warmline.core.logged import LoggedRequest
+from warmline.core.savings import Return
+from warmline.core.usage import TTL_1H, TTL_5M
+from warmline.routes.keeper import Keeper
+from warmline.sdk.prompts import Prompt
+from warmline.store import ledger
+
+LEAST_TO_PRUNE = 1000
+
+
+@dataclass(eq=False, slots=True)
+class Mark:
+    """The entry at a cache marker."""
+
+    tokens: float = inf  # at most: usage gives the size only at a request's last marker
+    is_exact: bool = False
+    ttl_s: int = TTL_5M
+    warm_until: float = 0  # with no beats
+    writers: int = 0  # calls under way
+    # Where and when it can really be read, beats and all.
+    account: str = ""
+    readable_from: float = inf
+    readable_until: float = 0
+
+    def renew(self, at: float) -> None:
+        self.warm_until = max(self.warm_until, at + self.ttl_s)
+
+    def keep(self, at: float) -> None:
+        self.readable_until = max(self.readable_until, at + self.ttl_s)
+
+    def write(self, request: LoggedRequest, account: str, ttl_s: int) -> None:
+        """A request that marks an entry which is there reads all of it, and so bounds its size."""
+        if account != self.account or request.start >= self.readable_until or ttl_s > self.ttl_s:
+            self.account, self.readable_from = account, request.end
+        elif request.start >= self.readable_from:
+            self.bound(request.usage.cache_read)
+        self.ttl_s = max(ttl_s, self.ttl_s if request.start < self.warm_until else 0)
+        self.renew(request.start)
+        self.keep(request.start)
+
+    def bound(self, tokens: int) -> None:
+        if not self.is_exact:
+            self.tokens = min(self.tokens, tokens)
+
+
+class Baseline:
+    def __init__(self) -> None:
+        self._marks: dict[int, Mark] = {}
+        self._prune_at = LEAST_TO_PRUNE
+
+    def begin(self, prompt: Prompt, start: float, continued: list[int]) -> float:
+        """The most that this request would read. `continued` is its line's markers."""
+        self._prune(start)
+        # Of the samples that return to a line together, whichever ends first has its saving.
+        own = {*continued[-1:], prompt.last_marker}
+        tokens = 0.0
+        for key in self._marks.keys() & prompt.path:
+            mark = self._marks[key]
+            if start < mark.warm_until:
+                mark.renew(start)
+            if start < mark.warm_until or (mark.writers and key not in own):
+                tokens = max(tokens, mark.tokens)
+        for key in prompt.markers:
+            self._marks.setdefault(key, Mark()).writers += 1
+        return tokens
+
+    def land(self, prompt: Prompt) -> None:
+        for key in prompt.markers:
+            self._marks[key].writers -= 1
+
+    def write(self, prompt: Prompt, request: LoggedRequest, account: str) -> None:
+        usage = request.usage
+        for key, ttl_s in prompt.markers.items():
+            mark = self._marks[key]
+            if key == prompt.last_marker:
+                mark.tokens, mark.is_exact = usage.cached_tokens, True
+                ttl_s = min(ttl_s, usage.written_ttl_s or ttl_s)
+            mark.bound(usage.cached_tokens - (usage.cache_write_5m if ttl_s == TTL_1H else 0))
+            mark.write(request, account, ttl_s)
+
+    def note_beat(self, keys: list[int], start: float) -> None:
+        for key in self._marks.keys() & keys:
+            self._marks[key].keep(start)
+
+    def _prune(self, now: float) -> None:
+        if len(self._marks) >= self._prune_at:
+            self._marks = {
+                key: mark
+                for key, mark in self._marks.items()
+                if mark.writers or now < max(mark.warm_until, mark.readable_until)
+            }
+            self._prune_at = max(LEAST_TO_PRUNE, 2 * len(self._marks))
+
+
+class Ceiling(Struct, frozen=True):
+    """The most that a request, already in the ledger, can have saved."""
+
+    request: LoggedRequest
+    tokens: float
+    ttl_s: int  # that it would have written them for
+
+    def apply(self, keeper: Keeper) -> None:
+        request = self.request
+        price = request.first_price(keeper.judge.settings.prices)
+        most_usd = price.rewrite_usd(self.tokens, self.ttl_s) if price else 0
+        thread, where = (request.session, request.thread), "(session, thread, time) = (?, ?, ?)"
+        for gap in ledger.returns_where(keeper.db, where, *thread, request.start):
+            if (gap.saved_usd or 0) > most_usd:
+                ending = request.start, Return.HIT, gap.read_tokens or 0
+                ledger.save_return(keeper.db, (*thread, gap.start), *ending, most_usd)
