@@ -154,3 +154,15 @@ def test_a_turn_that_adds_more_blocks_than_the_lookback_spans_is_suspected(world
     agent = world.agent(say="Hello.")
     agent.answer([{"type": "text", "text": f"Page {number}."} for number in range(25)])
     assert "likely the lookback limit" in world.collapses[0].evidence
+
+
+def test_going_from_five_minutes_to_an_hour_is_named(world):
+    agent = world.agent()
+    agent.options["cache_control"] = {**MARKER, "ttl": "1h"}
+    world.api.cache.entries.clear()
+    agent.answer("Use build.")
+    world.sleep(3600)
+    assert [(each.cause, each.evidence) for each in world.collapses] == [
+        ("setting_changed", "TTL 5m → 1h")
+    ]
+    assert [beat.outcome for beat in world.beats] == ["hit"]

@@ -72,6 +72,8 @@ def _changes(line: Line, prefix: Prefix | None, reply: Reply) -> list[Change]:
     changes = line.prefix.changes(prefix) if prefix else []
     if prefix is None or (line.prefix.messages and prefix.outline.shape and not prefix.messages):
         changes.append(Change(Cause.SETTING_CHANGED, "cache_control marker removed"))
+    elif prefix.outline.shape and prefix.ttl_s > line.prefix.ttl_s:
+        changes.append(Change(Cause.SETTING_CHANGED, "TTL 5m → 1h"))
     if (cleared := reply.cleared_tokens - line.cleared_tokens) > 0:
         what = f"context editing cleared {tokens(cleared)} tokens"
         changes.append(Change(Cause.HISTORY_REWRITTEN, what))
