@@ -7,14 +7,9 @@ starts with, however far back and in whichever workspace, and a size is an upper
 from dataclasses import dataclass
 from math import inf
 
-from msgspec import Struct
-
 from warmline.core.logged import LoggedRequest
-from warmline.core.savings import Return
 from warmline.core.usage import TTL_1H, TTL_5M
-from warmline.routes.keeper import Keeper
 from warmline.sdk.prompts import Prompt
-from warmline.store import ledger
 
 LEAST_TO_PRUNE = 1000
 
@@ -27,6 +22,8 @@ class Mark:
     is_exact: bool = False
     ttl_s: int = TTL_5M
     warm_until: float = 0  # with no beats
+    hit_until: float = 0  # likewise, if reading a longer entry does not renew it
+    passed_by: LoggedRequest | None = None  # a return that would have hit it, but for its beats
     writers: int = 0  # calls under way
     # Where and when it can really be read, beats and all.
     account: str = ""
@@ -35,6 +32,7 @@ class Mark:
 
     def renew(self, at: float) -> None:
         self.warm_until = max(self.warm_until, at + self.ttl_s)
+        self.hit_until = max(self.hit_until, at + self.ttl_s)
 
     def keep(self, at: float) -> None:
         self.readable_until = max(self.readable_until, at + self.ttl_s)
@@ -46,6 +44,7 @@ class Mark:
         elif request.start >= self.readable_from:
             self.bound(request.usage.cache_read)
         self.ttl_s = max(ttl_s, self.ttl_s if request.start < self.warm_until else 0)
+        self.passed_by = None
         self.renew(request.start)
         self.keep(request.start)
 
@@ -54,26 +53,39 @@ class Mark:
             self.tokens = min(self.tokens, tokens)
 
 
+@dataclass(slots=True)
+class Unaided:
+    """How a request would fare with no beats."""
+
+    tokens: float = 0  # the most that it would read
+    hit: Mark | None = None  # the entry that it would surely read, and so renew
+    is_marked: bool = False  # it marks that entry, and so renews it in any case
+
+
 class Baseline:
     def __init__(self) -> None:
         self._marks: dict[int, Mark] = {}
         self._prune_at = LEAST_TO_PRUNE
 
-    def begin(self, prompt: Prompt, start: float, continued: list[int]) -> float:
-        """The most that this request would read. `continued` is its line's markers."""
+    def begin(self, prompt: Prompt, start: float, continued: list[int]) -> Unaided:
+        """`continued` is the markers of the line that this request continues."""
         self._prune(start)
         # Of the samples that return to a line together, whichever ends first has its saving.
         own = {*continued[-1:], prompt.last_marker}
-        tokens = 0.0
-        for key in self._marks.keys() & prompt.path:
+        unaided = Unaided()
+        for key in filter(self._marks.__contains__, prompt.path):
             mark = self._marks[key]
             if start < mark.warm_until:
-                mark.renew(start)
+                mark.warm_until = max(mark.warm_until, start + mark.ttl_s)
             if start < mark.warm_until or (mark.writers and key not in own):
-                tokens = max(tokens, mark.tokens)
+                unaided.tokens = max(unaided.tokens, mark.tokens)
+            if start < mark.hit_until:
+                unaided.hit, unaided.is_marked = mark, key in prompt.markers
+        if unaided.hit:
+            unaided.hit.renew(start)
         for key in prompt.markers:
             self._marks.setdefault(key, Mark()).writers += 1
-        return tokens
+        return unaided
 
     def land(self, prompt: Prompt) -> None:
         for key in prompt.markers:
@@ -101,21 +113,3 @@ class Baseline:
                 if mark.writers or now < max(mark.warm_until, mark.readable_until)
             }
             self._prune_at = max(LEAST_TO_PRUNE, 2 * len(self._marks))
-
-
-class Ceiling(Struct, frozen=True):
-    """The most that a request, already in the ledger, can have saved."""
-
-    request: LoggedRequest
-    tokens: float
-    ttl_s: int  # that it would have written them for
-
-    def apply(self, keeper: Keeper) -> None:
-        request = self.request
-        price = request.first_price(keeper.judge.settings.prices)
-        most_usd = price.rewrite_usd(self.tokens, self.ttl_s) if price else 0
-        thread, where = (request.session, request.thread), "(session, thread, time) = (?, ?, ?)"
-        for gap in ledger.returns_where(keeper.db, where, *thread, request.start):
-            if (gap.saved_usd or 0) > most_usd:
-                ending = request.start, Return.HIT, gap.read_tokens or 0
-                ledger.save_return(keeper.db, (*thread, gap.start), *ending, most_usd)

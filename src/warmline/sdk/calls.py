@@ -9,10 +9,11 @@ from msgspec import Struct
 from warmline.core.logged import LoggedRequest
 from warmline.core.usage import TTL_5M
 from warmline.history.replies import adopt_passes, states_ttl, usage_of
-from warmline.sdk.baseline import Ceiling
+from warmline.sdk.baseline import Unaided
 from warmline.sdk.beats import Repeat
 from warmline.sdk.prompts import Json, Prompt
 from warmline.sdk.replies import Reply
+from warmline.sdk.savings import Rewrite
 
 if TYPE_CHECKING:
     from warmline.sdk.lines import Scope
@@ -23,7 +24,7 @@ class Call:
         self.repeat, self.scope, self.start = repeat, scope, start
         self.touched: list[int] = []  # the prefixes that it will renew, if it gets through
         self.read_tokens = 0
-        self.unaided_tokens = 0.0  # the most that it would read had no beat been sent
+        self.unaided = Unaided()
 
     @cached_property
     def prompt(self) -> Prompt:
@@ -68,9 +69,14 @@ class Call:
             adopt_passes(request, counts.iterations)
         return request
 
-    def ceiling(self, request: LoggedRequest, beaten_tokens: int) -> Ceiling:
-        tokens = max(0, min(self.read_tokens, beaten_tokens) - self.unaided_tokens)
-        return Ceiling(request, tokens, self.prompt.prefix.ttl_s if self.prompt.prefix else TTL_5M)
+    def rewrite(self, request: LoggedRequest, tokens: float) -> Rewrite:
+        return Rewrite(request, tokens, self.prompt.prefix.ttl_s if self.prompt.prefix else TTL_5M)
+
+    def credit(self, back: LoggedRequest, beaten_tokens: int) -> Rewrite:
+        """What a gap's beats have spared this call."""
+        if self.unaided.hit and not self.unaided.is_marked:
+            self.unaided.hit.passed_by = back
+        return self.rewrite(back, min(self.read_tokens, beaten_tokens) - self.unaided.tokens)
 
 
 class Received(Struct, frozen=True):

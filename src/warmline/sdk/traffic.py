@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 from uuid import uuid4
 
 from msgspec.structs import replace
@@ -49,9 +50,7 @@ class Traffic:
             call.touched.append(turn.line.prefix.key)
             self.registry.changed[turn.line] = None
         self._under_way.update(call.touched)
-        call.unaided_tokens = self.baseline.begin(
-            prompt, call.start, turn.line.markers if turn else []
-        )
+        call.unaided = self.baseline.begin(prompt, call.start, turn.line.markers if turn else [])
 
     def fail(self, call: Call) -> None:
         """The tool has answered, so what is left to wait for is a retry, or nothing."""
@@ -68,6 +67,7 @@ class Traffic:
         self._land(call)
         request = call.logged(reply, received.end)
         call.read_tokens = request.usage.cache_read
+        self._charge_for_lapse(call, request, received.account)
         self.baseline.write(call.prompt, request, received.account)
         turn = self.registry.continued(call.prompt, call.start, self.prospects.holds)
         if turn and turn.line.account != received.account:
@@ -164,6 +164,15 @@ class Traffic:
         if not is_rebuild and (lost := find_loss(line, request, call.prompt.prefix, reply)):
             self.entries.append(lost.record)
 
+    def _charge_for_lapse(self, call: Call, request: LoggedRequest, account: str) -> None:
+        """Beats can lose an entry, by letting a return read past it instead of renewing it."""
+        hit, usage = call.unaided.hit, request.usage
+        if hit and hit.passed_by and hit.account == account:
+            lost_tokens = min(hit.tokens, usage.cached_tokens) - usage.cache_read
+            if lost_tokens > 0:
+                rewrite = call.rewrite(request, lost_tokens)
+                self.entries.append(partial(rewrite.charge, hit.passed_by))
+
     def _renew(self, line: Line, call: Call, reply: Reply, request: LoggedRequest) -> None:
         # Summed over passes, a read is larger than the prefix that the beats kept.
         size = (line.prefix_tokens or 1) if reply.hides_passes else None
@@ -226,13 +235,13 @@ class Traffic:
             fast=logged.fast,
             last_pass_tokens=size,
         )
-        ceiling = call.ceiling(logged, line.beaten_tokens) if line.beaten_tokens else None
+        spared = call.credit(logged, line.beaten_tokens) if line.beaten_tokens else None
         line.beaten_tokens = 0
 
         def enter(keeper: Keeper) -> None:  # as one entry, so no reader sees the higher saving
             keeper.record_request(request, self.project)
-            if ceiling:
-                ceiling.apply(keeper)
+            if spared:
+                spared.cap_saving(keeper)
 
         self.entries.append(enter)
 
