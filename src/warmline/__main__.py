@@ -14,7 +14,10 @@ def main() -> None:
             gc.set_threshold(100_000)  # reports build many objects, and hardly any cycles
             from warmline.cli.main import cli
 
-            cli(prog_name="warmline")
+            try:
+                cli(prog_name="warmline")
+            finally:
+                gc.freeze()  # nor need they be searched for any on the way out
 
 
 if __name__ == "__main__":

@@ -34,13 +34,7 @@ class Series:
     def __init__(self, requests: Sequence[LoggedRequest], differ: Differ) -> None:
         self.requests = requests
         self.differ = differ
-        # An endpoint that has never read from a cache may have none, so nothing is lost there.
-        reading = {request.model for request in requests if request.usage.cache_read}
-        self._implicit = reading - {
-            request.model
-            for request in requests
-            if request.usage.cache_write_1h or request.usage.cache_write_5m
-        }
+        self._implicit: dict[str, bool] = {}
         self._successors: dict[int | None, LoggedRequest] = {}
         self._heads: dict[str, int] = {}
         self._followers: dict[int, int] = {}
@@ -48,7 +42,7 @@ class Series:
     def left_tokens(self, request: LoggedRequest) -> int:
         """The prefix that the request after this one should find."""
         usage = request.last_usage
-        return usage.prompt_tokens if request.model in self._implicit else usage.cached_tokens
+        return usage.prompt_tokens if self._is_implicit(request.model) else usage.cached_tokens
 
     def losses(self, indexes: Iterable[int]) -> list[Loss]:
         requests, found = self.requests, []
@@ -84,6 +78,15 @@ class Series:
             old_line_returned=successor is not None
             and successor.usage.cache_read == left_tokens != self.left_tokens(request),
         )
+
+    def _is_implicit(self, model: str) -> bool:
+        """Whether it caches and reports no writes. One that has never read may have no cache."""
+        if model not in self._implicit:
+            requests = self.requests
+            self._implicit[model] = not any(
+                each.usage.cache_write for each in requests if each.model == model
+            ) and any(each.usage.cache_read for each in requests if each.model == model)
+        return self._implicit[model]
 
     def _map_threads(self) -> None:
         if self._heads:

@@ -13,8 +13,8 @@ from warmline.core.logged import Event, LoggedRequest
 from warmline.core.thread import MAIN
 from warmline.core.usage import Usage
 from warmline.history import replies
-from warmline.history.replies import usage_of
-from warmline.history.rows import Counts, Message, Row, seconds
+from warmline.history.replies import complete, note_reply, same_prompt, states_ttl, usage_of
+from warmline.history.rows import EPOCH, LATEST_MOMENT, Counts, Message, Row, seconds
 
 # The row's parent; its events or, below 0, the complement of its request's index; and its time,
 # if a request can start from it.
@@ -53,45 +53,45 @@ class Chain(Struct, array_like=True, dict=True):
 
     def add_reply(self, row: Row, uuid: str, session: str, project: str) -> None:
         """This runs for a third of all rows, so the usual ones take the shortest way."""
-        message = row.message
-        if not message or not (counts := message.usage) or message.model == "<synthetic>":
-            self.steps[uuid] = (row.parent_uuid, 0, None)
+        message, steps = row.message, self.steps
+        if message is None or (counts := message.usage) is None or message.model == "<synthetic>":
+            steps[uuid] = (row.parent_uuid, 0, None)
             return
         name = message.id or uuid
         index = self._by_id.get(name)
-        if index is None or not self._merge(index, row, counts):
-            if index is not None and uuid in self.steps and self.steps[uuid][1] < 0:
-                return  # written twice, under an id that later replies share
-            usage = usage_of(counts)
-            if not (usage.input or usage.cache_read or usage.cache_write):
-                self.steps[uuid] = (row.parent_uuid, 0, None)
-                if not self.requests and replies.is_random(name):
-                    self.lead = Lead(name, seconds(row.timestamp))
-                return
+        if index is not None and self._merge(index, row, counts):
+            request = self.requests[index]
+            if self.is_trimmed and request.row_id not in steps:
+                raise ForgottenRowError
+            if (end := seconds(row.timestamp)) > request.end:
+                request.end = end
+        elif index is not None and uuid in steps and steps[uuid][1] < 0:
+            return  # written twice, under an id that later replies share
+        elif (usage := usage_of(counts)).input or usage.cache_read or usage.cache_write:
             index = self._by_id[name] = len(self.requests)
             request = self._begin(row, message, counts, usage, uuid, session, project)
         else:
-            request = self.requests[index]
-            if self.is_trimmed and request.row_id not in self.steps:
-                raise ForgottenRowError
-            request.end = max(request.end, seconds(row.timestamp))
-        if uuid not in self.steps:  # else the row was written twice
-            replies.note_reply(request, message)
-        self.steps[uuid] = (row.parent_uuid, ~index, None)
+            steps[uuid] = (row.parent_uuid, 0, None)
+            if not self.requests and replies.is_random(name):
+                self.lead = Lead(name, seconds(row.timestamp))
+            return
+        if uuid not in steps:  # else the row was written twice
+            note_reply(request, message)
+        steps[uuid] = (row.parent_uuid, ~index, None)
         self._latest = (index, counts)
 
     def _merge(self, index: int, row: Row, counts: Counts) -> bool:
         known = self.requests[index]
         if (
-            row.request_id
-            and row.request_id == known.request_id
+            row.request_id == known.request_id
+            and row.request_id
             and self._latest == (index, counts)
         ):
             return True
         usage = usage_of(counts)
         if usage == _NO_USAGE or not self._continues(index, row, usage):
             return False
-        replies.complete(known, counts, usage)
+        complete(known, counts, usage)
         return True
 
     def _continues(self, index: int, row: Row, usage: Usage) -> bool:
@@ -100,7 +100,7 @@ class Chain(Struct, array_like=True, dict=True):
         has_ids = bool(row.request_id and known.request_id)
         if has_ids and row.request_id != known.request_id:
             return bool(row.is_sidechain) and known.thread == MAIN  # a side question's replay
-        is_same = replies.same_prompt(usage, known.usage)
+        is_same = same_prompt(usage, known.usage)
         is_named = has_ids or replies.is_random(known.message_id)
         if is_same and is_named:
             return True
@@ -140,7 +140,7 @@ class Chain(Struct, array_like=True, dict=True):
             counts.speed == "fast",
             counts.inference_geo == "us",
             (row.entrypoint or "")[:3] == "sdk",
-            replies.states_ttl(counts),
+            states_ttl(counts),
             at if 0 < (at := seconds(start)) < end else end,
             end,
             previous,
@@ -228,6 +228,6 @@ class Chain(Struct, array_like=True, dict=True):
         self.is_trimmed |= len(self.steps) > STEPS_KEPT
         kept = list(islice(reversed(self.steps.items()), STEPS_KEPT))
         self.steps = {
-            uuid: (parent, mark, at if at and seconds(at) else None)
+            uuid: (parent, mark, at if at and EPOCH < at < LATEST_MOMENT else None)
             for uuid, (parent, mark, at) in reversed(kept)
         }

@@ -78,19 +78,21 @@ class Digest(Struct, array_like=True, gc=False):
 
 def keys_of(requests: Sequence[LoggedRequest]) -> bytes:
     """A key is equal for a request and its copies in forks, side questions and progress rows."""
-    keys, names = [], set()
+    keys, names, blank = [], set(), blake2b(digest_size=KEY_BYTES)
     for request in requests:
         # Even an id that looks random can be a gateway's constant, so the size must agree too.
         name = f"{request.message_id} {request.usage.prompt_tokens}"
         if name in names or not is_random(request.message_id):
             name = request.message_id + request.row_id
         names.add(name)
-        keys.append(blake2b(name.encode(), digest_size=KEY_BYTES).digest())
+        key = blank.copy()  # quicker than a new one
+        key.update(name.encode())
+        keys.append(key.digest())
     return b"".join(keys)
 
 
-def numbers(packed: bytes) -> Sequence[int]:
-    return memoryview(packed).cast("q")
+def numbers(packed: bytes) -> list[int]:
+    return memoryview(packed).cast("q").tolist()
 
 
 def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Digest:

@@ -12,7 +12,7 @@ SYSTEM_EVENTS: dict[str | None, int] = {
     "microcompact_boundary": Event.MICROCOMPACTION,
     "api_error": Event.API_ERROR,
 }
-ATTACHMENT_EVENTS: dict[str | None, int] = {
+_ATTACHMENT_EVENTS: dict[str | None, int] = {
     "date_change": Event.NEW_DAY,
     "invoked_skills": Event.SKILL,
     "deferred_tools_delta": Event.TOOL_LIST,
@@ -21,6 +21,9 @@ ATTACHMENT_EVENTS: dict[str | None, int] = {
     "plan_mode_reentry": Event.MODE_CHANGE,
     "auto_mode_exit": Event.MODE_CHANGE,
 }
+# No other attachment has an event or an added size.
+TELLING_ATTACHMENTS = {*_ATTACHMENT_EVENTS, "hook_additional_context"}
+TELLING_HOOKS = ("SessionStart", "UserPromptSubmit")
 _RETUNING_COMMANDS = ("model", "effort", "fast", "login", "logout", "reload-plugins")
 # How the client's own user rows open. Older clients do not mark them apart from a person's.
 _OPENINGS = {
@@ -68,10 +71,13 @@ def user_events(row: Row) -> int:
     return Event.PROMPT
 
 
-def hook_events(detail: Detail) -> int:
-    """A typed beat looks like a person's prompt, but for the context that its hook adds."""
-    is_beat = detail.hook_event == "UserPromptSubmit" and _BEAT_CONTEXT in bytes(detail.content)
-    return Event.TYPED_BEAT if is_beat else 0
+def attachment_events(detail: Detail) -> int:
+    if detail.hook_event == "SessionStart":
+        return Event.RESUME
+    if detail.type == "hook_additional_context" and detail.hook_event == "UserPromptSubmit":
+        # A typed beat looks like a person's prompt, but for the context that its hook adds.
+        return Event.TYPED_BEAT if _BEAT_CONTEXT in bytes(detail.content) else 0
+    return _ATTACHMENT_EVENTS.get(detail.type, 0)
 
 
 def added_size(detail: Detail) -> int:

@@ -17,6 +17,7 @@ from warmline.store.paths import home, touch_private
 FORMAT = 1
 LOCK_WAIT_S = 10
 FLUSH_BYTES = 4 << 20
+PAGE_ROWS = 100  # read at a time, so that entries are never all held both packed and unpacked
 # Transcripts stand apart, so that loading the entries does not page through them.
 _SCHEMA = f"""
     PRAGMA page_size = 16384;
@@ -49,10 +50,15 @@ class Index:
     def entries(self, place: str) -> Iterator[tuple[str, str, bytes]]:
         """The path, stamp and entry of this file, or of each file under this folder."""
         key = os.fsencode(place.rstrip(os.sep))
-        first, last = (key + bytes([ord(os.sep) + step]) for step in (0, 1))
-        query = "SELECT path, stamp, entry FROM entries WHERE path = ? OR (path > ? AND path < ?)"
-        for path, stamp, entry in self._select(query, key, first, last):
-            yield os.fsdecode(path), stamp, entry
+        after, last = (key + bytes([ord(os.sep) + step]) for step in (0, 1))
+        query = "SELECT path, stamp, entry FROM entries WHERE "
+        rows = self._select(query + "path = ?", key)
+        while True:
+            yield from ((os.fsdecode(path), stamp, entry) for path, stamp, entry in rows)
+            page = f"path > ? AND path < ? ORDER BY path LIMIT {PAGE_ROWS}"
+            if not (rows := self._select(query + page, after, last)):
+                return
+            after = rows[-1][0]
 
     def transcript(self, path: str) -> bytes | None:
         if path in self._outdated:

@@ -1,16 +1,18 @@
 """Bytes to rows. A sound block of lines is one call into msgspec; damage takes the slow path."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from io import FileIO
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from warmline.history.rows import Row
 
-BLOCK_BYTES = 128 << 10  # a block and its rows then stay in the processor's cache
+BLOCK_BYTES = 256 << 10  # a block and its rows then stay in the processor's cache
 # Each failed try can read the rest of the line, so these keep a hopeless line's cost linear.
 MOST_FALSE_STARTS = 100
 MOST_ODD_FIELDS = 50
@@ -28,17 +30,20 @@ class Damage(Struct, array_like=True, gc=False):
     repaired_lines: int = 0  # held whole records among debris
 
 
-def blocks(file: BinaryIO) -> Iterator[bytes | memoryview]:
+def blocks(file: FileIO) -> Iterator[bytes | memoryview]:
     """Runs of whole lines, however long a line is. Only the last can lack its newline."""
-    while data := file.read(BLOCK_BYTES):
+    size = BLOCK_BYTES
+    while data := file.read(size):
         if end := data.rfind(b"\n") + 1:
-            file.seek(end - len(data), 1)
+            file.seek(end - len(data), os.SEEK_CUR)
+            size = BLOCK_BYTES
             yield memoryview(data)[:end]
+        elif file.read(1):
+            file.seek(-len(data) - 1, os.SEEK_CUR)
+            size *= 2
         else:
-            data += file.readline()
             yield data
-            if not data.endswith(b"\n"):
-                return
+            return
 
 
 def decode(block: bytes | memoryview, damage: Damage) -> list[Row]:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from warmline.core.logged import LoggedRequest
 from warmline.core.losses import Series
 from warmline.errors import WarmlineError
-from warmline.history.digest import Digest, digest_of, keys_of, numbers
+from warmline.history.digest import KEY_BYTES, Digest, digest_of, keys_of, numbers
 from warmline.history.files import SUFFIX, File, find_files, given_places, project_folders
 from warmline.history.index import Index, index_path
 from warmline.history.scan import Entry, Job, decode, scan, scan_file
@@ -69,13 +69,12 @@ class History:
         """A source's series, and the positions in it that are its own and in the period."""
         series = (read or self.transcript(source.path)).series()[source.number]
         wanted = [i for i, request in enumerate(series.requests) if since <= request.start < until]
-        if source.supplement and series.requests:
-            series = _supplemented(series, source.supplement)
-        # Another run may have stored a newer reading, so the keys are not taken from the digest.
-        if source.copies:
-            keys = numbers(keys_of(series.requests))
-            wanted = [index for index in wanted if keys[index] not in source.copies]
-        return series, wanted
+        if not series.requests or not (source.copies or source.supplement):
+            return series, wanted
+        keys = _keys(series, source.digest)
+        if source.supplement:
+            series = _supplemented(series, keys, source.supplement)
+        return series, [index for index in wanted if keys[index] not in source.copies]
 
     def transcript(self, path: str) -> Transcript:
         stored = self._index.transcript(path)
@@ -129,9 +128,16 @@ class History:
         return source._replace(digest=digest_of(series, indexes, source.digest.keys))
 
 
-def _supplemented(series: Series, supplement: Supplement) -> Series:
+def _keys(series: Series, digest: Digest) -> list[int]:
+    """The digest's, unless another run has since stored a newer reading of the transcript."""
+    requests, keys = series.requests, digest.keys
+    is_current = len(keys) == len(requests) * KEY_BYTES and keys.endswith(keys_of(requests[-1:]))
+    return numbers(keys if is_current else keys_of(requests))
+
+
+def _supplemented(series: Series, keys: list[int], supplement: Supplement) -> Series:
     requests = list(series.requests)
-    for request, key in zip(requests, numbers(keys_of(requests)), strict=True):
+    for request, key in zip(requests, keys, strict=True):
         request.project = supplement.project or request.project
         if key in supplement.outputs:
             request.usage = replace(request.usage, output=supplement.outputs[key])

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -16,13 +17,14 @@ from warmline.history.transcript import Transcript
 
 LONGEST_REPLY_S = 3600
 
+Outputs = dict[int, int]  # by key
 Read = Callable[[str], Transcript]
 
 
 class Supplement(Struct, frozen=True, gc=False):
     """What other transcripts know of a series."""
 
-    outputs: dict[int, int]  # by key, where a copy has a fuller count
+    outputs: Outputs  # where a copy has a fuller count
     predecessor: LoggedRequest | None  # of its first request
     project: str | None  # its session's, where a subagent started in another folder
 
@@ -45,14 +47,14 @@ def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
         for source in reversed(originals)
         if not source.digest.is_subagent
     }
-    for source in originals:
+    for position, source in enumerate(originals):
         digest, project, predecessor = source.digest, None, None
         if digest.is_subagent:
             project = projects.get(digest.tallies[0].session)
             project = None if project == digest.project else project
         elif lead := entries[source.path].lead:
             predecessor = forerunners.find(source, lead)
-        outputs = _fuller_outputs(digest, copied_outputs)
+        outputs = _fuller_outputs(digest, copied_outputs.get(position))
         if outputs or predecessor or project:
             yield source._replace(supplement=Supplement(outputs, predecessor, project))
         else:
@@ -78,27 +80,30 @@ def _originals_first(entries: Mapping[str, Entry]) -> Iterator[Source]:
         yield from family
 
 
-def _assign_copies(sources: Iterator[Source]) -> tuple[list[Source], dict[int, int]]:
+def _assign_copies(sources: Iterator[Source]) -> tuple[list[Source], dict[int, Outputs]]:
     """Each request goes to the first source that holds it. Also gives its copies' most output."""
-    originals = []
-    seen: set[int] = set()
-    outputs: dict[int, int] = {}
+    originals: list[Source] = []
+    owners: dict[int, int] = {}  # of each key, by position
+    copied: defaultdict[int, Outputs] = defaultdict(dict)
     for source in sources:
-        keys = numbers(source.digest.keys)
-        if copies := seen.intersection(keys):
+        position, keys = len(originals), numbers(source.digest.keys)
+        firsts = list(map(owners.setdefault, keys, repeat(position)))
+        if (own := firsts.count(position)) < len(keys):
+            copies = []
+            for first, (key, output) in zip(firsts, _outputs(source.digest), strict=False):
+                if first != position:
+                    copies.append(key)
+                    if output > copied[first].get(key, 0):
+                        copied[first][key] = output
             source = source._replace(copies=frozenset(copies))
-            for key, output in _outputs(source.digest):
-                if key in copies and output > outputs.get(key, 0):
-                    outputs[key] = output
-        if len(copies) < len(keys):
+        if own:
             originals.append(source)
-            seen.update(keys)
-    return originals, outputs
+    return originals, copied
 
 
-def _fuller_outputs(digest: Digest, copied: dict[int, int]) -> dict[int, int]:
+def _fuller_outputs(digest: Digest, copied: Outputs | None) -> Outputs:
     """A row can be written before its reply ends, and copied afterwards."""
-    if not copied or copied.keys().isdisjoint(numbers(digest.keys)):
+    if not copied:
         return {}
     return {key: copied[key] for key, output in _outputs(digest) if copied.get(key, 0) > output}
 

@@ -1,7 +1,7 @@
 """One transcript file, read as far as it goes and able to go on from there."""
 
 import os
-from typing import BinaryIO
+from io import FileIO
 from zlib import crc32
 
 from msgspec import Struct, field
@@ -12,10 +12,11 @@ from warmline.core.thread import MAIN
 from warmline.history import lines
 from warmline.history.chain import SIDECHAIN, Chain, ForgottenRowError
 from warmline.history.events import (
-    ATTACHMENT_EVENTS,
     SYSTEM_EVENTS,
+    TELLING_ATTACHMENTS,
+    TELLING_HOOKS,
     added_size,
-    hook_events,
+    attachment_events,
     user_events,
 )
 from warmline.history.lines import Damage
@@ -56,7 +57,7 @@ class Transcript(Struct, array_like=True):
     def series(self) -> list[Series]:
         return [Series(chain.requests, self.wire.changes) for chain in (self.own, self.relayed)]
 
-    def read_on(self, file: BinaryIO) -> None:
+    def read_on(self, file: FileIO) -> None:
         file.seek(self.offset)
         ends_a_line = True
         for block in lines.blocks(file):
@@ -79,7 +80,8 @@ class Transcript(Struct, array_like=True):
                     request.start = sent[request.wire_id].start or request.start
 
     def _add(self, rows: list[Row]) -> None:
-        add_reply, steps = self.own.add_reply, self.own.steps
+        """This loop is a scan's hottest, so the usual rows pass through it with few calls."""
+        own, steps, attachments = self.own, self.own.steps, self.attachments
         for row in rows:
             kind = row.type
             if not (uuid := row.uuid):
@@ -93,34 +95,35 @@ class Transcript(Struct, array_like=True):
             if kind == "assistant":
                 if row.request_session_id or row.forked_from is not NO_JSON:
                     self.marked_copies += 1
-                add_reply(row, uuid, self.session, self.project or self._settle_project(row))
+                own.add_reply(row, uuid, self.session, self.project or self._settle_project(row))
             elif kind == "user":
                 events = user_events(row)
                 if row.permission_mode and row.permission_mode != self.mode:
                     events |= Event.MODE_CHANGE if self.mode else 0
                     self.mode = row.permission_mode
                 steps[uuid] = (row.parent_uuid, events, row.timestamp)
-            elif detail := row.attachment or row.data:
-                is_start = detail.hook_event == "SessionStart"
-                events = Event.RESUME if is_start else ATTACHMENT_EVENTS.get(detail.type, 0)
-                if detail.type == "hook_additional_context":
-                    events |= hook_events(detail)
-                steps[uuid] = (row.parent_uuid, events, None)
-                self.attachments.add(detail.type)
-                if detail.hook_event and (size := added_size(detail)):
-                    self.hook_texts.append(
-                        HookText(seconds(row.timestamp), detail.hook_event, size)
-                    )
+            elif (detail := row.attachment or row.data) is None:
+                self._add_system(row, uuid)
+            else:
+                attachments.add(detail.type)
+                if detail.type in TELLING_ATTACHMENTS or detail.hook_event in TELLING_HOOKS:
+                    self._add_attachment(row, uuid, detail)
+                else:
+                    steps[uuid] = (row.parent_uuid, 0, None)
                 if detail.message:
                     self._add_relayed(row, detail)
-            else:
-                events = SYSTEM_EVENTS.get(row.subtype, 0)
-                if events == Event.COMPACTION:
-                    self.own.compacted.add(
-                        row.agent_id or (SIDECHAIN if row.is_sidechain else MAIN)
-                    )
-                retried_at = row.timestamp if events == Event.API_ERROR else None
-                steps[uuid] = (row.parent_uuid, events, retried_at)
+
+    def _add_system(self, row: Row, uuid: str) -> None:
+        events = SYSTEM_EVENTS.get(row.subtype, 0)
+        if events == Event.COMPACTION:
+            self.own.compacted.add(row.agent_id or (SIDECHAIN if row.is_sidechain else MAIN))
+        retried_at = row.timestamp if events == Event.API_ERROR else None
+        self.own.steps[uuid] = (row.parent_uuid, events, retried_at)
+
+    def _add_attachment(self, row: Row, uuid: str, detail: Detail) -> None:
+        self.own.steps[uuid] = (row.parent_uuid, attachment_events(detail), None)
+        if detail.hook_event and (size := added_size(detail)):
+            self.hook_texts.append(HookText(seconds(row.timestamp), detail.hook_event, size))
 
     def _settle_project(self, row: Row) -> str:
         """Where the first reply came. A later `cd` does not move a session to another project."""
@@ -153,7 +156,7 @@ class Transcript(Struct, array_like=True):
 
 def read_transcript(path: str, known: Transcript | None = None) -> Transcript:
     """Reads only the bytes appended since `known`, where that gives what a whole reading would."""
-    with open(path, "rb") as file:
+    with FileIO(path) as file:
         if known and known.checksum == _checksum(file, known.offset):
             try:
                 known.read_on(file)
@@ -174,7 +177,7 @@ def _names(path: str) -> tuple[str, str]:
     return parts[-1], parts[-2] if len(parts) > 1 else ""
 
 
-def _checksum(file: BinaryIO, end: int) -> int:
+def _checksum(file: FileIO, end: int) -> int:
     """Any edit that moves a byte shows in the last sample."""
     checksum, last = 0, max(0, end - SAMPLE_BYTES)
     for start in sorted({last * number // (SAMPLES - 1) for number in range(SAMPLES)}):
