@@ -116,6 +116,10 @@ class LoggedRequest(Struct, array_like=True, gc=False):
     def billed_passes(self) -> tuple[Pass, ...]:
         return self.passes or (Pass(self.model, self.usage, is_aside=False),)
 
+    def is_fast(self, model: str) -> bool:
+        """Of a pass. An advisor, or a model that refused, is billed at standard speed."""
+        return self.fast and model == self.model
+
     def first_price(self, prices: PriceBook) -> Price | None:
         """Of the first pass, as it was billed at the time."""
         return prices.price(

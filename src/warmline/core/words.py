@@ -1,8 +1,10 @@
 """Quantities as people read and type them."""
 
 import re
+from itertools import pairwise
 
 _UNIT_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_UNIT_PAIRS = list(pairwise(_UNIT_S.items()))
 _PART = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
 
 
@@ -17,12 +19,11 @@ def parse_duration(text: str) -> float | None:
 def duration(seconds: float) -> str:
     """The two largest units: "45s", "4m 30s", "1h 5m", "3d"."""
     left = max(0, round(seconds))
-    parts: list[str] = []
-    for unit, size in _UNIT_S.items():
-        amount, left = divmod(left, size)
-        if amount or parts:
-            parts.append(f"{amount}{unit}" if amount else "")
-    return " ".join(filter(None, parts[:2])) or "0s"
+    for (unit, size), (small_unit, small_size) in _UNIT_PAIRS:
+        if left >= size:
+            rest = left % size // small_size
+            return f"{left // size}{unit} {rest}{small_unit}" if rest else f"{left // size}{unit}"
+    return f"{left}s"
 
 
 def dollars(usd: float | None) -> str:

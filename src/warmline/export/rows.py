@@ -137,7 +137,7 @@ class Rows(Struct, frozen=True):
                     each.model,
                     prompt_tokens=each.usage.prompt_tokens,
                     at=request.start,
-                    fast=request.fast and each.model == request.model,
+                    fast=request.is_fast(each.model),
                     us_only=request.us_only,
                 )
             )

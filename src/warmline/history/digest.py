@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmline.core.logged import Event, LoggedRequest
 from warmline.core.losses import Loss, Series
@@ -123,13 +124,21 @@ def digest_of(series: Series, indexes: Sequence[int], keys: bytes = b"") -> Dige
         keys,
         requests[0].thread != MAIN,
         _tallies(chosen),
-        losses,
+        [
+            replace(loss, request=_bare(loss.request), previous=_bare(loss.previous))
+            for loss in losses
+        ],
         rewrites,
         long_gaps,
         visible_beats,
         array("q", [request.usage.output for request in chosen]).tobytes() if keys else b"",
         array("q", [int(request.end * 1000) for request in chosen]).tobytes() if keys else b"",
     )
+
+
+def _bare(request: LoggedRequest) -> LoggedRequest:
+    """Every report holds all digests at once, and none needs a loss's ids."""
+    return replace(request, message_id="", request_id=None, row_id="", wire_id=None)
 
 
 def _before_beats(requests: Sequence[LoggedRequest], index: int) -> LoggedRequest:
@@ -153,7 +162,7 @@ def _tallies(requests: list[LoggedRequest]) -> list[Tally]:
             continue
         for number, each in enumerate(request.passes):
             tier = -(-each.usage.prompt_tokens // TIER_TOKENS)
-            fast = request.fast and each.model == request.model
+            fast = request.is_fast(each.model)
             group = (request.session, quarter, each.model, tier, fast, request.us_only)
             groups[group].append(each.usage)
             later_passes[group] += number > 0

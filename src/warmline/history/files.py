@@ -4,7 +4,8 @@ import os
 import stat
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from warmline.errors import WarmlineError
 from warmline.store.paths import client_config_dirs
@@ -13,7 +14,7 @@ SUFFIX = ".jsonl"
 CANNOT_READ = "Cannot read"
 
 
-class File(NamedTuple):
+class File(Struct, frozen=True, gc=False):
     path: str
     size: int
     stamp: str  # changes whenever the bytes may have

@@ -105,6 +105,7 @@ class Index:
         try:
             db = sqlite3.connect(path, timeout=LOCK_WAIT_S)
             self._db = db
+            db.execute("PRAGMA cache_size = 16")  # pages; hardly any is read twice
             version = db.execute("PRAGMA user_version").fetchone()[0]
         except sqlite3.Error as error:
             if not self._starts_anew(error):

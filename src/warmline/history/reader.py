@@ -87,16 +87,17 @@ class History:
 
     def load(self, files: list[File], keeps_deleted: bool, progress: Progress | None) -> None:
         self.files = {file.path: file for file in files}
-        indexed = set()
+        outdated = set()
         for place in self.places:
             for path, stamp, stored in self._index.entries(place):
                 file = self.files.get(path)
-                indexed.add(path)
                 is_wanted = file.stamp == stamp if file else keeps_deleted
                 if is_wanted and (entry := decode(stored, Entry)):
-                    self.entries[path] = entry
+                    self.entries[file.path if file else path] = entry  # one string, not two
+                else:
+                    outdated.add(path)
         jobs = [
-            Job(file, self._index.transcript(file.path) if file.path in indexed else None)
+            Job(file, self._index.transcript(file.path) if file.path in outdated else None)
             for file in files
             if file.path not in self.entries
         ]
@@ -122,10 +123,10 @@ class History:
     def _redigested(self, source: Source) -> Source:
         if not source.supplement:
             return source
-        series, indexes = self.select(source._replace(copies=frozenset()))
+        series, indexes = self.select(replace(source, copies=frozenset()))
         if not indexes:
             return source
-        return source._replace(digest=digest_of(series, indexes, source.digest.keys))
+        return replace(source, digest=digest_of(series, indexes, source.digest.keys))
 
 
 def _keys(series: Series, digest: Digest) -> list[int]:

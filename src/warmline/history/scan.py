@@ -152,6 +152,9 @@ def _batches(jobs: list[Job]) -> list[list[Job]]:
 def _prepare_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops them, without their tracebacks
     gc.disable()  # a scan makes no cycles
+    # Once it has freed a block this large, glibc stops handing back the memory of smaller ones,
+    # which every file would otherwise have to fault in again. See M_TRIM_THRESHOLD in mallopt(3).
+    bytes(BATCH_BYTES)
 
 
 def _cores() -> int:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import repeat
-from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmline.core.logged import LoggedRequest
 from warmline.history.chain import Lead
@@ -29,13 +29,13 @@ class Supplement(Struct, frozen=True, gc=False):
     project: str | None  # its session's, where a subagent started in another folder
 
 
-class Source(NamedTuple):
+class Source(Struct, frozen=True, gc=False):
     """One series of one transcript."""
 
     path: str
     number: int
     digest: Digest
-    copies: frozenset[int]  # the keys that an earlier source accounts for
+    copies: frozenset[int] = frozenset()  # the keys that an earlier source accounts for
     supplement: Supplement | None = None
 
 
@@ -56,7 +56,7 @@ def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
             predecessor = forerunners.find(source, lead)
         outputs = _fuller_outputs(digest, copied_outputs.get(position))
         if outputs or predecessor or project:
-            yield source._replace(supplement=Supplement(outputs, predecessor, project))
+            yield replace(source, supplement=Supplement(outputs, predecessor, project))
         else:
             yield source
 
@@ -71,7 +71,7 @@ def _originals_first(entries: Mapping[str, Entry]) -> Iterator[Source]:
     families: defaultdict[object, list[Source]] = defaultdict(list)
     for number, is_subagent, marked, _, _, path, digest in ranked:
         opening = path if is_subagent else digest.keys[:KEY_BYTES]
-        families[number, marked, opening].append(Source(path, number, digest, frozenset()))
+        families[number, marked, opening].append(Source(path, number, digest))
     for family in families.values():
         if len(family) > 1:
             # A fork copies all that its parent has by then, and is made in order to be used. So
@@ -95,7 +95,7 @@ def _assign_copies(sources: Iterator[Source]) -> tuple[list[Source], dict[int, O
                     copies.append(key)
                     if output > copied[first].get(key, 0):
                         copied[first][key] = output
-            source = source._replace(copies=frozenset(copies))
+            source = replace(source, copies=frozenset(copies))
         if own:
             originals.append(source)
     return originals, copied
