@@ -7,10 +7,14 @@ have the api-request rows of current clients, and one in ten is forked.
 """
 
 import json
+import os
 import re
+from datetime import date, timedelta
+from functools import cache
 from pathlib import Path
 from random import Random
 
+from warmline.core.limits import DAY_S
 from warmline.history.synthetic import Script, tool_call
 
 TEMPLATE_BYTES = 100_000_000
@@ -33,6 +37,7 @@ PARAMS = {
 }
 MARKERS = [{"path": ["system", number], "value": {"type": "ephemeral"}} for number in range(3)]
 _ID = re.compile(rb'(?<="msg_)[0-9a-f]{4}|(?<=")[0-9a-f]{4}(?=[0-9a-f]{4}-[0-9a-f]{4}-4)')
+_DAY = re.compile(rb'"timestamp":"(.{10})')
 
 
 def _source_code():
@@ -119,36 +124,46 @@ class Session(Script):
 
 
 def _templates(text_scale):
-    """Distinct sessions, as paths and bytes."""
+    """Distinct sessions, as paths, last times and bytes."""
     random, size = Random(1), 0
     while size < TEMPLATE_BYTES:
         options = {
-            "at": 1_795_000_000 + random.randrange(30 * 86_400),
+            "at": 1_795_000_000 + random.randrange(30 * DAY_S),
             "cwd": f"/code/project-{random.randrange(20)}",
             "model": random.choice(MODELS),
         }
         main = Session(size, text_scale, **options)
         main.work(min(2000, int(random.lognormvariate(3.7, 1.2)) + 1))
-        files = {main.session: main.text()}
+        files = {main.session: (main.text(), main.at)}
         while random.random() < 0.3:
             agent = Session(random.random(), text_scale, **options, ttl="5m", parent=main)
-            files[f"{main.session}/subagents/agent-{agent.agent}"] = agent.work(12).text()
+            name = f"{main.session}/subagents/agent-{agent.agent}"
+            files[name] = (agent.work(12).text(), agent.at)
         if random.random() < 0.1:
             original, main.session = main.session, main.new_id()
-            files[main.session] = main.work(20).text().replace(original, main.session)
-        for name, text in files.items():
+            files[main.session] = (main.work(20).text().replace(original, main.session), main.at)
+        for name, (text, ended_at) in files.items():
             size += len(text)
-            yield main.cwd.replace("/", "-"), name, _ID.split(text.encode())
+            yield main.cwd.replace("/", "-"), name, ended_at, _ID.split(text.encode())
+
+
+def _earlier(rows, days):
+    @cache
+    def moved(day):
+        return f'"timestamp":"{date.fromisoformat(day.decode()) - timedelta(days)}'.encode()
+
+    return _DAY.sub(lambda found: moved(found[1]), rows)
 
 
 def generate(config: Path, size: int, text_scale: float = 1) -> None:
-    """Past the first 100 MB, sessions repeat under new ids."""
+    """Past the first 100 MB, sessions repeat under new ids, each time a day earlier."""
     templates, written = list(_templates(text_scale)), 0
     for copy in range(0x10000):
         stamp = f"{copy:04x}"
-        for folder, name, pieces in templates:
+        for folder, name, ended_at, pieces in templates:
             path = config / "projects" / folder / f"{stamp}{name[4:]}.jsonl"
             path.parent.mkdir(parents=True, exist_ok=True)
-            written += path.write_bytes(stamp.encode().join(pieces))
+            written += path.write_bytes(_earlier(stamp.encode().join(pieces), copy))
+            os.utime(path, (ended_at - copy * DAY_S,) * 2)
             if written >= size:
                 return

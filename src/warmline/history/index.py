@@ -42,6 +42,7 @@ class Index:
         self._can_read = self._can_write = path is not None
         self._unsaved: list[Scanned] = []
         self._unsaved_bytes = 0
+        self._amended: list[tuple[bytes, bytes, str]] = []
         self._outdated: set[str] = set()
         self._is_new = False
         if path and os.path.exists(path):
@@ -73,6 +74,10 @@ class Index:
         if self._unsaved_bytes > FLUSH_BYTES:
             self.flush()
 
+    def amend(self, path: str, stamp: str, entry: bytes) -> None:
+        """Put a fuller entry in the place of one, unless another run has since replaced it."""
+        self._amended.append((entry, os.fsencode(path), stamp))
+
     def flush(self) -> None:
         unsaved, self._unsaved, self._unsaved_bytes = self._unsaved, [], 0
         if not unsaved or not self._can_write or not self._path:
@@ -98,6 +103,10 @@ class Index:
 
     def close(self) -> None:
         self.flush()
+        if self._db and self._can_write and self._amended:
+            query = "UPDATE entries SET entry = ? WHERE path = ? AND stamp = ?"
+            with suppress(sqlite3.Error), self._db:  # these only save work
+                self._db.executemany(query, self._amended)
         if self._db:
             self._db.close()
 

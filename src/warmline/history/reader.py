@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from math import inf
 from pathlib import Path
+from zlib import crc32
 
+from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from warmline.core.logged import LoggedRequest
@@ -33,6 +35,7 @@ class History:
         self.entries: dict[str, Entry] = {}
         self.files: dict[str, File] = {}  # an entry without one is a deleted transcript's
         self._index = index
+        self._stamps: dict[str, str] = {}  # of the files as their entries were read
         self._sources: list[Source] = []
 
     def requests(
@@ -49,13 +52,12 @@ class History:
 
     def digests(self, since: float = 0, until: float = inf, project: str = "") -> Iterator[Digest]:
         for source in self.sources(since, until, project):
-            digest = source.digest
-            if not source.copies and since <= digest.start and digest.end < until:
+            if since <= source.digest.start and source.digest.end < until:
+                digest = self._settled(source) if source.copies else source.digest
+            else:
+                digest = self._digest(source, since, until)
+            if digest:
                 yield digest
-                continue
-            series, indexes = self.select(source, since, until)
-            if indexes:
-                yield digest_of(series, indexes)
 
     def sources(self, since: float = 0, until: float = inf, project: str = "") -> Iterator[Source]:
         for source in self._sources:
@@ -93,7 +95,8 @@ class History:
                 file = self.files.get(path)
                 is_wanted = file.stamp == stamp if file else keeps_deleted
                 if is_wanted and (entry := decode(stored, Entry)):
-                    self.entries[file.path if file else path] = entry  # one string, not two
+                    path, stamp = (file.path, file.stamp) if file else (path, stamp)  # held once
+                    self.entries[path], self._stamps[path] = entry, stamp
                 else:
                     outdated.add(path)
         jobs = [
@@ -115,6 +118,7 @@ class History:
                 self.warnings.append(scanned.problem)
             elif entry := decode(scanned.entry, Entry):
                 self.entries[scanned.file.path] = entry
+                self._stamps[scanned.file.path] = scanned.file.stamp
                 self._index.save(scanned)
             done += scanned.file.size
             progress(done, total)
@@ -123,10 +127,23 @@ class History:
     def _redigested(self, source: Source) -> Source:
         if not source.supplement:
             return source
-        series, indexes = self.select(replace(source, copies=frozenset()))
-        if not indexes:
-            return source
-        return replace(source, digest=digest_of(series, indexes, source.digest.keys))
+        whole = self._settled(replace(source, copies=frozenset()), source.digest.keys)
+        return replace(source, digest=whole or source.digest)
+
+    def _settled(self, source: Source, keys: bytes = b"") -> Digest | None:
+        """Without its copies and with its supplement. Stored, as that takes its whole transcript."""
+        entry = self.entries[source.path]
+        mark = crc32(encode((source.number, sorted(source.copies), source.supplement)))
+        if mark not in entry.settled and (digest := self._digest(source, 0, inf, keys)):
+            entry.settled[mark] = digest
+            self._index.amend(source.path, self._stamps.get(source.path, ""), encode(entry))
+        return entry.settled.get(mark)
+
+    def _digest(
+        self, source: Source, since: float, until: float, keys: bytes = b""
+    ) -> Digest | None:
+        series, indexes = self.select(source, since, until)
+        return digest_of(series, indexes, keys) if indexes else None
 
 
 def _keys(series: Series, digest: Digest) -> list[int]:

@@ -35,6 +35,8 @@ class Entry(Struct, array_like=True, gc=False):
     marked_copies: int
     lead: Lead | None
     last_rows: list[int]  # their marks, which another transcript's lead can point to
+    # Its digests in the light of other transcripts, by a checksum of what those take and add.
+    settled: dict[int, Digest] = {}
 
 
 class Scanned(NamedTuple):

@@ -1,5 +1,6 @@
 """Opens one session's transcripts, without reading the rest of the history."""
 
+import glob
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -45,15 +46,16 @@ def open_session(name: str, folders: list[str], indexed: bool) -> Iterator[tuple
         yield history, session
 
 
-def _session_files(folders: list[str]) -> Iterator[Path]:
+def _session_files(folders: list[str], start: str = "") -> Iterator[str]:
     for folder in folders:
-        for pattern in (f"*{SUFFIX}", f"*/*{SUFFIX}", f"projects/*/*{SUFFIX}"):
-            found = Path(folder).glob(pattern)
-            yield from (path for path in found if not path.name.startswith("agent-"))
+        for within in ("", "*", os.path.join("projects", "*")):
+            pattern = os.path.join(glob.escape(folder), within, f"{glob.escape(start)}*{SUFFIX}")
+            found = glob.iglob(pattern, include_hidden=True)
+            yield from (path for path in found if not os.path.basename(path).startswith("agent-"))
 
 
 def _named(name: str, folders: list[str], indexed: bool) -> list[Path]:
-    paths = {path for path in _session_files(folders) if path.name.startswith(name.lower())}
+    paths = set(map(Path, _session_files(folders, name.lower())))
     if not paths and indexed:
         with closing(Index(index_path(), [])) as index:
             kept = (path for folder in folders for path, _, _ in index.entries(folder))
@@ -64,7 +66,7 @@ def _named(name: str, folders: list[str], indexed: bool) -> list[Path]:
 
 def _latest(folders: list[str]) -> list[Path]:
     """A file is touched without a request, so its own time only bounds that of its last reply."""
-    sessions = {file: file.path for file in find_files(map(str, _session_files(folders)), [])}
+    sessions = {file: file.path for file in find_files(_session_files(folders), [])}
     for each in _newest_first(sessions)[:MOST_AT_WORK]:
         sessions |= dict.fromkeys(find_files([each.path.removesuffix(SUFFIX)], []), each.path)
     latest: list[Path] = []

@@ -61,7 +61,7 @@ def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
             yield source
 
 
-def _originals_first(entries: Mapping[str, Entry]) -> Iterator[Source]:
+def _originals_first(entries: Mapping[str, Entry]) -> list[Source]:
     ranked = sorted(
         (number, digest.is_subagent, entry.marked_copies, digest.start, digest.end, path, digest)
         for path, entry in entries.items()
@@ -77,10 +77,10 @@ def _originals_first(entries: Mapping[str, Entry]) -> Iterator[Source]:
             # A fork copies all that its parent has by then, and is made in order to be used. So
             # where two part, the parent is the one that goes on later, or not at all.
             family.sort(key=lambda each: [-end for end in numbers(each.digest.ends_ms)])
-        yield from family
+    return [source for family in families.values() for source in family]
 
 
-def _assign_copies(sources: Iterator[Source]) -> tuple[list[Source], dict[int, Outputs]]:
+def _assign_copies(sources: list[Source]) -> tuple[list[Source], dict[int, Outputs]]:
     """Each request goes to the first source that holds it. Also gives its copies' most output."""
     originals: list[Source] = []
     owners: dict[int, int] = {}  # of each key, by position
@@ -90,7 +90,9 @@ def _assign_copies(sources: Iterator[Source]) -> tuple[list[Source], dict[int, O
         firsts = list(map(owners.setdefault, keys, repeat(position)))
         if (own := firsts.count(position)) < len(keys):
             copies = []
-            for first, (key, output) in zip(firsts, _outputs(source.digest), strict=False):
+            for first, key, output in zip(
+                firsts, keys, numbers(source.digest.outputs), strict=False
+            ):
                 if first != position:
                     copies.append(key)
                     if output > copied[first].get(key, 0):
@@ -105,11 +107,8 @@ def _fuller_outputs(digest: Digest, copied: Outputs | None) -> Outputs:
     """A row can be written before its reply ends, and copied afterwards."""
     if not copied:
         return {}
-    return {key: copied[key] for key, output in _outputs(digest) if copied.get(key, 0) > output}
-
-
-def _outputs(digest: Digest) -> Iterator[tuple[int, int]]:
-    return zip(numbers(digest.keys), numbers(digest.outputs), strict=False)
+    outputs = zip(numbers(digest.keys), numbers(digest.outputs), strict=False)
+    return {key: copied[key] for key, output in outputs if copied.get(key, 0) > output}
 
 
 class _Forerunners:
