@@ -12,8 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-# One makes input for the others, and one needs real transcripts.
-NOT_BENCHMARKS = {"history", "agreement"}
+# Two serve the others, and one needs real transcripts.
+NOT_BENCHMARKS = {"history", "decode_only", "agreement"}
 
 
 def benchmarks():

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -23,6 +24,7 @@ import psutil
 from benchmarks.history import generate
 
 WARMLINE = [sys.executable, "-m", "warmline"]
+DECODE_ONLY = Path(__file__).with_name("decode_only.py")
 
 
 class Bench:
@@ -62,34 +64,41 @@ class Bench:
 def measure(bench, ccusage, runs):
     sessions = sorted(bench.config.glob("projects/*/*.jsonl"), key=lambda p: p.stat().st_size)
     largest, audit = sessions[-1], [*WARMLINE, "audit"]
-    commands = {
-        "ccusage claude daily": (False, ccusage),
-        "show, largest session, no index": (True, [*WARMLINE, "show", largest.stem]),
-        "audit --json, first run": (True, [*audit, "--json"]),
-        "audit, first run": (True, audit),
-        "audit, repeat": (False, audit),
-        "audit --json, repeat": (False, [*audit, "--json"]),
-        "show, largest session": (False, [*WARMLINE, "show", largest.stem]),
-        "show, latest session": (False, [*WARMLINE, "show"]),
+    commands = {  # what comes first, untimed, and the command
+        "ccusage claude daily": (None, ccusage),
+        "decoding the rows, and no more": (None, [sys.executable, DECODE_ONLY]),
+        "show, largest session, no index": (bench.forget, [*WARMLINE, "show", largest.stem]),
+        "audit --json, first run": (bench.forget, [*audit, "--json"]),
+        "audit, first run": (bench.forget, audit),
+        "audit, repeat": (None, audit),
+        "audit --json, repeat": (None, [*audit, "--json"]),
+        "audit, after an append": (partial(_append_to, largest), audit),
+        "show, largest session": (None, [*WARMLINE, "show", largest.stem]),
+        "show, latest session": (None, [*WARMLINE, "show"]),
     }
     times = {name: [] for name, (_, argv) in commands.items() if argv}
     for _ in range(runs):
         for name, samples in times.items():
-            is_cold, argv = commands[name]
-            if is_cold:
-                bench.forget()
+            prepare, argv = commands[name]
+            if prepare:
+                prepare()
             samples.append(bench.seconds(*argv))
     print(f"Largest session: {largest.stat().st_size / 1e6:.0f} MB")
     medians = {name: list(map(median, zip(*each, strict=True))) for name, each in times.items()}
     for name, (wall_s, cpu_s) in medians.items():
-        is_cold, argv = commands[name]
-        if is_cold:
-            bench.forget()
+        prepare, argv = commands[name]
+        if prepare:
+            prepare()
         line = f"{name:32} {wall_s:6.2f} s {cpu_s:6.2f} s CPU {bench.peak_mb(*argv):6.0f} MB"
-        if ccusage and name.startswith("audit"):
+        if ccusage and name.startswith(("audit", "decoding")):
             line += f" {medians['ccusage claude daily'][0] / wall_s:5.1f}x"
         print(line)
     print(f"Index: {(bench.state / 'index.db').stat().st_size / 1e6:.0f} MB")
+
+
+def _append_to(transcript):
+    with transcript.open("a") as file:
+        print(json.dumps({"type": "last-prompt", "lastPrompt": "go on"}), file=file)
 
 
 def check_totals(bench, ccusage):

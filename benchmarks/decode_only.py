@@ -1,0 +1,31 @@
+"""Decodes every row of the history on every core and drops it: the floor under a first audit."""
+
+import gc
+import os
+
+from warmline.history import lines
+from warmline.history.files import find_files, project_folders
+
+
+def decode(files):
+    for file in files:
+        with open(file.path, "rb", buffering=0) as opened:
+            for block in lines.blocks(opened):
+                lines.decode(block, lines.Damage())
+
+
+def main():
+    gc.disable()
+    files = sorted(find_files(project_folders(), []), key=lambda file: -file.size)
+    cores = os.cpu_count()
+    for core in range(cores):
+        if not os.fork():
+            decode(files[core::cores])
+            os._exit(0)
+    for _ in range(cores):
+        if os.wait()[1]:
+            raise SystemExit("A worker failed.")
+
+
+if __name__ == "__main__":
+    main()
