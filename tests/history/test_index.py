@@ -1,6 +1,7 @@
 import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from warmline.history import lines, scan
 from warmline.history.index import index_path
 from warmline.history.reader import open_history
 from warmline.history.synthetic import Script
+from warmline.store.paths import touch_private
 
 
 @pytest.fixture
@@ -95,6 +97,28 @@ def test_the_index_is_private_and_has_sizes_but_no_text():
         (request,) = history.requests()
         (tool,) = history.transcript(os.path.realpath(path)).wire.shape(request).tools
     assert (tool.name, tool.size) == ("Read", 38)
+
+
+def test_an_index_of_the_first_release_opens_whole(monkeypatch):
+    """Its transcripts are gone: a session with a recorded change, its fork and its subagent."""
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", "/released")
+    with closing(sqlite3.connect(touch_private(index_path()))) as db:
+        db.executescript(Path(__file__).with_name("index-0.1.0.sql").read_text())
+    for _ in ("as it was stored", "as that report left it"):
+        audit = audited()
+        assert (audit["requests"], audit["warnings"]) == (6, [])
+        assert audit["tokens"] == {
+            "input": 12,
+            "cache_read": 201_000,
+            "cache_write": 308_000,
+            "output": 1800,
+        }
+        assert [each["evidence"] for each in audit["collapses"]] == [
+            "tool Edit added",
+            "2h since the last request, on a 1h TTL",
+        ]
+        with open_history() as history:
+            assert len(list(history.requests())) == 6
 
 
 def test_an_index_of_a_newer_release_is_named_and_left_alone():

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.command import warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config, expired, warm
+from warmline.history.index import Index
+from warmline.history.reader import open_history
 from warmline.history.synthetic import Script, tool_call
 
 
@@ -63,6 +65,34 @@ def test_a_deleted_parent_still_accounts_for_the_copies():
     audited(parent, fork)
     parent.save(config()).unlink()
     assert warmline_json("show", fork.session)["requests"] == 1
+
+
+def test_a_repeat_opens_no_forks_record(monkeypatch):
+    parent = warm()
+    first = audited(parent, fork_of(parent, 1).prompt(2 * HOUR_S).reply(read=0))
+    monkeypatch.delattr(Index, "transcript")
+    assert (audited(), first["requests"], causes(first)) == (first, 3, [("expired", 0.95)])
+
+
+def test_what_is_a_forks_own_follows_its_parent_and_the_paths_given():
+    parent = warm()
+    earlier = deepcopy(parent)
+    fork = fork_of(parent.prompt().reply(), 1, marked=True).prompt().reply()
+    assert audited(earlier, fork)["requests"] == 4
+    assert audited(parent)["requests"] == 4
+    assert warmline_json("audit", fork.save(config()))["requests"] == 4
+    assert audited(fork.prompt().reply())["requests"] == 5
+
+
+def test_a_slow_report_does_not_put_back_a_forks_older_entry():
+    parent = warm()
+    fork = fork_of(parent, 1).prompt().reply()
+    parent.save(config())
+    fork.save(config())
+    with open_history() as slow:
+        assert len(list(slow.digests())) == 2
+        assert audited(fork.prompt().reply())["requests"] == 4
+    assert audited()["requests"] == 4
 
 
 def test_the_latest_session_is_never_one_that_holds_only_copies():

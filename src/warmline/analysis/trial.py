@@ -102,7 +102,7 @@ class History:
         tokens = billed.usage.prompt_tokens
         if model := self.question.price_as:
             return self._book.price(model, prompt_tokens=tokens)
-        fast = request.is_fast(billed.model)
+        fast = request.fast and billed.model == request.model
         return self._book.price(
             billed.model, prompt_tokens=tokens, at=request.start, fast=fast, us_only=row.us_only
         )

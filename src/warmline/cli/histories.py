@@ -112,7 +112,7 @@ def opened(paths: Sequence[Path] = (), demo: bool = False) -> Iterator["History"
         if gc.isenabled():  # reports make many objects and no cycles
             gc.disable()
             stack.callback(gc.enable)
-            stack.callback(gc.freeze)  # or they would all be searched for some at once
+            stack.callback(gc.freeze)  # or the next collection would go through them all
         if demo:
             paths = [stack.enter_context(demo_folder())]
         with progress_bar() as progress:

@@ -5,19 +5,19 @@ A report works without it. When it cannot be read or written, that is a warning,
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from warmline.history.scan import Scanned
+from warmline.history.scan import Entry, Scanned, decode
 from warmline.store import damage
 from warmline.store.paths import home, touch_private
 
 FORMAT = 1
 LOCK_WAIT_S = 10
 FLUSH_BYTES = 4 << 20
-PAGE_ROWS = 100  # read at a time, so that entries are never all held both packed and unpacked
 # Transcripts stand apart, so that loading the entries does not page through them.
 _SCHEMA = f"""
     PRAGMA page_size = 16384;
@@ -27,6 +27,9 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT};
     COMMIT;
 """
+_IS_WITHIN = "path = ? OR (path > ? AND path < ?)"
+
+Made = TypeVar("Made")
 
 
 def index_path() -> Path:
@@ -48,24 +51,21 @@ class Index:
         if path and os.path.exists(path):
             self._open(path)
 
-    def entries(self, place: str) -> Iterator[tuple[str, str, bytes]]:
-        """The path, stamp and entry of this file, or of each file under this folder."""
-        key = os.fsencode(place.rstrip(os.sep))
-        after, last = (key + bytes([ord(os.sep) + step]) for step in (0, 1))
-        query = "SELECT path, stamp, entry FROM entries WHERE "
-        rows = self._select(query + "path = ?", key)
-        while True:
-            yield from ((os.fsdecode(path), stamp, entry) for path, stamp, entry in rows)
-            page = f"path > ? AND path < ? ORDER BY path LIMIT {PAGE_ROWS}"
-            if not (rows := self._select(query + page, after, last)):
-                return
-            after = rows[-1][0]
+    def paths(self, place: str) -> list[str]:
+        """Of this file, or of each file under this folder."""
+        query = f"SELECT path FROM entries WHERE {_IS_WITHIN}"
+        return self._select(query, _bounds(place), os.fsdecode)
+
+    def entries(self, place: str) -> list[tuple[str, str, Entry | None]]:
+        """With each path, its file's stamp. A damaged entry is None."""
+        query = f"SELECT path, stamp, entry FROM entries WHERE {_IS_WITHIN}"
+        return self._select(query, _bounds(place), _unpacked)
 
     def transcript(self, path: str) -> bytes | None:
         if path in self._outdated:
             return None
-        rows = self._select("SELECT transcript FROM transcripts WHERE path = ?", os.fsencode(path))
-        return rows[0][0] if rows else None
+        query = "SELECT transcript FROM transcripts WHERE path = ?"
+        return next(iter(self._select(query, [os.fsencode(path)], lambda stored: stored)), None)
 
     def save(self, scanned: Scanned) -> None:
         self._unsaved.append(scanned)
@@ -137,13 +137,14 @@ class Index:
         self._db = db
         return db
 
-    def _select(self, query: str, *values: object) -> list[Any]:
+    def _select(self, query: str, values: list[bytes], make: Callable[..., Made]) -> list[Made]:
+        """Each row is made as it comes, so that no history is held both packed and unpacked."""
         if self._db and self._can_read:
             try:
-                return self._db.execute(query, values).fetchall()
+                return list(starmap(make, self._db.execute(query, values)))
             except sqlite3.Error as error:
                 if self._starts_anew(error):
-                    return self._select(query, *values)
+                    return self._select(query, values, make)
                 self._give_up(f"{error}. If that lasts, move it away to start anew")
         return []
 
@@ -177,6 +178,15 @@ class Index:
         self._warnings.append(
             f"Cannot use {self._path}: {why}. This report covers only the transcripts on disk."
         )
+
+
+def _bounds(place: str) -> list[bytes]:
+    key = os.fsencode(place.rstrip(os.sep))
+    return [key, *(key + bytes([ord(os.sep) + step]) for step in (0, 1))]
+
+
+def _unpacked(path: bytes, stamp: str, entry: bytes) -> tuple[str, str, Entry | None]:
+    return os.fsdecode(path), stamp, decode(entry, Entry)
 
 
 def _readable_rows(path: Path, table: str) -> Iterator[tuple[Any, ...]]:

@@ -4,8 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from io import FileIO
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 from msgspec import Struct
@@ -30,20 +29,21 @@ class Damage(Struct, array_like=True, gc=False):
     repaired_lines: int = 0  # held whole records among debris
 
 
-def blocks(file: FileIO) -> Iterator[bytes | memoryview]:
+def blocks(file: BinaryIO) -> Iterator[memoryview]:
     """Runs of whole lines, however long a line is. Only the last can lack its newline."""
-    size = BLOCK_BYTES
-    while data := file.read(size):
-        if end := data.rfind(b"\n") + 1:
-            file.seek(end - len(data), os.SEEK_CUR)
-            size = BLOCK_BYTES
-            yield memoryview(data)[:end]
-        elif file.read(1):
-            file.seek(-len(data) - 1, os.SEEK_CUR)
-            size *= 2
-        else:
-            yield data
-            return
+    unended = bytearray()
+    while data := file.read(BLOCK_BYTES):
+        if not (end := data.rfind(b"\n") + 1):
+            unended += data
+            continue
+        file.seek(end - len(data), os.SEEK_CUR)
+        block = memoryview(data)[:end]
+        if unended:
+            unended += block
+            block, unended = memoryview(unended), bytearray()
+        yield block
+    if unended:
+        yield memoryview(unended)
 
 
 def decode(block: bytes | memoryview, damage: Damage) -> list[Row]:

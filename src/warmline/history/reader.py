@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from warmline.core.logged import LoggedRequest
 from warmline.core.losses import Series
 from warmline.errors import WarmlineError
-from warmline.history.digest import KEY_BYTES, Digest, digest_of, keys_of, numbers
+from warmline.history.digest import Digest, digest_of, keys_of, numbers
 from warmline.history.files import SUFFIX, File, find_files, given_places, project_folders
 from warmline.history.index import Index, index_path
 from warmline.history.scan import Entry, Job, decode, scan, scan_file
@@ -73,7 +73,8 @@ class History:
         wanted = [i for i, request in enumerate(series.requests) if since <= request.start < until]
         if not series.requests or not (source.copies or source.supplement):
             return series, wanted
-        keys = _keys(series, source.digest)
+        # Another run may have stored a newer reading, so the keys are not taken from the digest.
+        keys = numbers(keys_of(series.requests))
         if source.supplement:
             series = _supplemented(series, keys, source.supplement)
         return series, [index for index in wanted if keys[index] not in source.copies]
@@ -91,11 +92,9 @@ class History:
         self.files = {file.path: file for file in files}
         outdated = set()
         for place in self.places:
-            for path, stamp, stored in self._index.entries(place):
+            for path, stamp, entry in self._index.entries(place):
                 file = self.files.get(path)
-                is_wanted = file.stamp == stamp if file else keeps_deleted
-                if is_wanted and (entry := decode(stored, Entry)):
-                    path, stamp = (file.path, file.stamp) if file else (path, stamp)  # held once
+                if entry and (file.stamp == stamp if file else keeps_deleted):
                     self.entries[path], self._stamps[path] = entry, stamp
                 else:
                     outdated.add(path)
@@ -131,7 +130,7 @@ class History:
         return replace(source, digest=whole or source.digest)
 
     def _settled(self, source: Source, keys: bytes = b"") -> Digest | None:
-        """Without its copies and with its supplement. Stored, as that takes its whole transcript."""
+        """Without its copies and with its supplement. It is stored, to spare the transcript."""
         entry = self.entries[source.path]
         mark = crc32(encode((source.number, sorted(source.copies), source.supplement)))
         if mark not in entry.settled and (digest := self._digest(source, 0, inf, keys)):
@@ -144,13 +143,6 @@ class History:
     ) -> Digest | None:
         series, indexes = self.select(source, since, until)
         return digest_of(series, indexes, keys) if indexes else None
-
-
-def _keys(series: Series, digest: Digest) -> list[int]:
-    """The digest's, unless another run has since stored a newer reading of the transcript."""
-    requests, keys = series.requests, digest.keys
-    is_current = len(keys) == len(requests) * KEY_BYTES and keys.endswith(keys_of(requests[-1:]))
-    return numbers(keys if is_current else keys_of(requests))
 
 
 def _supplemented(series: Series, keys: list[int], supplement: Supplement) -> Series:

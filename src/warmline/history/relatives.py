@@ -3,6 +3,7 @@
 import mmap
 import os
 from contextlib import closing, suppress
+from itertools import filterfalse
 from math import inf
 from pathlib import Path
 
@@ -11,8 +12,6 @@ from warmline.history.index import Index, index_path
 from warmline.history.lines import Damage, decode
 from warmline.history.reader import History
 from warmline.history.rows import seconds
-from warmline.history.scan import Entry
-from warmline.history.scan import decode as decode_stored
 from warmline.history.sources import LONGEST_REPLY_S
 
 TAIL_BYTES = 8192
@@ -50,15 +49,15 @@ def _ends_of_earlier(
 ) -> dict[str, float]:
     """When each session ended that lies beside this one and had begun by then."""
     beside = (each for each in path.parent.glob(f"*{SUFFIX}") if not each.name.startswith("agent-"))
-    ends = {}
+    ends, folder = {}, str(path.parent)
     for file in find_files(map(str, beside), []):
         with suppress(OSError):
             if file.modified_at >= touched_since and _first_row_at(file) <= at:
                 ends[file.path] = last_reply_at(file)
     with closing(Index(index_path() if indexed else None, [])) as index:
-        for other, _, stored in index.entries(str(path.parent)):
-            if os.path.dirname(other) == str(path.parent) and not os.path.exists(other):
-                entry = decode_stored(stored, Entry)
+        kept = (each for each in index.paths(folder) if os.path.dirname(each) == folder)
+        for deleted in filterfalse(os.path.exists, kept):
+            for other, _, entry in index.entries(deleted):
                 if entry and (digest := entry.digests[0]) and digest.start <= at:
                     ends[other] = digest.end + LONGEST_REPLY_S
     ends.pop(str(path), None)

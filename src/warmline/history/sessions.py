@@ -58,7 +58,7 @@ def _named(name: str, folders: list[str], indexed: bool) -> list[Path]:
     paths = set(map(Path, _session_files(folders, name.lower())))
     if not paths and indexed:
         with closing(Index(index_path(), [])) as index:
-            kept = (path for folder in folders for path, _, _ in index.entries(folder))
+            kept = (path for folder in folders for path in index.paths(folder))
             paths = {Path(p) for p in kept if os.path.basename(p).startswith(name.lower())}
     _require_one({path.stem for path in paths}, name)
     return sorted(path for path in paths if not path.name.startswith("agent-"))

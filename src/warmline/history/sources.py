@@ -89,10 +89,8 @@ def _assign_copies(sources: list[Source]) -> tuple[list[Source], dict[int, Outpu
         position, keys = len(originals), numbers(source.digest.keys)
         firsts = list(map(owners.setdefault, keys, repeat(position)))
         if (own := firsts.count(position)) < len(keys):
-            copies = []
-            for first, key, output in zip(
-                firsts, keys, numbers(source.digest.outputs), strict=False
-            ):
+            copies, outputs = [], numbers(source.digest.outputs)
+            for first, key, output in zip(firsts, keys, outputs, strict=False):
                 if first != position:
                     copies.append(key)
                     if output > copied[first].get(key, 0):

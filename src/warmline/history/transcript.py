@@ -1,7 +1,7 @@
 """One transcript file, read as far as it goes and able to go on from there."""
 
 import os
-from io import FileIO
+from typing import BinaryIO
 from zlib import crc32
 
 from msgspec import Struct, field
@@ -24,6 +24,7 @@ from warmline.history.rows import NO_JSON, Detail, Row, seconds
 from warmline.history.wire import Wire
 
 SAMPLES, SAMPLE_BYTES = 4, 4096
+NEWLINE = ord("\n")
 
 
 class HookText(Struct, frozen=True, array_like=True, gc=False):
@@ -57,11 +58,11 @@ class Transcript(Struct, array_like=True):
     def series(self) -> list[Series]:
         return [Series(chain.requests, self.wire.changes) for chain in (self.own, self.relayed)]
 
-    def read_on(self, file: FileIO) -> None:
+    def read_on(self, file: BinaryIO) -> None:
         file.seek(self.offset)
         ends_a_line = True
         for block in lines.blocks(file):
-            if block[-1:] == b"\n":
+            if block[-1] == NEWLINE:
                 self._add(lines.decode(block, self.damage))
             elif rows := lines.decode(block, Damage()):
                 self._add(rows)
@@ -156,7 +157,7 @@ class Transcript(Struct, array_like=True):
 
 def read_transcript(path: str, known: Transcript | None = None) -> Transcript:
     """Reads only the bytes appended since `known`, where that gives what a whole reading would."""
-    with FileIO(path) as file:
+    with open(path, "rb", buffering=0) as file:
         if known and known.checksum == _checksum(file, known.offset):
             try:
                 known.read_on(file)
@@ -177,7 +178,7 @@ def _names(path: str) -> tuple[str, str]:
     return parts[-1], parts[-2] if len(parts) > 1 else ""
 
 
-def _checksum(file: FileIO, end: int) -> int:
+def _checksum(file: BinaryIO, end: int) -> int:
     """Any edit that moves a byte shows in the last sample."""
     checksum, last = 0, max(0, end - SAMPLE_BYTES)
     for start in sorted({last * number // (SAMPLES - 1) for number in range(SAMPLES)}):
