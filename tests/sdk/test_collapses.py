@@ -159,7 +159,6 @@ def test_a_turn_that_adds_more_blocks_than_the_lookback_spans_is_suspected(world
 def test_going_from_five_minutes_to_an_hour_is_named(world):
     agent = world.agent()
     agent.options["cache_control"] = {**MARKER, "ttl": "1h"}
-    world.api.cache.entries.clear()
     agent.answer("Use build.")
     world.sleep(3600)
     assert [(each.cause, each.evidence) for each in world.collapses] == [

@@ -75,11 +75,11 @@ class PromptCache:
         read = cached = max((hit.tokens for hit in hits), default=0)
         written = dict.fromkeys(TTLS, 0)
         for point in breakpoints:
+            if point.tokens > cached or not self._is_live(point, start):
+                self.entries[point.key] = (start, self.ttls[point.ttl])
             if point.tokens > cached:
                 written[point.ttl] += point.tokens - cached
                 cached = point.tokens
-            if not self._is_live(point, start):
-                self.entries[point.key] = (start, self.ttls[point.ttl])
         return {
             "input_tokens": prompt[-1].tokens - cached,
             "cache_read_input_tokens": read,
@@ -90,8 +90,9 @@ class PromptCache:
     def _look_back(self, prompt, point, now):
         reach = [p for p in prompt if p.tokens <= point.tokens]
         reach = [p for p in reach if point.step - p.step < LOOKBACK_BLOCKS]
-        return next((p for p in reversed(reach) if self._is_live(p, now)), None)
+        return next((p for p in reversed(reach) if self._is_live(p, now, point.ttl)), None)
 
-    def _is_live(self, position, now):
+    def _is_live(self, position, now, ttl="5m"):
+        """A 1h marker cannot use a 5m entry, so going from 5m to 1h rewrites the prefix."""
         renewed_at, lifetime = self.entries.get(position.key, (0, 0))
-        return now < renewed_at + lifetime
+        return now < renewed_at + lifetime and lifetime >= self.ttls[ttl]

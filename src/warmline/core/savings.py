@@ -33,6 +33,9 @@ def judge_return(
         return Return.EARLY, 0
     if thread.halt is Reason.CLOCK_JUMPED:  # it may have hit an older entry, not the beats'
         return Return.HIT, 0
+    written_ttl_s = request.usage.written_ttl_s or thread.lifetime_s
+    if thread.ttl_s and written_ttl_s > thread.ttl_s:  # a 1h request cannot use what 5m beats kept
+        return Return.HIT, 0
     if price is None:
         return Return.HIT, None
     head_tokens = SHARED_HEAD_TOKENS if thread.head_tokens is None else thread.head_tokens
@@ -40,4 +43,4 @@ def judge_return(
     kept_tokens = max(0, min(read_tokens, thread.beaten_tokens or read_tokens) - head_tokens)
     if thread.ttl_s is None:  # writes are free here, so a cold prompt is billed as plain input
         return Return.HIT, kept_tokens * (price.input - price.cache_read) / MILLION
-    return Return.HIT, price.rewrite_usd(kept_tokens, thread.ttl_s)
+    return Return.HIT, price.rewrite_usd(kept_tokens, written_ttl_s)

@@ -68,7 +68,7 @@ def find_loss(
 
 
 def _changes(line: Line, prefix: Prefix | None, reply: Reply) -> list[Change]:
-    """The diff, and two things that it cannot see: the markers, and the server's own edits."""
+    """The diff, and what it cannot see: the markers, and the server's own edits."""
     changes = line.prefix.changes(prefix) if prefix else []
     if prefix is None or (line.prefix.messages and prefix.outline.shape and not prefix.messages):
         changes.append(Change(Cause.SETTING_CHANGED, "cache_control marker removed"))
