@@ -12,10 +12,12 @@ def main() -> None:
             import gc
 
             gc.set_threshold(100_000)  # reports build many objects, and hardly any cycles
-            from warmline.cli.main import cli
-
             try:
+                from warmline.cli.main import cli
+
                 cli(prog_name="warmline")
+            except KeyboardInterrupt:  # before click has loaded
+                sys.exit("\nAborted!")
             finally:
                 gc.freeze()  # nor need they be searched for any on the way out
 

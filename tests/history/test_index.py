@@ -1,5 +1,7 @@
 import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config, expired, warm
-from warmline.history import lines, scan
+from warmline.history import index, lines, scan
 from warmline.history.index import index_path
 from warmline.history.reader import open_history
 from warmline.history.synthetic import Script
@@ -141,6 +143,32 @@ def test_a_report_needs_no_state_folder(tmp_path, monkeypatch):
     audit = warmline_json("audit", "--until", "2026-12-23T06:00Z")
     assert audit["requests"] == 2
     assert "Cannot write" in audit["warnings"][0]
+
+
+def test_an_index_that_cannot_be_written_still_gives_a_transcripts_earlier_life(monkeypatch):
+    script = warm()
+    audited(script)
+    script.rows.clear()
+    monkeypatch.setattr(index, "LOCK_WAIT_S", 0)
+    with closing(sqlite3.connect(index_path())) as other:
+        other.execute("BEGIN IMMEDIATE")
+        audit = audited(script.prompt(2 * HOUR_S).reply(read=0))
+    assert (audit["requests"], causes(audit)) == (3, [("expired", 0.95)])
+    assert [warning[:12] for warning in audit["warnings"]] == ["Cannot write"]
+
+
+def test_workers_end_with_a_parent_that_is_killed():
+    for seed in range(2):
+        warm(seed).save(config())
+    killed_mid_scan = """
+import os
+from warmline.history import reader, scan
+scan.PARALLEL_BYTES, scan.BATCH_BYTES, scan._cores = 0, 1, lambda: 2
+reader.open_history(progress=lambda done, total: done and os.kill(os.getpid(), 9)).__enter__()
+"""
+    # The output is read to its end, which comes only once no worker holds it open.
+    ended = subprocess.run([sys.executable, "-c", killed_mid_scan], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (-9, b"")
 
 
 def test_workers_give_what_one_process_does(monkeypatch):

@@ -1,10 +1,11 @@
 """Transcripts that copy, continue or merely resemble each other."""
 
+import json
 from copy import deepcopy
 
 import pytest
 
-from tests.support.command import warmline_json
+from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config, expired, warm
 from warmline.history.index import Index
 from warmline.history.reader import open_history
@@ -57,6 +58,48 @@ def test_a_fork_of_a_fork_has_only_its_own_requests(marked):
     fork = fork_of(parent, 1, marked=marked).prompt().reply()
     grandchild = fork_of(fork, 2, marked=marked).prompt().reply()
     assert counts(parent, fork.prompt(900).reply(), grandchild) == [2, 2, 1]
+
+
+@pytest.mark.parametrize("is_indexed", [True, False])
+@pytest.mark.parametrize("copies", ["whole", "absent"])
+def test_a_fork_in_another_folder_is_shown_as_it_is_audited(is_indexed, copies):
+    parent = warm()
+    fork = fork_of(parent, 1)
+    fork.cwd = "/code/worktree"
+    if copies == "absent":
+        fork.rows.clear()
+    fork.prompt(2 * HOUR_S).reply(read=0)
+    if is_indexed:
+        audited(parent, fork)
+    parent.save(config())
+    shown = warmline_json("show", fork.save(config()).stem)
+    assert (shown["requests"], causes(shown)) == (1, [("expired", 0.95)])
+
+
+def test_a_parent_that_is_made_again_still_accounts_for_the_copies():
+    parent = warm()
+    fork = fork_of(parent, 1, marked=True).prompt().reply()
+    audited(parent, fork)
+    parent.rows.clear()
+    assert audited(parent.prompt(600).reply())["requests"] == 4
+    result = warmline("show", fork.session, "--json")
+    assert (json.loads(result.stdout)["requests"], result.stderr) == (1, "")
+
+
+def test_a_session_that_is_made_again_is_shown_before_its_next_reply():
+    script = warm()
+    audited(script)
+    script.rows.clear()
+    assert counts(script.prompt(600)) == [2]
+
+
+def test_a_deleted_subagent_of_an_old_client_stays_in_its_session():
+    parent = warm()
+    saved = Script(1, at=parent.at, parent=parent).prompt().reply(9000).save(config())
+    beside = saved.rename(parent.save(config()).with_name(saved.name))
+    audited()
+    beside.unlink()
+    assert counts(parent) == [3]
 
 
 def test_a_deleted_parent_still_accounts_for_the_copies():

@@ -63,7 +63,8 @@ def find_files(places: Iterable[str], warnings: list[str]) -> list[File]:
                     found = [e.path for e in entries if e.name.endswith(SUFFIX) or e.is_dir()]
                 pending += sorted(found, reverse=True)
         except OSError as error:
-            if not isinstance(error, FileNotFoundError) or os.path.islink(path):
+            is_gone = isinstance(error, FileNotFoundError | NotADirectoryError)
+            if not is_gone or os.path.islink(path):
                 warnings.append(cannot_read(path, error))
     return files
 

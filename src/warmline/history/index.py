@@ -5,7 +5,7 @@ A report works without it. When it cannot be read or written, that is a warning,
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import starmap
 from pathlib import Path
@@ -27,7 +27,7 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT};
     COMMIT;
 """
-_IS_WITHIN = "path = ? OR (path > ? AND path < ?)"
+_ENTRIES = "SELECT path, stamp, entry FROM entries WHERE path = ? OR (path > ? AND path < ?)"
 
 Made = TypeVar("Made")
 
@@ -51,15 +51,17 @@ class Index:
         if path and os.path.exists(path):
             self._open(path)
 
-    def paths(self, place: str) -> list[str]:
-        """Of this file, or of each file under this folder."""
-        query = f"SELECT path FROM entries WHERE {_IS_WITHIN}"
-        return self._select(query, _bounds(place), os.fsdecode)
-
     def entries(self, place: str) -> list[tuple[str, str, Entry | None]]:
-        """With each path, its file's stamp. A damaged entry is None."""
-        query = f"SELECT path, stamp, entry FROM entries WHERE {_IS_WITHIN}"
-        return self._select(query, _bounds(place), _unpacked)
+        """The path, stamp and entry of this file, or of each under this folder. None is damage."""
+        return self._select(_ENTRIES, _bounds(place), _unpacked)
+
+    def survey(self, place: str, signs: Sequence[bytes] = ()) -> list[tuple[str, str, bool]]:
+        """Like `entries`, but only says of each whether any of the signs is among its bytes."""
+
+        def searched(path: bytes, stamp: str, entry: bytes) -> tuple[str, str, bool]:
+            return os.fsdecode(path), stamp, any(sign in entry for sign in signs)
+
+        return self._select(_ENTRIES, _bounds(place), searched)
 
     def transcript(self, path: str) -> bytes | None:
         if path in self._outdated:

@@ -34,8 +34,9 @@ class History:
         self.warnings = warnings
         self.entries: dict[str, Entry] = {}
         self.files: dict[str, File] = {}  # an entry without one is a deleted transcript's
-        self._index = index
+        self.index = index
         self._stamps: dict[str, str] = {}  # of the files as their entries were read
+        self._retired: dict[str, bytes] = {}  # held here too, as the index may be read-only
         self._sources: list[Source] = []
 
     def requests(
@@ -80,7 +81,7 @@ class History:
         return series, [index for index in wanted if keys[index] not in source.copies]
 
     def transcript(self, path: str) -> Transcript:
-        stored = self._index.transcript(path)
+        stored = self._retired.get(path) or self.index.transcript(path)
         transcript = decode(stored, Transcript) if stored else None
         if transcript is None and path in self.files:
             transcript = decode(scan_file(Job(self.files[path], None)).transcript, Transcript)
@@ -92,14 +93,14 @@ class History:
         self.files = {file.path: file for file in files}
         outdated = set()
         for place in self.places:
-            for path, stamp, entry in self._index.entries(place):
+            for path, stamp, entry in self.index.entries(place):
                 file = self.files.get(path)
                 if entry and (file.stamp == stamp if file else keeps_deleted):
                     self.entries[path], self._stamps[path] = entry, stamp
                 else:
                     outdated.add(path)
         jobs = [
-            Job(file, self._index.transcript(file.path) if file.path in outdated else None)
+            Job(file, self.index.transcript(file.path) if file.path in outdated else None)
             for file in files
             if file.path not in self.entries
         ]
@@ -110,18 +111,19 @@ class History:
         done, total = 0, sum(job.file.size for job in jobs)
         for scanned in scan(jobs, lambda: progress(0, total)):
             if retired := scanned.retired:
-                self._index.save(retired)
+                self.index.save(retired)
                 if keeps_deleted and (entry := decode(retired.entry, Entry)):
                     self.entries[retired.file.path] = entry
+                    self._retired[retired.file.path] = retired.transcript
             if scanned.problem:
                 self.warnings.append(scanned.problem)
             elif entry := decode(scanned.entry, Entry):
                 self.entries[scanned.file.path] = entry
                 self._stamps[scanned.file.path] = scanned.file.stamp
-                self._index.save(scanned)
+                self.index.save(scanned)
             done += scanned.file.size
             progress(done, total)
-        self._index.flush()
+        self.index.flush()
 
     def _redigested(self, source: Source) -> Source:
         if not source.supplement:
@@ -135,7 +137,7 @@ class History:
         mark = crc32(encode((source.number, sorted(source.copies), source.supplement)))
         if mark not in entry.settled and (digest := self._digest(source, 0, inf, keys)):
             entry.settled[mark] = digest
-            self._index.amend(source.path, self._stamps.get(source.path, ""), encode(entry))
+            self.index.amend(source.path, self._stamps.get(source.path, ""), encode(entry))
         return entry.settled.get(mark)
 
     def _digest(

@@ -1,38 +1,68 @@
-"""Finds the transcripts that bear on one session, from the two ends of each."""
+"""Finds the transcripts that bear on one session, without unpacking or reading the rest."""
 
 import mmap
 import os
-from contextlib import closing, suppress
-from itertools import filterfalse
+from collections.abc import Iterator
+from contextlib import suppress
 from math import inf
-from pathlib import Path
 
-from warmline.history.files import SUFFIX, File, find_files
-from warmline.history.index import Index, index_path
+from msgspec.msgpack import encode
+
+from warmline.history.chain import Lead
+from warmline.history.digest import KEY_BYTES, Digest
+from warmline.history.files import File
 from warmline.history.lines import Damage, decode
 from warmline.history.reader import History
 from warmline.history.rows import seconds
-from warmline.history.sources import LONGEST_REPLY_S
+from warmline.history.scan import row_mark
+from warmline.history.sources import was_replying
 
 TAIL_BYTES = 8192
 MOST_FORERUNNERS = 5  # tried, for a session that does not say when its parent row was written
 
 
-def relatives_of(path: Path, history: History, indexed: bool) -> list[str]:
-    """The transcripts beside this one that may hold its first request, or the one before that."""
-    entry = history.entries.get(str(path))
-    if not entry or not (digest := entry.digests[0]):
+def relatives_of(path: str, history: History, folders: list[str], files: list[File]) -> list[str]:
+    """Those that may share its session, or hold its first request or the one before that.
+
+    The index answers for what it has. `files` are the sessions on disk, to be probed if it has not.
+    """
+    entry = history.entries[path]
+    if not (digest := entry.digests[0]):
         return []
     lead = entry.lead
-    at = (lead and lead.replied_at) or digest.start
-    ends = _ends_of_earlier(path, at, 0 if lead else at, indexed)
-    relatives = [other for other, end in ends.items() if end >= at]
-    if lead and not lead.replied_at:
-        ended = sorted(ends.keys() - relatives, key=ends.__getitem__)
-        relatives += ended[-MOST_FORERUNNERS:]
-    opening = history.transcript(str(path)).own.requests[:1]
+    signs = [digest.keys[:KEY_BYTES], digest.tallies[-1].session.encode()]
+    signs += [encode(row_mark(lead.name))] if lead else []
+    surveyed = [each for folder in folders for each in history.index.survey(folder, signs)]
+    relatives = [other for other, _, has_sign in surveyed if has_sign]
+    if lead and lead.replied_at:
+        relatives += _replying_beside(path, lead, history)
+    stamps = {other: stamp for other, stamp, _ in surveyed}
+    unindexed = [file for file in files if stamps.get(file.path) != file.stamp]
+    opening = history.transcript(path).own.requests[:1]
     names = [each.message_id for each in opening] + ([lead.name] if lead else [])
-    return [other for other in relatives if _may_name(other, names)]
+    overlapping = _overlapping(path, digest, lead, unindexed)
+    return relatives + [other for other in overlapping if _may_name(other, names)]
+
+
+def _replying_beside(path: str, lead: Lead, history: History) -> Iterator[str]:
+    for other, _, entry in history.index.entries(os.path.dirname(path)):
+        if entry and (digest := entry.digests[0]) and was_replying(digest, lead.replied_at):
+            yield other
+
+
+def _overlapping(path: str, digest: Digest, lead: Lead | None, files: list[File]) -> list[str]:
+    """By the two ends of each file: those under way when this one began, or lately ended."""
+    at, ends = (lead and lead.replied_at) or digest.start, {}
+    for file in files:
+        with suppress(OSError):
+            if (lead or file.modified_at >= at) and _first_row_at(file) <= at:
+                ends[file.path] = last_reply_at(file)
+    found = [other for other, end in ends.items() if end >= at]
+    if lead and not lead.replied_at:
+        ended = sorted(ends.keys() - found, key=ends.__getitem__)
+        beside = [other for other in ended if os.path.dirname(other) == os.path.dirname(path)]
+        found += ended[-MOST_FORERUNNERS:] + beside[-MOST_FORERUNNERS:]
+    return found
 
 
 def _may_name(path: str, names: list[str]) -> bool:
@@ -41,27 +71,7 @@ def _may_name(path: str, names: list[str]) -> bool:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return any(data.find(name.encode()) >= 0 for name in names)
     except (OSError, ValueError):
-        return True  # the index may still have it
-
-
-def _ends_of_earlier(
-    path: Path, at: float, touched_since: float, indexed: bool
-) -> dict[str, float]:
-    """When each session ended that lies beside this one and had begun by then."""
-    beside = (each for each in path.parent.glob(f"*{SUFFIX}") if not each.name.startswith("agent-"))
-    ends, folder = {}, str(path.parent)
-    for file in find_files(map(str, beside), []):
-        with suppress(OSError):
-            if file.modified_at >= touched_since and _first_row_at(file) <= at:
-                ends[file.path] = last_reply_at(file)
-    with closing(Index(index_path() if indexed else None, [])) as index:
-        kept = (each for each in index.paths(folder) if os.path.dirname(each) == folder)
-        for deleted in filterfalse(os.path.exists, kept):
-            for other, _, entry in index.entries(deleted):
-                if entry and (digest := entry.digests[0]) and digest.start <= at:
-                    ends[other] = digest.end + LONGEST_REPLY_S
-    ends.pop(str(path), None)
-    return ends
+        return False
 
 
 def _first_row_at(file: File) -> float:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from threading import Thread
 from typing import NamedTuple, TypeVar
 from zlib import crc32
 
@@ -153,10 +154,20 @@ def _batches(jobs: list[Job]) -> list[list[Job]]:
 
 def _prepare_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops them, without their tracebacks
+    Thread(target=_end_with_parent, daemon=True).start()
     gc.disable()  # a scan makes no cycles
     # Once it has freed a block this large, glibc stops handing back the memory of smaller ones,
     # which every file would otherwise have to fault in again. See M_TRIM_THRESHOLD in mallopt(3).
     bytes(BATCH_BYTES)
+
+
+def _end_with_parent() -> None:
+    """Else a worker whose parent was killed would wait for ever, and hold its output open."""
+    from multiprocessing import parent_process
+
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _cores() -> int:

@@ -32,41 +32,48 @@ def open_session(name: str, folders: list[str], indexed: bool) -> Iterator[tuple
             return
         name, folders = "", given_places([path])
     folders = folders or project_folders()
-    paths = _named(name, folders, indexed) if name else _latest(folders)
+    files = find_files(_session_files(folders), [])
+    paths = _named(name, files, folders, indexed) if name else _latest(files)
     # Without a file of that name, the id may still be inside one.
     places = [place for path in paths for place in _places_of(path)] or folders
     warnings: list[str] = []
     with open_files(places, find_files(places, warnings), warnings, None, True, indexed) as history:
         session = _session_in(history, name, paths, folders)
-        if relatives := [each for path in paths for each in relatives_of(path, history, indexed)]:
+        records = [each for each in history.entries if _is_record_of(each, paths)]
+        found = {each for one in records for each in relatives_of(one, history, folders, files)}
+        if relatives := sorted(found - history.entries.keys()):
             history.places = [*places, *relatives]
             history.load(find_files(history.places, warnings), True, None)
-            if not name and not any(Path(source.path) in paths for source in history.sources()):
+            if not name and not any(_is_record_of(each.path, paths) for each in history.sources()):
                 session = _session_in(history, name, [], folders)  # the latest holds only copies
         yield history, session
 
 
-def _session_files(folders: list[str], start: str = "") -> Iterator[str]:
+def _session_files(folders: list[str]) -> Iterator[str]:
     for folder in folders:
         for within in ("", "*", os.path.join("projects", "*")):
-            pattern = os.path.join(glob.escape(folder), within, f"{glob.escape(start)}*{SUFFIX}")
+            pattern = os.path.join(glob.escape(folder), within, f"*{SUFFIX}")
             found = glob.iglob(pattern, include_hidden=True)
             yield from (path for path in found if not os.path.basename(path).startswith("agent-"))
 
 
-def _named(name: str, folders: list[str], indexed: bool) -> list[Path]:
-    paths = set(map(Path, _session_files(folders, name.lower())))
+def _named(name: str, files: list[File], folders: list[str], indexed: bool) -> list[Path]:
+    paths = _starting(name, (file.path for file in files))
     if not paths and indexed:
         with closing(Index(index_path(), [])) as index:
-            kept = (path for folder in folders for path in index.paths(folder))
-            paths = {Path(p) for p in kept if os.path.basename(p).startswith(name.lower())}
+            kept = (path for folder in folders for path, _, _ in index.survey(folder))
+            paths = _starting(name, kept)
     _require_one({path.stem for path in paths}, name)
     return sorted(path for path in paths if not path.name.startswith("agent-"))
 
 
-def _latest(folders: list[str]) -> list[Path]:
+def _starting(name: str, paths: Iterable[str]) -> set[Path]:
+    return {Path(path) for path in paths if os.path.basename(path).startswith(name.lower())}
+
+
+def _latest(files: list[File]) -> list[Path]:
     """A file is touched without a request, so its own time only bounds that of its last reply."""
-    sessions = {file: file.path for file in find_files(_session_files(folders), [])}
+    sessions = {file: file.path for file in files}
     for each in _newest_first(sessions)[:MOST_AT_WORK]:
         sessions |= dict.fromkeys(find_files([each.path.removesuffix(SUFFIX)], []), each.path)
     latest: list[Path] = []
@@ -89,11 +96,16 @@ def _places_of(path: Path) -> list[str]:
     return [str(path), str(path.with_suffix("")), *map(str, path.parent.glob(f"agent-*{SUFFIX}"))]
 
 
+def _is_record_of(record: str, paths: list[Path]) -> bool:
+    """That of a transcript which was deleted, and then made again, stands under its path."""
+    return Path(record) in paths or Path(record).parent in paths
+
+
 def _session_in(history: History, name: str, paths: list[Path], folders: list[str]) -> str:
     tallies = [
         tally
         for source in history.sources()
-        if not paths or Path(source.path) in paths
+        if not paths or _is_record_of(source.path, paths)
         for tally in source.digest.tallies
         if paths or tally.session.startswith(name)
     ]

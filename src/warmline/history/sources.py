@@ -109,6 +109,10 @@ def _fuller_outputs(digest: Digest, copied: Outputs | None) -> Outputs:
     return {key: copied[key] for key, output in outputs if copied.get(key, 0) > output}
 
 
+def was_replying(digest: Digest, at: float) -> bool:
+    return digest.start <= at <= digest.end + LONGEST_REPLY_S
+
+
 class _Forerunners:
     """The sessions that another transcript's first request may follow on from."""
 
@@ -120,7 +124,7 @@ class _Forerunners:
             paths = [
                 path
                 for path, digest in self._by_folder[os.path.dirname(source.path)]
-                if digest.start <= lead.replied_at <= digest.end + LONGEST_REPLY_S
+                if was_replying(digest, lead.replied_at)
             ]
         else:
             paths = self._by_last_row[row_mark(lead.name)]
