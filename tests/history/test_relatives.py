@@ -69,6 +69,8 @@ def test_a_fork_in_another_folder_is_shown_as_it_is_audited(is_indexed, copies):
     if copies == "absent":
         fork.rows.clear()
     fork.prompt(2 * HOUR_S).reply(read=0)
+    for seed in range(2, 12):
+        warm(seed, at=parent.at + seed).save(config())
     if is_indexed:
         audited(parent, fork)
     parent.save(config())

@@ -3,7 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import islice
 from math import inf
 
 from msgspec.msgpack import encode
@@ -13,12 +13,11 @@ from warmline.history.digest import KEY_BYTES, Digest
 from warmline.history.files import File
 from warmline.history.lines import Damage, decode
 from warmline.history.reader import History
-from warmline.history.rows import seconds
-from warmline.history.scan import row_mark
+from warmline.history.rows import Row, seconds
+from warmline.history.scan import LAST_ROWS, row_mark
 from warmline.history.sources import was_replying
 
 TAIL_BYTES = 8192
-MOST_FORERUNNERS = 5  # tried, for a session that does not say when its parent row was written
 
 
 def relatives_of(path: str, history: History, folders: list[str], files: list[File]) -> list[str]:
@@ -40,8 +39,8 @@ def relatives_of(path: str, history: History, folders: list[str], files: list[Fi
     unindexed = [file for file in files if stamps.get(file.path) != file.stamp]
     opening = history.transcript(path).own.requests[:1]
     names = [each.message_id for each in opening] + ([lead.name] if lead else [])
-    overlapping = _overlapping(path, digest, lead, unindexed)
-    return relatives + [other for other in overlapping if _may_name(other, names)]
+    earlier = (file.path for file in unindexed if _may_precede(file, digest, lead))
+    return relatives + [other for other in earlier if _may_name(other, names)]
 
 
 def _replying_beside(path: str, lead: Lead, history: History) -> Iterator[str]:
@@ -50,19 +49,19 @@ def _replying_beside(path: str, lead: Lead, history: History) -> Iterator[str]:
             yield other
 
 
-def _overlapping(path: str, digest: Digest, lead: Lead | None, files: list[File]) -> list[str]:
-    """By the two ends of each file: those under way when this one began, or lately ended."""
-    at, ends = (lead and lead.replied_at) or digest.start, {}
-    for file in files:
-        with suppress(OSError):
-            if (lead or file.modified_at >= at) and _first_row_at(file) <= at:
-                ends[file.path] = last_reply_at(file)
-    found = [other for other, end in ends.items() if end >= at]
-    if lead and not lead.replied_at:
-        ended = sorted(ends.keys() - found, key=ends.__getitem__)
-        beside = [other for other in ended if os.path.dirname(other) == os.path.dirname(path)]
-        found += ended[-MOST_FORERUNNERS:] + beside[-MOST_FORERUNNERS:]
-    return found
+def _may_precede(file: File, digest: Digest, lead: Lead | None) -> bool:
+    """By its two ends: it was under way when the other began, or it ends with the other's lead."""
+    at = (lead and lead.replied_at) or digest.start
+    try:
+        if (file.modified_at < at and not lead) or _first_row_at(file) > at:
+            return False
+        if lead and not lead.replied_at:
+            last_rows = (row.uuid for row in _rows_backwards(file) if row.uuid)
+            if lead.name in islice(last_rows, LAST_ROWS):
+                return True
+        return last_reply_at(file) >= at
+    except OSError:
+        return False
 
 
 def _may_name(path: str, names: list[str]) -> bool:
@@ -81,6 +80,13 @@ def _first_row_at(file: File) -> float:
 
 
 def last_reply_at(file: File) -> float:
+    for row in _rows_backwards(file):
+        if row.type == "assistant" and row.message and row.message.model != "<synthetic>":
+            return seconds(row.timestamp)
+    return 0
+
+
+def _rows_backwards(file: File) -> Iterator[Row]:
     with open(file.path, "rb") as opened:
         end, size = file.size, TAIL_BYTES
         while end:
@@ -89,8 +95,5 @@ def last_reply_at(file: File) -> float:
             if start:
                 opened.readline()
             first_line = min(opened.tell(), end)
-            for row in reversed(decode(opened.read(end - first_line), Damage())):
-                if row.type == "assistant" and row.message and row.message.model != "<synthetic>":
-                    return seconds(row.timestamp)
+            yield from reversed(decode(opened.read(end - first_line), Damage()))
             end, size = first_line, size * 2
-    return 0
