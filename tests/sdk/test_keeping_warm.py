@@ -88,6 +88,20 @@ def test_an_async_client_is_kept_warm_on_its_own_loop(world, streams, is_beta):
     assert (world.totals.beats, world.totals.net_usd > 0) == (2, True)
 
 
+@pytest.mark.parametrize("threaded", [False, True])
+def test_the_tool_runner_is_kept_warm_unless_the_server_holds_its_thread(world, threaded):
+    @anthropic.beta_tool
+    def build() -> str:
+        """Builds it."""
+        world.sleep(400)
+        return "Built."
+
+    request = Agent(world.client, tools=[build], thread=None if threaded else False).request
+    world.client.beta.messages.tool_runner(**request).until_done()
+    assert len(world.api.beats) == (0 if threaded else 1)
+    assert world.reasons == ["server_thread" if threaded else "worth_it"]
+
+
 def test_a_beat_is_the_request_itself_and_says_what_it_is(world):
     options = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}
     headers = {"x-team": "ci", "Idempotency-Key": "once"}

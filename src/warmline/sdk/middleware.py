@@ -24,7 +24,6 @@ from warmline.sdk.beats import Repeat
 from warmline.sdk.calls import Call, Received
 from warmline.sdk.faults import contained
 from warmline.sdk.intents import current_scope
-from warmline.sdk.runners import unthread_runners
 from warmline.sdk.worker import current_worker
 
 # A stream's last news: its stop reason and final usage.
@@ -52,9 +51,7 @@ def keep_warm(client: AnyClient) -> AnyClient:
         )
     if any(isinstance(each, KeepWarm) for each in client.middleware):
         return client
-    client = client.with_middleware(KeepWarm(client.is_closed))
-    unthread_runners(client)
-    return client
+    return client.with_middleware(KeepWarm(client.is_closed))
 
 
 class KeepWarm(Middleware):
