@@ -12,8 +12,11 @@ from warmline.core.request_diff import Cause
 from warmline.export import server, sync
 from warmline.history.demo import write_demo
 from warmline.history.synthetic import Script, tool_call
+from warmline.store import ledger_feed
 from warmline.store.api_collapses import ApiCollapse, save_api_collapse
 from warmline.store.database import ledger_path, writing
+from warmline.store.ledger import save_return
+from warmline.store.ledger_feed import Position
 from warmline.store.paths import home
 
 NOTHING = "New or changed: 0 requests, 0 beats and 0 returns.\n"
@@ -126,6 +129,19 @@ def test_a_return_follows_the_beats_that_were_sent_before_it(team):
     come_back(mod)
     assert "0 beats and 1 return" in export(team)
     assert team.column("SELECT net_usd > 0 FROM warmline.by_host") == [True]
+
+
+def test_a_revised_return_is_corrected_and_not_taken_for_a_new_ledger(team):
+    mod = waiting_session()
+    mod.beat()
+    come_back(mod)
+    export(team)
+    with writing() as db:
+        sent, (gap,) = ledger_feed.position(db), ledger_feed.returns_after(db, Position())
+        save_return(db, (gap.session, gap.thread, gap.start), gap.end, gap.outcome, 1, -0.25)
+        assert ledger_feed.holds(db, sent)
+    assert "0 beats and 1 return" in export(team)
+    assert team.column("SELECT saved_usd::float FROM warmline.returns") == [-0.25]
 
 
 def test_a_new_ledger_adds_to_the_old_one_though_it_reuses_its_numbers(team):

@@ -1,7 +1,7 @@
 """What the ledger has gained since a reader last looked.
 
-Rows are numbered in order, and an answered beat or a return never changes. An unconfirmed beat
-does, so a reader names those that it wants to see again.
+Rows are numbered in order. An answered beat never changes, and a revised return takes a new number.
+An unconfirmed beat changes in place, so a reader names those that it wants to see again.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from warmline.store.ledger import Beat, Gap, beats_where, returns_where
 
 
 class Position(Struct, frozen=True):
-    """The number and time of each table's newest row that can no longer change."""
+    """The number and time of each table's newest row that will not change in place."""
 
     beats: tuple[int, float] = (0, 0)
     returns: tuple[int, float] = (0, 0)
@@ -31,7 +31,7 @@ def position(db: Connection) -> Position:
 def holds(db: Connection, at: Position) -> bool:
     """False once the ledger has been replaced, as a new one uses the same numbers again."""
     return all(
-        db.execute(f"SELECT 1 FROM {table} WHERE rowid = ? AND time = ?", row).fetchone()
+        db.execute(f"SELECT 1 FROM {table} WHERE rowid >= ? AND time = ?", row).fetchone()
         for table, row in msgspec.structs.asdict(at).items()
         if row[0]
     )
