@@ -12,4 +12,4 @@ ledger    the record of beats, decisions and savings
 Times are seconds since the epoch. Dollars are API-equivalent.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
