@@ -14,7 +14,7 @@ CHECKOUT = Path(__file__).parents[2]
 TRACES = CHECKOUT.parent / "shared/data/traces"
 
 pytestmark = [
-    pytest.mark.skipif(not TRACES.is_dir(), reason="the public traces are not beside the checkout"),
+    pytest.mark.skipif(not TRACES.is_dir(), reason="../shared/data is absent"),
 ]
 
 
