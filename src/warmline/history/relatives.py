@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from math import inf
 
@@ -53,13 +54,12 @@ def _may_precede(file: File, digest: Digest, lead: Lead | None) -> bool:
     """By its two ends: it was under way when the other began, or it ends with the other's lead."""
     at = (lead and lead.replied_at) or digest.start
     try:
-        if (file.modified_at < at and not lead) or _first_row_at(file) > at:
-            return False
         if lead and not lead.replied_at:
             last_rows = (row.uuid for row in _rows_backwards(file) if row.uuid)
             if lead.name in islice(last_rows, LAST_ROWS):
                 return True
-        return last_reply_at(file) >= at
+        has_lasted = file.modified_at >= at and last_reply_at(file) >= at
+        return has_lasted and _first_row_at(file) <= at
     except OSError:
         return False
 
@@ -79,6 +79,7 @@ def _first_row_at(file: File) -> float:
         return next((seconds(row.timestamp) for row in rows if row.uuid), inf)
 
 
+@cache  # finding the latest session asks it too
 def last_reply_at(file: File) -> float:
     for row in _rows_backwards(file):
         if row.type == "assistant" and row.message and row.message.model != "<synthetic>":
