@@ -13,8 +13,8 @@ from warmline.core.logged import Event, LoggedRequest
 from warmline.core.thread import MAIN
 from warmline.core.usage import Usage
 from warmline.history import replies
-from warmline.history.replies import complete, note_reply, same_prompt, states_ttl, usage_of
-from warmline.history.rows import EPOCH, LATEST_MOMENT, Counts, Message, Row, seconds
+from warmline.history.replies import usage_of
+from warmline.history.rows import Counts, Message, Row, seconds
 
 # The row's parent; its events or, below 0, the complement of its request's index; and its time,
 # if a request can start from it.
@@ -76,7 +76,7 @@ class Chain(Struct, array_like=True, dict=True):
                 self.lead = Lead(name, seconds(row.timestamp))
             return
         if uuid not in steps:  # else the row was written twice
-            note_reply(request, message)
+            replies.note_reply(request, message)
         steps[uuid] = (row.parent_uuid, ~index, None)
         self._latest = (index, counts)
 
@@ -91,7 +91,7 @@ class Chain(Struct, array_like=True, dict=True):
         usage = usage_of(counts)
         if usage == _NO_USAGE or not self._continues(index, row, usage):
             return False
-        complete(known, counts, usage)
+        replies.complete(known, counts, usage)
         return True
 
     def _continues(self, index: int, row: Row, usage: Usage) -> bool:
@@ -100,7 +100,7 @@ class Chain(Struct, array_like=True, dict=True):
         has_ids = bool(row.request_id and known.request_id)
         if has_ids and row.request_id != known.request_id:
             return bool(row.is_sidechain) and known.thread == MAIN  # a side question's replay
-        is_same = same_prompt(usage, known.usage)
+        is_same = replies.same_prompt(usage, known.usage)
         is_named = has_ids or replies.is_random(known.message_id)
         if is_same and is_named:
             return True
@@ -140,7 +140,7 @@ class Chain(Struct, array_like=True, dict=True):
             counts.speed == "fast",
             counts.inference_geo == "us",
             (row.entrypoint or "")[:3] == "sdk",
-            states_ttl(counts),
+            replies.states_ttl(counts),
             at if 0 < (at := seconds(start)) < end else end,
             end,
             previous,
@@ -228,6 +228,6 @@ class Chain(Struct, array_like=True, dict=True):
         self.is_trimmed |= len(self.steps) > STEPS_KEPT
         kept = list(islice(reversed(self.steps.items()), STEPS_KEPT))
         self.steps = {
-            uuid: (parent, mark, at if at and EPOCH < at < LATEST_MOMENT else None)
+            uuid: (parent, mark, at if at and seconds(at) else None)
             for uuid, (parent, mark, at) in reversed(kept)
         }

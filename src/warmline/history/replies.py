@@ -65,7 +65,7 @@ def same_prompt(one: Usage, other: Usage) -> bool:
     return (
         one.cache_read == other.cache_read
         and one.input == other.input
-        and one.cache_write_5m + one.cache_write_1h == other.cache_write_5m + other.cache_write_1h
+        and one.cache_write == other.cache_write
     )
 
 
@@ -84,8 +84,6 @@ def complete(request: LoggedRequest, counts: Counts, usage: Usage) -> None:
 
 
 def _fullest(one: Usage, other: Usage) -> Usage:
-    if one.cache_write_1h == other.cache_write_1h and same_prompt(one, other):
-        return other if other.output > one.output else one
     # Some gateways first report the whole prompt as input, and only later say what was read.
     if one.cached_tokens == 0 < other.cached_tokens:
         one = Usage(output=one.output)

@@ -105,14 +105,13 @@ class Row(Struct, gc=False, rename="camel"):
     tail: list[str] | None = None
 
 
-EPOCH = datetime.fromtimestamp(0, UTC)
+_EPOCH = datetime.fromtimestamp(0, UTC)
 LATEST_TIME = 2.0**33  # the year 2242; far later ones overflow the calendar
-LATEST_MOMENT = datetime.fromtimestamp(LATEST_TIME, UTC)
 
 
 def seconds(moment: datetime | None) -> float:
     """0 for a time that is missing or cannot be real."""
     if moment is None:
         return 0
-    at = (moment - EPOCH).total_seconds()
+    at = (moment - _EPOCH).total_seconds()
     return at if 0.0 < at < LATEST_TIME else 0

@@ -89,8 +89,8 @@ def _assign_copies(sources: list[Source]) -> tuple[list[Source], dict[int, Outpu
         position, keys = len(originals), numbers(source.digest.keys)
         firsts = list(map(owners.setdefault, keys, repeat(position)))
         if (own := firsts.count(position)) < len(keys):
-            copies, outputs = [], numbers(source.digest.outputs)
-            for first, key, output in zip(firsts, keys, outputs, strict=False):
+            copies = []
+            for first, (key, output) in zip(firsts, _outputs(source.digest), strict=False):
                 if first != position:
                     copies.append(key)
                     if output > copied[first].get(key, 0):
@@ -105,8 +105,11 @@ def _fuller_outputs(digest: Digest, copied: Outputs | None) -> Outputs:
     """A row can be written before its reply ends, and copied afterwards."""
     if not copied:
         return {}
-    outputs = zip(numbers(digest.keys), numbers(digest.outputs), strict=False)
-    return {key: copied[key] for key, output in outputs if copied.get(key, 0) > output}
+    return {key: copied[key] for key, output in _outputs(digest) if copied.get(key, 0) > output}
+
+
+def _outputs(digest: Digest) -> Iterator[tuple[int, int]]:
+    return zip(numbers(digest.keys), numbers(digest.outputs), strict=False)
 
 
 def was_replying(digest: Digest, at: float) -> bool:
