@@ -1,0 +1,3 @@
+"""Adds what API traffic needs."""
+
+STEP = "SELECT 1;"

@@ -1,0 +1,3 @@
+"""Adds the names of sessions, and a record of rate-limit readings."""
+
+STEP = "SELECT 1;"

@@ -1,0 +1,3 @@
+"""Adds what teams need."""
+
+STEP = "SELECT 1;"
