@@ -38,6 +38,7 @@ class Transcript(Struct):
     # By position, how a request differs from its predecessor, if the client recorded both.
     changes: dict[int, list[Change]] = {}
     facts: bytes = b""  # whatever the client's own doctor rules need, in the client's own format
+    names: dict[str, str] = {}  # by session, the name that the user gave it
     # The other fields are for a client that copies requests between files, or continues one file
     # in another.
     relayed: list[Request] = []  # second-hand requests, counted only if no file has the original

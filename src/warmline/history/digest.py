@@ -21,7 +21,7 @@ from warmline.history.series import Series
 
 # Raise this with any change to the detector, to series.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 2
+RULES_VERSION = 3
 # Every long-context price starts above one of these prompt sizes.
 TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
 PAUSE_S = 240  # no beat is due, and no cache expires, within a shorter gap
@@ -103,6 +103,7 @@ class Entry(EntryHead, gc=False):
     marked_copies: int
     lead: Lead | None
     is_unchained: bool
+    names: dict[str, str]
     # Digests that allow for other transcripts, by a checksum of what those take away and add.
     adjusted: dict[int, Digest] = {}
 
@@ -120,6 +121,7 @@ def entry_of(transcript: Transcript) -> Entry:
         transcript.marked_copies,
         transcript.lead,
         transcript.is_unchained,
+        transcript.names,
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from math import inf
 from pathlib import Path
 from zlib import crc32
@@ -51,6 +52,11 @@ class History:
         self.files: dict[str, File] = {}  # a deleted transcript has an entry but no file
         self._stamps: dict[str, str] = {}  # of each file, when its entry was made
         self._sources: list[Source] = []
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The names that the user gave to sessions, by session."""
+        return {id_: name for entry in self.entries.values() for id_, name in entry.names.items()}
 
     def requests(
         self, since: float = 0, until: float = inf, project: str = "", client: str = ""
