@@ -4,6 +4,9 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
+from warmline.core.limit_units import LimitLevel
+from warmline.store.threads import SDK_ROUTE
+
 SHORTEST_WINDOW_S = 5 * 3600
 
 
@@ -29,6 +32,15 @@ def readings(db: Connection, account: str, now: float) -> list[RateLimitReading]
     columns = ", ".join(RateLimitReading.__struct_fields__)
     query = f"SELECT {columns} FROM rate_limits WHERE account = ? AND resets_at > ?"
     return [RateLimitReading(*row) for row in db.execute(query, (account, now))]
+
+
+def subscription_levels(db: Connection, now: float) -> list[LimitLevel]:
+    """The windows of every account but API programs', whose limits last only a minute."""
+    query = (
+        "SELECT account, kind, percent, read_at, resets_at FROM rate_limits"
+        " WHERE resets_at > ? AND account NOT LIKE ? ORDER BY account, kind"
+    )
+    return [LimitLevel(*row) for row in db.execute(query, (now, f"{SDK_ROUTE}:%"))]
 
 
 def spent_since_usd(db: Connection, account: str, reading: RateLimitReading) -> float:

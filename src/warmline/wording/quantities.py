@@ -39,6 +39,14 @@ def clock_time(at: float) -> str:
     return time.strftime("%H:%M", time.localtime(at))
 
 
+def day_and_time(at: float, now: float) -> str:
+    """Such as "14:00" today, "Tue 14:00" within six days, and else "Jan 09 14:00"."""
+    if time.localtime(at)[:3] == time.localtime(now)[:3]:
+        return clock_time(at)
+    day = "%a" if abs(at - now) < 6 * _UNIT_S["d"] else "%b %d"
+    return time.strftime(f"{day} %H:%M", time.localtime(at))
+
+
 def dollars(usd: float | None) -> str:
     if usd is None:
         return "unpriced"

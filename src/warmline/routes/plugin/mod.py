@@ -15,11 +15,11 @@ from warmline.core.thread import Beat, Owner, Return, Thread
 from warmline.engine.transaction import Plan, Transaction
 from warmline.routes.plugin.beat_check import is_beat_asked_for
 from warmline.routes.plugin.facts import facts_of
+from warmline.routes.plugin.limits import take_readings
 from warmline.routes.plugin.messages import BeatOrder, ModReport, Orders
 from warmline.routes.plugin.notes import take_note, withdraw_unsent
 from warmline.routes.plugin.notices import ColdSend, LiveCollapse, next_cold_send
 from warmline.store import ledger, threads
-from warmline.store.rate_limits import save_reading
 from warmline.store.status_snapshot import forget_old_snapshots
 
 ROUTE = "plugin"
@@ -60,8 +60,7 @@ def exchange(work: Transaction, report: ModReport) -> Exchange:
     collapses = [collapse for note in notes if (collapse := take_note(work, note, report))]
     number = notes[-1].number if notes else last_number or 0
     threads.save_last_event(work.db, work.owner.id, number, work.now)
-    for reading in report.rate_limits:
-        save_reading(work.db, work.owner.account, reading)
+    take_readings(work, report, notes)
     if not (is_on := is_plugin_on()):  # an open session keeps its mod until it restarts
         work.apply_to_own(Halted(Reason.UNINSTALLED))
 
