@@ -9,7 +9,10 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from warmline.analysis.limit_units import limit_units
+from warmline.analysis.setups import Recommendation, Verdict
 from warmline.core.collapse import Cause, Suspect
+from warmline.core.limit_units import LimitUnits
 from warmline.core.request import Usage
 from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
@@ -25,6 +28,7 @@ from warmline.store.database import reading
 
 Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Collapse], str]  # (project, item) -> the name of its group
+_BEYOND_THE_USER = (Suspect.SERVER, Suspect.API_ERROR, Suspect.PAUSE)
 
 
 class Tokens(Struct, frozen=True):
@@ -49,6 +53,7 @@ class CauseGroup(Struct, frozen=True):
     toll: LossTotal
     costliest: Collapse
     client: str  # each client has its own advice
+    fix_usd: float  # what following that advice is expected to save
 
 
 class Group(Struct, frozen=True):
@@ -89,7 +94,9 @@ class Audit(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     by: str
     groups: list[Group]  # empty if grouped by cause
-    causes: list[CauseGroup]
+    causes: list[CauseGroup]  # the one whose fix would save most comes first
+    recommendation: Recommendation | None
+    names: dict[str, str]  # by session, for those in `groups` and `causes` that the user named
     collapses: list[Collapse]
     rebuilds: list[Rebuild]
 
@@ -112,8 +119,21 @@ def read_beats(now: float, warnings: list[str], session: str = "", since: float 
         return Beats()
 
 
+def read_limits(now: float) -> LimitUnits | None:
+    """None if the ledger cannot be read, of which `read_beats` warns."""
+    try:
+        return limit_units(now)
+    except (WarmlineError, OSError):
+        return None
+
+
 def audit(
-    history: History, prices: PriceBook, beats: Beats, scope: Scope, by: str = "cause"
+    history: History,
+    prices: PriceBook,
+    beats: Beats,
+    scope: Scope,
+    by: str = "cause",
+    recommendation: Recommendation | None = None,
 ) -> Audit:
     digests = list(history.digests(scope.since, scope.until, scope.project))
     collapses = [collapse_of(one, beats, prices) for each in digests for one in each.shortfalls]
@@ -129,6 +149,9 @@ def audit(
         groups.sort(key=lambda group: weight(group.toll), reverse=True)
     usage = total(usage for bill in bills.values() for usage in bill.usages)
     damage = {path: each.damage for path, each in history.entries.items() if path in history.files}
+    bill_usd = _sum_usd([cost for bill in bills.values() for cost in bill.costs_usd])
+    causes = _causes(collapses, recommendation, bill_usd or 0)
+    shown = {group.name for group in groups} | {group.costliest.session for group in causes}
     return Audit(
         requests=sum(bill.requests for bill in bills.values()),
         sessions=len({session for each in digests for session in each.sessions}),
@@ -136,7 +159,7 @@ def audit(
         end=max((each.end for each in digests), default=None),
         tokens=Tokens(usage.input, usage.cache_read, usage.cache_write, usage.output),
         hit_ratio=hit_ratio(usage),
-        bill_usd=_sum_usd([cost for bill in bills.values() for cost in bill.costs_usd]),
+        bill_usd=bill_usd,
         unpriced_models=sorted(unpriced_models),
         toll=loss_total(collapses),
         long_gaps=_long_gaps(digests, beats),
@@ -150,7 +173,9 @@ def audit(
         warnings=list(map(printable, dict.fromkeys(history.warnings))),
         by=by,
         groups=groups,
-        causes=_causes(collapses),
+        causes=causes,
+        recommendation=recommendation,
+        names={session: name for session, name in history.names.items() if session in shown},
         collapses=collapses,
         rebuilds=rebuilds,
     )
@@ -248,16 +273,22 @@ def _groups(bills: dict[str, _Bill], collapses: list[Collapse], name_of: _Namer)
     ]
 
 
-def _causes(collapses: Iterable[Collapse]) -> list[CauseGroup]:
+def _causes(
+    collapses: Iterable[Collapse], advice: Recommendation | None, bill_usd: float
+) -> list[CauseGroup]:
     members = grouped(
         collapses,
         lambda each: (each.cause, next(iter(each.suspects), None), each.client, each.is_likely),
     )
-    groups = [
-        CauseGroup(cause, suspect, loss_total(group), max(group, key=weight), client)
-        for (cause, suspect, client, _), group in members.items()
-    ]
-    return sorted(groups, key=lambda group: weight(group.toll), reverse=True)
+    groups = []
+    for (cause, suspect, client, _), group in members.items():
+        toll = loss_total(group)
+        fix_usd = 0.0 if suspect in _BEYOND_THE_USER else toll.cost_usd or 0
+        if cause is Cause.EXPIRED:  # most breaks are too long to bridge at a profit
+            helps = advice and advice.client == client and advice.verdict is Verdict.CHANGE
+            fix_usd = min(fix_usd, advice.share_of_bill * bill_usd if advice and helps else 0)
+        groups.append(CauseGroup(cause, suspect, toll, max(group, key=weight), client, fix_usd))
+    return sorted(groups, key=lambda group: (group.fix_usd, weight(group.toll)), reverse=True)
 
 
 def _long_gaps(digests: list[Digest], beats: Beats) -> LongGaps:

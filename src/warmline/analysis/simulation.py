@@ -2,8 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from enum import StrEnum
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, reduce
 from math import inf, sqrt
 
@@ -30,17 +29,14 @@ from warmline.core.simulation.scoring import (
 )
 from warmline.core.timing import DAY_S, QUIET_S
 from warmline.errors import WarmlineError
+from warmline.history.traces import trace_rows
+from warmline.store import threads
+from warmline.store.database import reading
 from warmline.store.settings import Settings
 
 Z_90 = 1.645
 
 Schedule = Callable[[Stake], Sequence[float]]
-
-
-class BacktestVerdict(StrEnum):
-    PAYS = "pays"
-    UNCLEAR = "unclear"  # a gain, but within the noise
-    LEAVE_OFF = "leave_off"
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -71,7 +67,6 @@ class PolicyResult(Struct, frozen=True, kw_only=True):
 
 
 class Headline(Struct, frozen=True, kw_only=True):
-    verdict: BacktestVerdict
     net_usd: float
     low_usd: float
     high_usd: float
@@ -109,9 +104,24 @@ class PricedHistory:
 
     def price(self, row: TraceRow, one: Pass | None = None) -> Price | None:
         """The price of a request, or of one of its passes."""
+        request = row.summed.last if row.summed else row.request
         if model := self.question.price_as:
-            return self._book.price(model, prompt_tokens=(one or row.request).usage.prompt_tokens)
-        return self._book.price_of(row.request, one)
+            return self._book.price(model, prompt_tokens=(one or request).usage.prompt_tokens)
+        return self._book.price_of(request, one)
+
+    @property
+    def unpriced_requests(self) -> int:
+        if all(gap.price for gap in self.gaps):
+            return 0
+        return sum(row.requests for row in self.rows if row.is_played and not self.price(row))
+
+    @cached_property
+    def offered_ttls(self) -> list[int]:
+        rules = {gap.price.rules for gap in self.gaps if gap.price}
+        return sorted({ttl_s for each in rules for ttl_s in each.lifetimes_s})
+
+    def on_ttl(self, ttl_s: int) -> "Simulation":
+        return Simulation(self, replace(self.world, ttl_s=ttl_s))
 
     def stand_in(self, request: Request) -> Price:
         return self._book.dearest(request.provider)
@@ -163,6 +173,10 @@ class Simulation:
         openings = (opening_usd(gap, self.world) for gap in first_gaps(self.history.gaps))
         return self.bill_usd + sum(openings)
 
+    @property
+    def bill_with_beats_usd(self) -> float:
+        return self.whole_bill_usd - self.outcome.net_usd
+
     def replayed(self, limits: Limits, chooses_ttls: bool = False) -> Replay:
         history, prior = self.history, self.history.question.prior
         replay = Replay(self.world, limits, history.stand_in, _utc_offset_s, prior, chooses_ttls)
@@ -206,16 +220,14 @@ class Simulation:
                 for fixed in FIXED_POLICIES
                 if any(map(fixed.period_s, ttls))
             ),
-            self.scored("optimum", "clairvoyant optimum", optimum),
+            self.scored("optimum", "the best possible, with hindsight", optimum),
         ]
 
     def headline(self) -> Headline | None:
         gaps, outcome = self.history.gaps, self.outcome
         if not any(gap.price for gap in gaps):
             return None
-        verdict = BacktestVerdict.PAYS if outcome.low_usd > 0 else BacktestVerdict.UNCLEAR
         return Headline(
-            verdict=verdict if outcome.net_usd > 0 else BacktestVerdict.LEAVE_OFF,
             net_usd=outcome.net_usd,
             low_usd=outcome.low_usd,
             high_usd=outcome.high_usd,
@@ -224,6 +236,18 @@ class Simulation:
             days=1 + int((gaps[-1].request.start - gaps[0].request.start) // DAY_S),
             unscored_beats=sum(len(each.beat_times) for each in self.replay.played) - outcome.beats,
         )
+
+
+def own_question(now: float) -> Question:
+    """The options for this machine's history, which ends now and may hold real beats."""
+    with reading() as db:
+        return Question(until=now, renewals=threads.renewals(db))
+
+
+def rows_to_play(logged: Iterable[Request], question: Question, limits: Limits) -> list[TraceRow]:
+    """The reference rules bill each request by itself, and a fixed interval beats within bursts."""
+    sums_bursts = not (question.is_reference or limits.interval_s)
+    return trace_rows(logged, question.until, sums_bursts=sums_bursts)
 
 
 def _schedule(replay: Replay) -> Schedule:

@@ -5,6 +5,7 @@ The index has three tables, each with a row for a file:
 requests  the file's transcript, in a form that is the same for every client. This is durable.
 cursors   how far which parser has read the file. Without a cursor, the file is read again.
 digests   the entry that reports load. One made under other rules is rebuilt from `requests`.
+          This table also holds the few results that `memo` keeps.
 
 A report works without the index. Failing to read or write the index is a warning, not an error.
 """
@@ -121,6 +122,21 @@ class Index:
         """
         rows = self._select(query, [parser, os.fsencode(path)], lambda *row: (row[0], row[1]))
         return rows[0] if rows else (None, None)
+
+    def memo(
+        self, name: str, inputs: str, kind: type[Made], make: Callable[[], Made | None]
+    ) -> Made | None:
+        """What `make` gives, which is kept under this name for as long as its inputs stay equal."""
+        key, rules = f"memo {name}".encode(errors="replace"), f"{self._rules} {inputs}"
+        query = "SELECT entry FROM digests WHERE path = ? AND rules = ?"
+        for made in self._select(query, [key, rules], lambda packed: unpack(packed, kind)):
+            if made:
+                return made
+        made = make()
+        if made and self._db and self._can_write:
+            with suppress(sqlite3.Error), self._db as db:  # a memo only saves later work
+                db.execute("REPLACE INTO digests VALUES (?, ?, ?)", (key, rules, encode(made)))
+        return made
 
     def save(self, records: Iterable[Record]) -> None:
         """Records that are saved together are written in one transaction."""

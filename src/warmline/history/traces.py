@@ -15,11 +15,13 @@ from typing import Annotated, Any, TextIO
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Trigger, Usage, Wait
 from warmline.core.simulation.gaps import TraceRow
 from warmline.core.timing import QUIET_S
 from warmline.errors import WarmlineError
+from warmline.history.bursts import sum_bursts
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.registry import rules_of
 
@@ -155,13 +157,17 @@ def _row(line: TraceLine) -> TraceRow:
     return TraceRow(request, line.cut)
 
 
-def trace_rows(logged: Iterable[Request], until: float = inf) -> list[TraceRow]:
+def trace_rows(
+    logged: Iterable[Request], until: float = inf, *, sums_bursts: bool = False
+) -> list[TraceRow]:
     """Puts requests in order. Those from `until` on only tell which sessions continued.
 
     Requests to a cache that no beat is known to renew are left out.
     """
     played = (each for each in logged if not each.is_beat and rules_of(each).read_renews)
-    requests = sorted(played, key=lambda each: each.start)
+    found = list(sum_bursts(played, until) if sums_bursts else ((each, None) for each in played))
+    sums = {id(each): summed for each, summed in found if summed}
+    requests = sorted((each for each, _ in found), key=lambda each: each.start)
     sessions: dict[str, list[Request]] = {}
     for each in requests:
         if each.thread == MAIN:
@@ -172,7 +178,11 @@ def trace_rows(logged: Iterable[Request], until: float = inf) -> list[TraceRow]:
         for line in sessions.values()
         for each, row in zip(line, _main_rows(line, ended_by, until), strict=True)
     }
-    return [rows.get(id(each)) or TraceRow(each) for each in requests if each.start < until]
+    in_order = (rows.get(id(each)) or TraceRow(each) for each in requests if each.start < until)
+    return [
+        replace(row, summed=summed) if (summed := sums.get(id(row.request))) else row
+        for row in in_order
+    ]
 
 
 def _main_rows(line: list[Request], ended_by: dict[float, str], until: float) -> Iterator[TraceRow]:

@@ -1,13 +1,14 @@
 """The name and colour of each cause, and the advice for it."""
 
 from warmline.analysis.audit import CauseGroup
+from warmline.analysis.setups import Recommendation
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.registry import CLIENTS
 from warmline.core.collapse import Cause, Suspect
 from warmline.wording.collapses import SUSPECT_WORDS
 
 _FOR_CAUSE = {
-    Cause.EXPIRED: "`warmline install` bridges the gaps that pay. Or /compact before a break.",
+    Cause.EXPIRED: "Beats pay for some breaks only. Before a long one, /compact or finish.",
     Cause.MODEL_CHANGED: "Each model has its own cache. Switch early, or use a subagent.",
     Cause.TOOLS_CHANGED: "Leave tool search on, and settle MCP servers and deny rules beforehand.",
     Cause.SYSTEM_CHANGED: "Keep the system prompt fixed. Put what varies into a message.",
@@ -49,7 +50,7 @@ _ELSEWHERE: dict[Cause | Suspect, str] = {
 _FOR_CLIENT: dict[tuple[str, Cause | Suspect], str] = {
     ("codex", Cause.EXPIRED): "/compact before a break. Keeping Codex warm saves about nothing.",
     ("codex", Cause.MODEL_CHANGED): "Each model has its own cache. Use /model early, or /new.",
-    ("codex", Cause.SETTING_CHANGED): "Choose effort and /fast at the start of a thread.",
+    ("codex", Cause.SETTING_CHANGED): "Choose effort and /fast at the start of a session.",
     ("opencode", Cause.EXPIRED): "/compact before a break. For Claude, OpenCode 2 has `warming`.",
     ("opencode", Cause.SETTING_CHANGED): "Choose the model's variant at the start of a session.",
     ("opencode", Suspect.MICROCOMPACTION): "Old tool results were cleared. See `compaction.prune`.",
@@ -66,7 +67,7 @@ COLOURS = {
     Cause.SETTING_CHANGED: "green",
     Cause.UNEXPLAINED: "default",
 }
-_WHILE_BEATING = "`warmline log` says why beats stopped; `warmline hold 3h` covers a known break."
+_WHILE_ON = "`warmline log` says why beats stopped. `/warmline hold` covers a planned break."
 
 
 def cause_name(cause: Cause, suspect: Suspect | None = None) -> str:
@@ -80,11 +81,16 @@ def group_name(group: CauseGroup) -> str:
     return name if client is CLAUDE_CODE else f"{client.title}: {name}"
 
 
-def advice(group: CauseGroup, is_beating: bool) -> str:
+def advice(group: CauseGroup, recommendation: Recommendation | None) -> str:
     if group.client != CLAUDE_CODE.name:
         reason = group.suspect or group.cause
         if own := _FOR_CLIENT.get((group.client, reason)) or _ELSEWHERE.get(reason):
             return own
-    if group.cause is Cause.EXPIRED and is_beating:
-        return _WHILE_BEATING
+    if (
+        group.cause is Cause.EXPIRED
+        and recommendation
+        and recommendation.present.is_on
+        and recommendation.advised.is_on
+    ):
+        return _WHILE_ON
     return _FOR_SUSPECT[group.suspect] if group.suspect else _FOR_CAUSE[group.cause]

@@ -8,17 +8,20 @@ from rich.table import Table
 from rich.text import Text
 
 from warmline.analysis.audit import Audit, CauseGroup, LossTotal
+from warmline.core.limit_units import LimitUnits
 from warmline.views.advice import COLOURS, advice, group_name
 from warmline.views.terminal import day_span, local_time, plain, table
+from warmline.views.verdict import recommendation
+from warmline.wording.limits import share_of_limit
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
 LEADING_CAUSES = 3
 
 
-def render_audit(audit: Audit, most_rows: int) -> RenderableType:
+def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None) -> RenderableType:
     if not audit.requests:
         return Group(*nothing_found(audit), *notes(audit))
-    parts: list[RenderableType] = [headline(audit), Text(coverage(audit), "dim"), ""]
+    parts: list[RenderableType] = [*headline(audit, limits), ""]
     if audit.by == "cause":
         rest = audit.causes[LEADING_CAUSES:]
         parts += leading_causes(audit, with_examples=True)
@@ -27,7 +30,7 @@ def render_audit(audit: Audit, most_rows: int) -> RenderableType:
         )
     else:
         parts += [_groups(audit, most_rows), *_more(len(audit.groups) - most_rows), ""]
-    return Group(*parts, *_health(audit), *notes(audit))
+    return Group(*parts, *recommendation(audit.recommendation), *_breaks(audit), *notes(audit))
 
 
 def nothing_found(audit: Audit) -> Iterator[RenderableType]:
@@ -41,23 +44,27 @@ def nothing_found(audit: Audit) -> Iterator[RenderableType]:
         yield "To see a report on a made-up history, run `warmline audit --demo`."
 
 
-def headline(audit: Audit) -> Text:
+def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType]:
+    yield _loss(audit)
+    if share := limits and share_of_limit(audit.toll.cost_usd, limits):
+        yield f"That is {share}."
+    work = f"{count(audit.requests, 'request')} in {count(audit.sessions, 'session')}"
+    read = f"{audit.hit_ratio or 0:.1%} read from the cache"
+    yield Text(f"{work}, {day_span(audit.start, audit.end)} · {read}", "dim")
+
+
+def _loss(audit: Audit) -> Text:
     toll = audit.toll
     if not toll.collapses:
         return Text("No collapses: every request read what had been cached for it.", "bold green")
-    collapses = count(toll.collapses, "collapse")
+    collapses = count(toll.collapses, "cache collapse")
     if toll.cost_usd is None or not audit.bill_usd:
         return Text(f"{collapses} lost {tokens(toll.lost_tokens)} tokens, unpriced.", "bold")
     return Text.assemble(
         (f"{collapses} cost {_cost(toll)}", "bold"),
         f", {toll.cost_usd / audit.bill_usd:.1%} of a {dollars(audit.bill_usd)} bill",
-        (" (API-equivalent)", "dim"),
+        (" at API prices", "dim"),
     )
-
-
-def coverage(audit: Audit) -> str:
-    sessions = count(audit.sessions, "session")
-    return f"{count(audit.requests, 'request')} in {sessions}, {day_span(audit.start, audit.end)}"
 
 
 def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType]:
@@ -68,13 +75,17 @@ def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType
             (f": {_cost(toll)}", "bold"),
             (f" · {count(toll.collapses, 'collapse')}, {tokens(toll.lost_tokens)} tokens", "dim"),
         )
-        lines = [Text(advice(group, is_beating=bool(audit.beats)))]
+        lines = [Text(advice(group, audit.recommendation))]
         if with_examples:
-            where = f"{short_id(worst.session)}, {local_time(worst.time)}"
+            where = f"{_session(audit, worst.session)}, {local_time(worst.time)}"
             lines.append(plain(f"Worst ({where}): {worst.evidence}", "dim"))
         yield Padding(Group(*lines), (0, 0, 0, 3), expand=False)
     if audit.causes:
         yield ""
+
+
+def _session(audit: Audit, session: str) -> str:
+    return audit.names.get(session) or short_id(session)
 
 
 def _cost(toll: LossTotal) -> str:
@@ -94,12 +105,14 @@ def _other_causes(groups: list[CauseGroup]) -> Table:
 
 
 def _groups(audit: Audit, most_rows: int) -> Table:
-    rows = table(audit.by.title(), ">Requests?", ">Hit?", ">Bill", ">Collapses?", ">Lost?", ">Cost")
+    rows = table(
+        audit.by.title(), ">Requests?", ">Cached?", ">Bill", ">Collapses?", ">Lost?", ">Cost"
+    )
     for group in (
         audit.groups[-most_rows:] if audit.by in ("day", "version") else audit.groups[:most_rows]
     ):
         rows.add_row(
-            plain(short_id(group.name) if audit.by == "session" else group.name),
+            plain(_session(audit, group.name) if audit.by == "session" else group.name),
             f"{group.requests:,}",
             f"{group.hit_ratio or 0:.1%}",
             dollars(group.bill_usd),
@@ -112,17 +125,16 @@ def _more(hidden: int) -> list[Text]:
     return [Text(f"and {hidden:,} more; -n shows them", "dim")] if hidden > 0 else []
 
 
-def _health(audit: Audit) -> Iterator[str]:
-    gaps = audit.long_gaps
-    rebuilds = count(len(audit.rebuilds), "expected rebuild")
-    yield f"Hit ratio {audit.hit_ratio or 0:.1%} · {rebuilds}, not counted above"
-    outlasted = f"{count(gaps.count, 'gap')} longer than the TTL"
-    outlasted += f", {gaps.lost:,} ending cold" if gaps.count else ""
-    sent = f"{count(audit.beats, 'beat')} sent"
-    if audit.beats and gaps.count:
-        sent += f", in {gaps.with_beats:,} of them, keeping {gaps.kept_warm:,} warm"
-    # A provider that promises no lifetime has no such gaps, though its caches do expire.
-    yield f"{outlasted} · {sent}" if gaps.count or not audit.collapses else sent
+def _breaks(audit: Audit) -> Iterator[Text]:
+    gaps, said = audit.long_gaps, []
+    if gaps.count:
+        breaks = count(gaps.count, "break")
+        said.append(f"{breaks} outlasted the cache's lifetime, and {gaps.lost:,} lost the cache.")
+    if audit.beats:
+        kept = f", which kept it through {count(gaps.kept_warm, 'break')}" * bool(gaps.count)
+        said.append(f"warmline sent {count(audit.beats, 'beat')}{kept}.")
+    said.append("A session's first request, and the first after a compaction, is no collapse.")
+    yield Text(" ".join(said), "dim")
 
 
 def notes(audit: Audit) -> Iterator[Text]:

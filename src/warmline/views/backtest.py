@@ -1,76 +1,127 @@
 """The backtest in a terminal."""
 
+from collections.abc import Iterator
+
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from warmline.analysis.backtest import AutoBill, Backtest, BeatSent
-from warmline.analysis.simulation import PolicyResult
-from warmline.views.backtest_words import headline_sentence, nothing_to_play, ttl_sentence
+from warmline.analysis.setups import Comparison, Recommendation, Setup
+from warmline.analysis.simulation import Headline, PolicyResult
+from warmline.views.recommendation import setup_name
 from warmline.views.terminal import day_span, local_time, plain, table
-from warmline.wording.quantities import count, dollars, tokens
+from warmline.views.verdict import recommendation
+from warmline.wording.quantities import count, dollars, short_id, tokens
 
-_TRY_AUTO = "Or let warmline pick for each session: `warmline backtest --ttl auto` tries that."
+_SIMULATED = "This is a simulation of your own breaks, at API prices. Nothing was sent."
 
 
-def render_backtest(result: Backtest) -> RenderableType:
+def render_recommendation(advice: Recommendation) -> RenderableType:
+    """The answer to a plain `warmline backtest`."""
+    more = "`--compare` sets warmline beside other keepalives, on all of your history."
+    tables = _setups(advice.comparison, advice) if advice.comparison else ()
+    return Group(*recommendation(advice), *tables, Text(f"{_SIMULATED} {more}", "dim"))
+
+
+def render_backtest(result: Backtest, compares: bool) -> RenderableType:
+    """The answer to a question about one period, TTL, price or client."""
     if result.headline is None:
-        return Text(nothing_to_play(result))
-    verdict = _auto_sentence(result.auto) if result.auto else headline_sentence(result.headline)
-    parts: list[RenderableType] = [
-        Text(verdict, style="bold"),
-        plain(_scope(result), "dim"),
-        "",
-        _policies(result.policies),
-    ]
+        return Text(_nothing_to_play(result))
+    parts: list[RenderableType] = []
     if result.auto:
-        parts += ["", _auto(result.auto)]
-    if result.ttls and isinstance(result.ttls, list):
-        bills = table("Whole bill", ">No keepalive", ">With warmline")
-        for bill in result.ttls:
-            bills.add_row(f"{bill.ttl} TTL", dollars(bill.without_usd), dollars(bill.with_usd))
-        parts += ["", bills]
-    if result.ttl_advice:
-        parts += ["", ttl_sentence(result.ttl_advice), _TRY_AUTO]
+        parts += [Text(_auto_sentence(result.auto), "bold"), _scope(result), ""]
+        parts += [_auto(result.auto), ""]
+    elif result.comparison and not compares:
+        parts += _setups(result.comparison, result.recommendation)
+    else:
+        parts += [Text(_beats_sentence(result.headline), "bold"), _scope(result), ""]
+    if compares:
+        parts += [_policies(result.policies), ""]
     if result.beats:
-        parts += ["", _beats(result.beats)]
-    return Group(*parts, "", Text(_method(result), style="dim"))
+        parts += [_beats(result.beats), ""]
+    return Group(*parts, *recommendation(result.recommendation), Text(_method(result), "dim"))
 
 
-def _scope(result: Backtest) -> str:
+def _setups(comparison: Comparison, advice: Recommendation | None) -> Iterator[RenderableType]:
+    present = advice.present if advice else Setup(False, comparison.latest_ttl)
+    present_usd = comparison.bill_usd(present)
+    grid = table(day_span(comparison.start, comparison.end), ">Beats?", ">Bill", ">Saves", "")
+    for option in comparison.options:
+        is_present = option.setup == present
+        is_advised = advice and option.setup == advice.advised
+        saved_usd = present_usd - option.bill_usd
+        grid.add_row(
+            setup_name(option.setup),
+            f"{option.beats:,}" if option.setup.is_on else "",
+            dollars(option.bill_usd),
+            "" if is_present else Text(dollars(saved_usd), "red" if saved_usd < 0 else ""),
+            "now" if is_present else "recommended" if is_advised else "",
+            style="bold" if is_advised else "",
+        )
+    yield from (grid, "")
+
+
+def _beats_sentence(headline: Headline) -> str:
+    span = f"Over {count(headline.days, 'day')}"
+    if not headline.beats and headline.unscored_beats:
+        beats = count(headline.unscored_beats, "beat")
+        return f"{span}, warmline's {beats} fell only in breaks whose end is not on record."
+    if not headline.beats:
+        return f"{span}, no beat was worth sending."
+    amount = f"{dollars(abs(headline.net_usd))} ({abs(headline.share_of_bill):.1%} of the bill)"
+    verb = "saved" if headline.net_usd >= 0 else "lost"
+    return f"{span}, {count(headline.beats, 'beat')} would have {verb} {amount}."
+
+
+def _nothing_to_play(result: Backtest) -> str:
+    if result.unpriced_requests:
+        return (
+            "No model in this history has a known price. Add one under [prices] in the settings, "
+            "or run `warmline backtest --price-as claude-opus-5-6`."
+        )
+    if result.requests:
+        return "This history has only subagents and brief headless runs, which need no beats."
+    return (
+        "There are no requests to replay. Only those to Claude models count. "
+        "`warmline backtest --demo` shows what it would say."
+    )
+
+
+def _scope(result: Backtest) -> Text:
     span = day_span(result.start, result.end)
     facts = [f"{count(result.requests, 'request')} in {count(result.sessions, 'session')}, {span}"]
-    if result.ttl:
-        facts.append(f"played on {'the TTLs that warmline chose' if result.auto else result.ttl}")
+    if not result.auto:
+        facts.append(f"on the {result.ttl} lifetime" if result.ttl else "on the lifetimes they had")
     if result.price_as:
         facts.append(f"priced as {result.price_as}")
     if result.unpriced_requests:
         facts.append(f"{result.unpriced_requests:,} unpriced and left out")
-    return " · ".join([*facts, f"bill {dollars(result.bill_usd)}"])
+    return plain(" · ".join([*facts, f"bill {dollars(result.bill_usd)}"]), "dim")
 
 
 def _auto_sentence(auto: AutoBill) -> str:
     ttl, plain_usd = list(auto.plain_usd.items())[-1]
     before_usd = auto.logged_usd or plain_usd
-    against = "it was" if auto.logged_usd else f"on {ttl} with no keepalive"
+    against = "it was" if auto.logged_usd else f"on {ttl} without warmline"
     saved_usd = before_usd - auto.with_usd
     amount = f"{dollars(abs(saved_usd))} ({abs(saved_usd) / (before_usd or 1):.1%})"
     side = "lower" if saved_usd >= 0 else "higher"
-    return f'With ttl = "auto" and beats, the bill would have been {amount} {side} than {against}.'
+    return f"Had warmline picked the lifetimes, the bill would be {amount} {side} than {against}."
 
 
 def _auto(auto: AutoBill) -> Table:
-    plain_usd = {f"{ttl} TTL, no keepalive": usd for ttl, usd in auto.plain_usd.items()}
+    plain_usd = {setup_name(Setup(False, ttl)): usd for ttl, usd in auto.plain_usd.items()}
     logged_usd = {} if auto.logged_usd is None else {"As it was": auto.logged_usd}
-    grid = table("Whole bill", ">Cost", ">warmline saves")
+    grid = table("", ">Bill", ">warmline saves")
     for label, usd in (logged_usd | plain_usd).items():
         grid.add_row(label, dollars(usd), f"{1 - auto.with_usd / usd:.1%}" if usd else "")
-    grid.add_row('warmline, with ttl = "auto"', dollars(auto.with_usd), style="bold")
+    grid.add_row(setup_name(Setup(True, "auto")), dollars(auto.with_usd), style="bold")
     return grid
 
 
 def _policies(outcomes: list[PolicyResult]) -> Table:
-    grid = table("Policy", ">Beats?", ">Net", ">Of bill?", ">90% interval?", ">If tidy?")
+    grid = table("Keepalive", ">Beats?", ">Saves", ">Of bill?", ">Likely range (90%)?")
     for each in outcomes:
         grid.add_row(
             each.description,
@@ -78,7 +129,6 @@ def _policies(outcomes: list[PolicyResult]) -> Table:
             Text(dollars(each.net_usd), style="red" if each.net_usd < 0 else ""),
             f"{each.share_of_bill:.1%}",
             f"{dollars(each.low_usd)} to {dollars(each.high_usd)}" if each.beats else "",
-            dollars(each.tidy_net_usd),
             style="bold" if each.policy in ("warmline", "your_limits") else "",
         )
     return grid
@@ -87,7 +137,7 @@ def _policies(outcomes: list[PolicyResult]) -> Table:
 def _beats(beats: list[BeatSent]) -> Text:
     """Plain lines, as there can be many thousands."""
     lines = (
-        f"{local_time(beat.time, '%Y-%m-%d %H:%M:%S')}  {plain(beat.session).plain}"
+        f"{local_time(beat.time, '%Y-%m-%d %H:%M:%S')}  {plain(short_id(beat.session)).plain}"
         for beat in beats
     )
     return Text("\n".join(["Beat at              Session", *lines]))
@@ -95,9 +145,9 @@ def _beats(beats: list[BeatSent]) -> Text:
 
 def _method(result: Backtest) -> str:
     assumed = result.assumed
-    compaction = " Idle sessions of 200k+ are compacted on 1h." if assumed.idle_compaction else ""
+    compaction = ", and Claude Code compacts idle sessions of 200k+" * assumed.idle_compaction
     return (
-        'A simulation, in API-equivalent dollars. Finished sessions stay open; "if tidy" closes '
-        f"each when the next starts. {assumed.survival:.0%} of returns to a warm cache hit, and "
-        f"{tokens(assumed.head_tokens)} tokens stay warm anyway.{compaction}"
+        f"{_SIMULATED} It assumes that finished sessions stay open, {assumed.survival:.0%} of "
+        f"returns to a warm cache read it, {tokens(assumed.head_tokens)} tokens stay cached "
+        f"anyway{compaction}."
     )

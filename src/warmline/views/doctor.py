@@ -16,6 +16,7 @@ from warmline.clients.claude_code.doctor.rules import Finding
 from warmline.clients.claude_code.doctor.week import SMALL_WASTE
 from warmline.views.status import thread_label
 from warmline.views.terminal import labelled, local_time, plain, table
+from warmline.views.verdict import recommendation
 from warmline.wording.quantities import count, dollars, duration, first_few, tokens
 
 MARKS = {Verdict.OK: ("✓", "green"), Verdict.WARN: ("!", "yellow"), Verdict.FAIL: ("✗", "red")}
@@ -37,7 +38,7 @@ def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
     parts: list[RenderableType] = []
     if checkup.checks:
         parts += [labelled(*map(_check, checkup.checks)), ""]
-    parts += _findings(checkup)
+    parts += [*recommendation(checkup.recommendation), *_findings(checkup)]
     if checkup.prefix:
         parts += ["", *_prefix(checkup.prefix)]
     failed = [check.name for check in checkup.checks if check.verdict is Verdict.FAIL]
@@ -72,7 +73,7 @@ def _findings(checkup: Checkup) -> Iterator[RenderableType]:
         yield "Your settings are kind to the cache. There is no history to check yet."
     if checkup.end:
         week = f"the 7 days to {local_time(checkup.end, '%b %d %Y')}"
-        dollar_note = " · dollars are API-equivalent" * bool(found or checkup.prefix)
+        dollar_note = " · dollars are at API prices" * bool(found or checkup.prefix)
         yield Text(f"{count(checkup.requests, 'request')} in {week}{dollar_note}", "dim")
     for rank, finding in enumerate(found, 1):
         yield from ("", *_finding(rank, finding))
@@ -118,7 +119,7 @@ def _prefix(prefix: Prefix) -> Iterator[RenderableType]:
 
 def _prefix_heading(prefix: Prefix) -> Iterator[Text]:
     size = f"about {tokens(prefix.latest_tokens)} tokens in your latest session"
-    yield Text.assemble(("The fixed prefix", "bold"), f" is {size}")
+    yield Text.assemble(("The system prompt and tools", "bold"), f" are {size}")
     if prefix.system_tokens + sum(tool.tokens for tool in prefix.tools) > prefix.latest_tokens:
         yield Text("Below are the tools of all that week's sessions and subagents", "dim")
 
@@ -139,7 +140,7 @@ def _every_tool(prefix: Prefix | None) -> Iterator[RenderableType]:
         return
     yield from _prefix_heading(prefix)
     yield Text(
-        f"Calls are counted in {count(prefix.requests, 'request')} · dollars are API-equivalent",
+        f"Calls are counted in {count(prefix.requests, 'request')} · dollars are at API prices",
         "dim",
     )
     rows = table("Tool", ">Tokens", ">Calls", ">A week")

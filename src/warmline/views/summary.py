@@ -1,19 +1,21 @@
 """Plain `warmline`, on one screen."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from warmline.analysis.audit import Audit
-from warmline.analysis.simulation import BacktestVerdict
 from warmline.analysis.summary import Summary
 from warmline.views.advice import COLOURS
-from warmline.views.audit import coverage, headline, leading_causes, notes, nothing_found
-from warmline.views.backtest_words import headline_sentence
+from warmline.views.audit import headline, leading_causes, notes, nothing_found
 from warmline.views.layout import WidthDependent
 from warmline.views.status import describe_totals
-from warmline.views.terminal import labelled
+from warmline.views.terminal import local_time
+from warmline.views.verdict import recommendation
+from warmline.wording.limits import describe_level, share_of_limit
+from warmline.wording.quantities import dollars
 
 BAR_CELLS = 72
 
@@ -21,21 +23,43 @@ BAR_CELLS = 72
 def render_summary(summary: Summary) -> RenderableType:
     audit = summary.audit
     if not audit.requests:
-        kept = [labelled(("Keeping warm", _keeping_warm(summary)))] if summary.ledger else []
-        return Group(*nothing_found(audit), *kept, *notes(audit))
+        return Group(*_savings(summary), *nothing_found(audit), *notes(audit))
+    has_bar = audit.toll.cost_usd and audit.bill_usd
     return Group(
-        headline(audit),
-        Text(f"{coverage(audit)} · hit ratio {audit.hit_ratio or 0:.1%}", "dim"),
-        *(
-            [WidthDependent(partial(_bill_bar, audit))]
-            if audit.toll.cost_usd and audit.bill_usd
-            else []
-        ),
+        *_savings(summary),
+        *headline(audit, summary.limits),
+        *([WidthDependent(partial(_bill_bar, audit))] if has_bar else []),
         "",
         *leading_causes(audit, with_examples=False),
-        labelled(("Keeping warm", _keeping_warm(summary)), ("Next", _next_step(summary))),
+        *recommendation(audit.recommendation),
+        *_levels(summary),
+        Text(_next_step(summary), "dim"),
         *notes(audit),
     )
+
+
+def _savings(summary: Summary) -> Iterator[RenderableType]:
+    if not summary.ledger:
+        if summary.is_installed:
+            yield from (f"warmline has sent no beat since {local_time(summary.since)}.", "")
+        return
+    since = f"ince {local_time(summary.since)}"
+    first, when = (
+        (summary.week, "in the last 7 days") if summary.week else (summary.ledger, f"s{since}")
+    )
+    share = summary.limits and share_of_limit(first.net_usd, summary.limits)
+    verb, colour = ("saved", "green") if first.net_usd >= 0 else ("cost", "red")
+    yield Text.assemble(
+        (f"warmline {verb} you {dollars(abs(first.net_usd))} {when}", f"bold {colour}"),
+        f", {share}." if share else ".",
+    )
+    yield Text.assemble(f"S{since}: " if summary.week else "", describe_totals(summary.ledger))
+    yield ""
+
+
+def _levels(summary: Summary) -> Iterator[str]:
+    for level in summary.limits.windows if summary.limits else ():
+        yield f"Your {describe_level(level, summary.time)}."
 
 
 def _bill_bar(audit: Audit, width: int) -> Text:
@@ -48,17 +72,10 @@ def _bill_bar(audit: Audit, width: int) -> Text:
     return bar.append("·" * (cells - len(bar)), "dim")
 
 
-def _keeping_warm(summary: Summary) -> Text | str:
-    if summary.ledger:
-        return describe_totals(summary.ledger)
-    if summary.backtest:
-        return headline_sentence(summary.backtest)
-    return "There is no priced, interactive Claude Code session to try it on."
-
-
 def _next_step(summary: Summary) -> str:
-    if summary.is_installed:
-        return "`warmline top` for live sessions, `warmline report` for charts."
-    if summary.backtest and summary.backtest.verdict is BacktestVerdict.PAYS:
-        return "`warmline install` turns it on. Nothing is sent before that."
-    return "`warmline doctor` for fixes, `warmline report` for charts."
+    first = (
+        "`warmline top` for live sessions"
+        if summary.is_installed
+        else "`warmline doctor` for fixes"
+    )
+    return f"More: {first}, `warmline report` for charts."

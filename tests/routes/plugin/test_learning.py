@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from tests.support.command import warmline
 from tests.support.mod import Mod, client_usage, ledger_beats
 from tests.support.people import DAY, HOUR, MIDNIGHT, MINUTE, busy_person
-from warmline.analysis.backtest import backtest, own_question
+from warmline.analysis.backtest import backtest
+from warmline.analysis.simulation import own_question
 from warmline.cli.commands import install
 from warmline.clients.claude_code import installer
 from warmline.clients.claude_code.transcripts.synthetic import Script

@@ -5,12 +5,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from warmline.analysis.audit import read_beats
-from warmline.analysis.backtest import TtlAdvice, ttl_advice
 from warmline.analysis.doctor import health
 from warmline.analysis.doctor.health import Check, Verdict
+from warmline.analysis.recommendation import recommend
+from warmline.analysis.setups import Recommendation
 from warmline.clients.claude_code.doctor.prefix import Prefix, prefix
 from warmline.clients.claude_code.doctor.rules import Finding, findings
-from warmline.clients.claude_code.doctor.week import WEEK_S, TtlChange, Week, last_work
+from warmline.clients.claude_code.doctor.week import WEEK_S, Week, last_work
 from warmline.clients.claude_code.program import Version, client_version, dotted
 from warmline.clients.claude_code.settings import ClientSettings
 from warmline.errors import WarmlineError
@@ -27,10 +28,13 @@ class Checkup(Struct, frozen=True, kw_only=True):
     end: float | None
     waste_share: float  # what all of the week's collapses cost, as a share of its bill
     findings: list[Finding]
+    recommendation: Recommendation | None
     prefix: Prefix | None
 
 
-def checkup(history: History, now: float, is_own: bool, beat: Check | None = None) -> Checkup:
+def checkup(
+    history: History, now: float, is_own: bool, beat: Check | None = None, is_demo: bool = False
+) -> Checkup:
     """With `is_own`, the history is this machine's, so its client and settings are checked too."""
     try:
         settings, problems = load_settings(), []
@@ -43,12 +47,8 @@ def checkup(history: History, now: float, is_own: bool, beat: Check | None = Non
     client_settings = ClientSettings(Path.cwd()) if is_own else None
     client, checks = _checks(week, client_settings, beat, now) if client_settings else (None, [])
     checks += [*(health.check_daemon(settings) if is_own else ()), *problems]
-    advice, first_at = None, min((request.start for request in week.month), default=week.end)
-    try:
-        advice = ttl_advice(week.month, settings, now)
-    except WarmlineError as error:
-        history.warnings.append(f"{error} The TTL was not checked.")
-    found = findings(week, client, client_settings, ttl_change(advice, week.end - first_at))
+    advice = recommend(history, settings, now, is_own=not is_demo)
+    found = findings(week, client, client_settings)
     return Checkup(
         ok=all(c.verdict is not Verdict.FAIL for c in checks)
         and not any(f.is_fatal for f in found),
@@ -58,14 +58,9 @@ def checkup(history: History, now: float, is_own: bool, beat: Check | None = Non
         end=week.end or None,
         waste_share=round(week.share_lost(week.collapses), 4),
         findings=found,
+        recommendation=advice,
         prefix=prefix(week, week.runs),
     )
-
-
-def ttl_change(advice: TtlAdvice | None, span_s: float) -> TtlChange | None:
-    if not advice or not advice.setting:
-        return None
-    return TtlChange(advice.ttl, advice.setting, advice.with_warmline, advice.saving_usd, span_s)
 
 
 def _checks(

@@ -58,8 +58,9 @@ def command(
       warmline audit --project . --by session
       warmline audit run/transcripts --fail-over 5% --cause broken
     """
-    from warmline.analysis.audit import audit, read_beats
+    from warmline.analysis.audit import audit, read_beats, read_limits
     from warmline.analysis.gate import breach, parse_limit, unchecked_data
+    from warmline.analysis.recommendation import recommend
     from warmline.history.reader import Scope
     from warmline.store.settings import load_settings
 
@@ -67,10 +68,11 @@ def command(
     if causes and fail_over is None:
         raise click.UsageError("--cause says what counts toward --fail-over. Give both.")
     limit = None if fail_over is None else parse_limit(fail_over, causes)
-    prices, scope = load_settings().prices, Scope(since, until, project)
+    settings, now, scope = load_settings(), time.time(), Scope(since, until, project)
     with histories.opened(paths, demo, client) as history:
-        beats = read_beats(time.time(), history.warnings, since=since)
-        result = audit(history, prices, beats, scope, by)
+        beats = read_beats(now, history.warnings, since=since)
+        advice = recommend(history, settings, now, is_own=not demo)
+        result = audit(history, settings.prices, beats, scope, by, advice)
     failure = limit and (breach(result, limit) or unchecked_data(history, scope))
     if as_json:
         from warmline.views.json import show_json
@@ -80,7 +82,8 @@ def command(
         from warmline.views.audit import render_audit
         from warmline.views.terminal import show
 
-        show(render_audit(result, most_rows or (4 if by == "cause" else 14)))
+        limits = None if demo else read_limits(now)
+        show(render_audit(result, most_rows or (4 if by == "cause" else 14), limits))
     if failure:
         click.echo(f"Failed: {failure}", err=True)
         raise SystemExit(1)

@@ -1,4 +1,5 @@
 import time
+from math import inf
 from pathlib import Path
 
 import click
@@ -19,10 +20,11 @@ TTLS = {"5m": 300, "1h": 3600}
 @click.option(
     "--ttl",
     type=click.Choice([*TTLS, "auto"]),
-    help="Play every session on this TTL, or on the one that warmline would choose for it.",
+    help="Play every session on this cache lifetime, or on the one that warmline would choose for it.",
 )
 @click.option("--price-as", metavar="MODEL", help="Price every request as this model.")
 @click.option("--beats", "lists_beats", is_flag=True, help="List each beat of warmline's.")
+@click.option("--compare", "compares", is_flag=True, help="Set warmline beside other keepalives.")
 @histories.since_option
 @histories.until_option
 @histories.project_option
@@ -35,6 +37,7 @@ def command(
     ttl: str | None,
     price_as: str | None,
     lists_beats: bool,
+    compares: bool,
     since: float,
     until: float,
     project: str,
@@ -42,7 +45,7 @@ def command(
     demo: bool,
     as_json: bool,
 ) -> None:
-    """See whether keeping warm would pay, and on which TTL.
+    """See whether keeping warm would pay, and on which cache lifetime.
 
     Replays your history; nothing is sent. With both --ttl and --price-as, fixed rules stand in
     for your settings and your cache's record, so that the results of different people compare.
@@ -55,34 +58,38 @@ def command(
     """
     from msgspec.structs import replace
 
-    from warmline.analysis.backtest import backtest, own_question
-    from warmline.analysis.simulation import Question
-    from warmline.history.traces import read_trace, trace_rows
+    from warmline.analysis.backtest import backtest, backtest_trace
+    from warmline.analysis.recommendation import covers_all, recommend
+    from warmline.analysis.simulation import Question, own_question, rows_to_play
+    from warmline.history.traces import read_trace
     from warmline.store.settings import load_settings
+    from warmline.views.backtest import render_backtest, render_recommendation
+    from warmline.views.json import show_json
+    from warmline.views.terminal import show
 
     if trace and (paths or project or client or demo):
         raise click.UsageError(
             "--trace is a whole history. Give no path, --project, --client or --demo."
         )
     histories.check_period(since, until)
-    settings = load_settings()
+    settings, now = load_settings(), time.time()
+    question = Question(until=until) if trace else own_question(min(until, now))
+    ttl_s = TTLS.get(ttl or "")
+    question = replace(question, ttl_s=ttl_s, chooses_ttls=ttl == "auto", price_as=price_as)
     if trace:
         rows = [row for row in read_trace(trace) if since <= row.request.start < until]
-        question = Question(until=until)
+        result = backtest_trace(rows, settings, question, lists_beats)
     else:
         client = client or ("claude" if ttl == "auto" else "")  # no other client's TTL can be set
         with histories.opened(paths, demo, client) as history:
-            rows = trace_rows(history.requests(since, project=project), until)
-        question = own_question(min(until, time.time()))
-    ttl_s = TTLS.get(ttl or "")
-    question = replace(question, ttl_s=ttl_s, chooses_ttls=ttl == "auto", price_as=price_as)
-    result = backtest(rows, settings, question, lists_beats=lists_beats)
-    if as_json:
-        from warmline.views.json import show_json
-
-        show_json(result)
-    else:
-        from warmline.views.backtest import render_backtest
-        from warmline.views.terminal import show
-
-        show(render_backtest(result))
+            advice = recommend(history, settings, now, is_own=not demo)
+            is_plain = not (ttl or price_as or since or project or until < inf)
+            comparison = (
+                advice.comparison if advice and is_plain and covers_all(advice, history) else None
+            )
+            if advice and comparison and not (as_json or compares or lists_beats):
+                return show(render_recommendation(advice))
+            rows = rows_to_play(history.requests(since, project=project), question, settings.limits)
+            result = backtest(rows, settings, question, lists_beats, comparison)
+            result = replace(result, recommendation=advice)
+    return show_json(result) if as_json else show(render_backtest(result, compares))

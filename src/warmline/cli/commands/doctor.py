@@ -75,7 +75,7 @@ def command(
 
     sent = check_beat(session) if beat else None
     with histories.opened(paths, demo, "" if paths else "claude") as history:
-        result = checkup(history, time.time(), is_own and not lists_tools, sent)
+        result = checkup(history, time.time(), is_own and not lists_tools, sent, demo)
     if as_json:
         show_json(result)
     else:

@@ -7,16 +7,18 @@ from warmline.cli.options import json_option
 
 
 @click.command("summary")
+@histories.since_option
 @histories.client_option
 @histories.demo_option
 @json_option
-def command(client: str, demo: bool, as_json: bool) -> None:
-    """Say what collapses cost lately, and what to do next.
+def command(since: float, client: str, demo: bool, as_json: bool) -> None:
+    """Say what warmline saved, what lost caches cost, and what to do next.
 
-    It includes what keeping warm would save, or has saved. Plain `warmline` prints this.
+    It covers the last 30 days. Plain `warmline` prints this.
 
     \b
       warmline
+      warmline summary --since monday
       warmline summary --demo
     """
     from warmline.analysis.summary import summarise
@@ -27,7 +29,7 @@ def command(client: str, demo: bool, as_json: bool) -> None:
 
     settings = load_settings()
     with histories.opened(demo=demo, client=client) as history:
-        summary = summarise(history, settings, time.time(), demo)
+        summary = summarise(history, settings, time.time(), since, demo)
     if as_json:
         show_json(summary)
     else:

@@ -45,10 +45,10 @@ FIXED_POLICIES = (
     FixedPolicy("fixed_chance", "5 beats on fixed odds", 5, (270, 3240), _gains_five_cents),
     FixedPolicy(
         "pai",
-        "6 beats (PAI)",
+        "6 beats, 50 minutes apart",
         6,
         (None, 3000),
         lambda stake: _between_turns(stake) and _is_large(stake),
     ),
-    FixedPolicy("robot_council", "8 beats (robot-council)", 8, (None, 3300), _between_turns),
+    FixedPolicy("robot_council", "8 beats, 55 minutes apart", 8, (None, 3300), _between_turns),
 )

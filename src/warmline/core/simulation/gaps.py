@@ -15,6 +15,13 @@ from warmline.core.request import MAIN, Request
 Renewals = Mapping[str, list[float]]
 
 
+class Summed(Struct, frozen=True, gc=False):
+    """Marks a request whose usage is the sum of several, from the middle of a burst of work."""
+
+    requests: int
+    last: Request  # it gives the price, since the size of the sum would suggest a dearer tier
+
+
 class TraceRow(Struct, frozen=True, gc=False):
     """A request, and what its history says of the gap that follows it."""
 
@@ -23,6 +30,11 @@ class TraceRow(Struct, frozen=True, gc=False):
     is_last_of_run: bool = False  # a headless run exits after this request
     is_brief_run: bool = False  # the run is headless, and over before any beat could be due
     parent: str | None = None  # the session that this one is a fork or a resume of
+    summed: Summed | None = None
+
+    @property
+    def requests(self) -> int:
+        return self.summed.requests if self.summed else 1
 
     @property
     def is_played(self) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from warmline.clients.claude_code.doctor.prefix import Tool, prefix, server_of, total_usd
 from warmline.clients.claude_code.doctor.week import (
     BYTES_PER_TOKEN,
-    WEEK_S,
     Detection,
     RuleInput,
     Run,
@@ -16,10 +15,9 @@ from warmline.clients.claude_code.doctor.week import (
 )
 from warmline.core.cache import MILLION, is_miss
 from warmline.core.request import Trigger
-from warmline.core.timing import DAY_S
 from warmline.providers.anthropic.models import canonical_model
 from warmline.providers.anthropic.outline import Shape
-from warmline.wording.quantities import count, dollars, tokens
+from warmline.wording.quantities import count, tokens
 
 CACHING_SWITCHES = [
     f"DISABLE_PROMPT_CACHING{models}" for models in ("", "_OPUS", "_SONNET", "_HAIKU", "_FABLE")
@@ -35,8 +33,6 @@ ESSENTIAL = {
     *("Agent", "Task", "AskUserQuestion", "Bash", "Edit", "Write", "Read", "Glob", "Grep"),
     *("EnterPlanMode", "ExitPlanMode", "Skill", "StructuredOutput", "ToolSearch"),
 }
-# A short history with no pause does not show that the person never takes one.
-LEAST_SPAN_FOR_5M_S = 3 * DAY_S
 LEAST_TOOL_TOKENS = 2000
 LEAST_REQUESTS_FOR_NEVER = 200
 LEAST_HOOK_TOKENS_A_PROMPT = 500
@@ -96,23 +92,6 @@ def _forgone_usd(week: Week, run: Run) -> float:
             cached = read * price.cache_read + (size - read) * price.cache_write_short
             usd += (size * price.input - cached) / MILLION
     return max(0, usd)
-
-
-def ttl_unsuited(case: RuleInput) -> Detection | None:
-    advice = case.ttl
-    if not advice or (advice.ttl == "5m" and advice.span_s < LEAST_SPAN_FOR_5M_S):
-        return None
-    pinned = case.settings.ttl() if case.settings else None
-    if pinned and pinned.value == advice.ttl:
-        return None  # already changed, and no session has shown it yet
-    how = " with warmline on" if advice.with_warmline else ""
-    evidence = f"Replayed on the {advice.ttl} TTL{how}, your history costs "
-    evidence += f"{dollars(advice.saving_usd)} less"
-    if pinned and pinned.name != "promptCacheTtl":
-        evidence += f"; {pinned}, which outranks the setting, so remove it"
-    return Detection(
-        evidence, advice.saving_usd * WEEK_S / max(WEEK_S, advice.span_s), advice.setting
-    )
 
 
 def has_tool_search(shape: Shape) -> bool:

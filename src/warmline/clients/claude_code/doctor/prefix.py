@@ -70,7 +70,7 @@ def prefix(week: Week, runs: list[Run]) -> Prefix | None:
         system_tokens=_system_tokens(latest),
         system_week_usd=system_usd if is_priced else None,
         tools=sorted(tools, key=lambda tool: (-(tool.week_usd or 0), -tool.tokens, tool.name)),
-        requests=len(week.month),
+        requests=week.month_requests,
     )
 
 

@@ -9,13 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from warmline.clients.claude_code.doctor import breakers, overheads, trend
-from warmline.clients.claude_code.doctor.week import (
-    Detection,
-    RuleInput,
-    TtlChange,
-    Week,
-    version_of,
-)
+from warmline.clients.claude_code.doctor.week import Detection, RuleInput, Week, version_of
 from warmline.clients.claude_code.program import Version
 from warmline.clients.claude_code.settings import ClientSettings
 
@@ -67,12 +61,6 @@ RULES = [
         "Remove `DISABLE_PROMPT_CACHING` and its per-model forms from your shell and from `env` in "
         "settings.json. If none is set, a proxy is dropping the cache markers.",
         is_fatal=True,
-    ),
-    Rule(
-        "ttl",
-        overheads.ttl_unsuited,
-        "The other TTL would cost less",
-        "Set `promptCacheTtl` in settings.json. `warmline backtest` compares the two.",
     ),
     Rule(
         "tool-search-off",
@@ -204,9 +192,7 @@ RULES = [
 ]
 
 
-def findings(
-    week: Week, version: Version | None, settings: ClientSettings | None, ttl: TtlChange | None
-) -> list[Finding]:
+def findings(week: Week, version: Version | None, settings: ClientSettings | None) -> list[Finding]:
     """Applies the rules for the present client version. The costliest finding comes first."""
     version = version or next((version_of(run.last) for run in reversed(week.runs)), None)
     found, breaks = [], week.breaks
@@ -216,7 +202,7 @@ def findings(
             continue
         runs = [run for run in week.runs if applies(version_of(run.last))]
         open_breaks = [each for each in breaks if applies(version_of(each.shortfall.request))]
-        if detection := rule.detect(RuleInput(week, runs, open_breaks, settings, ttl)):
+        if detection := rule.detect(RuleInput(week, runs, open_breaks, settings)):
             blamed = set(map(id, detection.blamed))
             breaks = [each for each in breaks if id(each) not in blamed]
             what = (rule.name, rule.title, f"{detection.evidence}.", detection.week_usd)

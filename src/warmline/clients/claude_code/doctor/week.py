@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from warmline.clients.claude_code.program import Version
@@ -67,16 +68,6 @@ class WarmCollapse(NamedTuple):
     run: Run
 
 
-class TtlChange(NamedTuple):
-    """A change of cache lifetime that the backtest advises."""
-
-    ttl: str
-    setting: str
-    with_warmline: bool
-    saving_usd: float
-    span_s: float  # of the history that was replayed
-
-
 def last_work(history: History, scope: Scope) -> float:
     sources = history.sources(scope.since, scope.until, scope.project)
     ends = (each.digest.end for each in sources if each.digest.client == CLAUDE_CODE.name)
@@ -89,7 +80,7 @@ class Week:
     def __init__(self, history: History, prices: PriceBook, beats: Beats, scope: Scope) -> None:
         self.history, self.prices, self.beats, self.scope = history, prices, beats, scope
         self.end = last_work(history, scope)
-        self.month: list[Request] = []
+        self.month_requests, self.calls = 0, Counter[str]()  # the calls are by tool
         self.runs: list[Run] = []
         self.breaks: list[WarmCollapse] = []
         self.collapses: list[Collapse] = []  # the week's, whether the cache was warm or not
@@ -98,7 +89,8 @@ class Week:
             if source.digest.client != CLAUDE_CODE.name:
                 continue
             series, indexes = history.select(source, since, scope.until)
-            self.month += (series.requests[index] for index in indexes)
+            self.month_requests += len(indexes)
+            self.calls.update(chain.from_iterable([series.requests[i].tools for i in indexes]))
             if recent := [i for i in indexes if series.requests[i].start >= self.end - WEEK_S]:
                 self.runs.append(run := Run.of(series, recent))
                 for _, shortfall in series.shortfalls(recent):
@@ -106,7 +98,6 @@ class Week:
                     if was_warm(shortfall, beats):
                         self.breaks.append(WarmCollapse(collapse, shortfall, run))
         self.runs.sort(key=lambda run: run.last.start)
-        self.calls = Counter(name for request in self.month for name in request.tools)
 
     def main_runs(self) -> Iterator[Run]:
         """The runs of main conversations, oldest first."""
@@ -157,7 +148,6 @@ class RuleInput(NamedTuple):
     runs: list[Run]  # of the client versions that the rule covers, oldest first
     breaks: list[WarmCollapse]  # of those versions, and not yet blamed on an earlier rule
     settings: ClientSettings | None  # None where only the history is judged
-    ttl: TtlChange | None
 
     def variable(self, name: str) -> Setting | None:
         return self.settings.variable(name) if self.settings else None

@@ -1,0 +1,141 @@
+"""The one recommendation that every command shows: warmline on or off, and on which TTL.
+
+It rests on the latest month of work. Simulating that takes longer than a whole repeat audit, so
+the index keeps the result, and a large history is cut at midnight so that today's work leaves the
+result standing.
+"""
+
+import time
+from heapq import heappush, heappushpop
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from warmline.analysis.setups import AUTO, Circumstances, Comparison, Recommendation, choose
+from warmline.clients.claude_code.behaviour import CLIENT
+from warmline.clients.claude_code.hook_files import installed_hook_routes
+from warmline.clients.claude_code.plugin_files import is_plugin_on
+from warmline.clients.claude_code.settings import ClientSettings
+from warmline.core.timing import DAY_S, QUARTER_S
+from warmline.errors import WarmlineError
+from warmline.history.digest import Digest
+from warmline.history.reader import History
+from warmline.providers.registry import PROVIDERS
+from warmline.store.settings import Settings
+
+if TYPE_CHECKING:
+    from warmline.analysis.simulation import PricedHistory
+    from warmline.core.habits import Habits
+
+RECENT_S = 30 * DAY_S
+MOST_PAUSES = 500  # a busier month is cut to its latest days, which bounds the time taken
+# A month is cut at midnight if it has this many requests before then, and most of its work.
+LARGE_MONTH_REQUESTS = 2000
+MOST_LEFT_OUT = 0.25
+
+
+class _Month(NamedTuple):
+    digests: list[Digest]
+    since: float
+    until: float
+    requests: int
+    output_tokens: int
+
+
+def recommend(
+    history: History, settings: Settings, now: float, is_own: bool = True
+) -> Recommendation | None:
+    """None if the history is all of clients that warmline cannot keep warm.
+
+    With `is_own`, the present set-up is read from this machine. Otherwise warmline counts as off.
+    """
+    digests = [each.digest for each in history.sources(until=now)]
+    own = [each for each in digests if each.client == CLIENT]
+    if digests and not own:
+        return None
+    span_s = max(each.end for each in own) - min(each.start for each in own) if own else 0
+    present = _this_machine(settings, span_s) if is_own else Circumstances(client=CLIENT)
+    try:
+        return choose(_comparison(history, _month(own, now), settings) if own else None, present)
+    except (WarmlineError, OSError) as error:
+        history.warnings.append(f"{error} This report makes no recommendation.")
+        return None
+
+
+def covers_all(advice: Recommendation, history: History) -> bool:
+    """Whether no other client in the history has requests that a backtest would play."""
+    others = (each.digest for each in history.sources() if each.digest.client != advice.client)
+    providers = {tally.provider for digest in others for tally in digest.tallies}
+    return not any(PROVIDERS[name].rules.read_renews for name in providers)
+
+
+def learned_habits(history: History, settings: Settings, now: float) -> "Habits | None":
+    """What the live forecast would know by now, had it seen the latest month."""
+    from warmline.analysis.simulation import Simulation
+
+    own = [each.digest for each in history.sources(until=now) if each.digest.client == CLIENT]
+    if not own:
+        return None
+    priced = _priced(history, _month(own, now)._replace(until=now), settings)
+    return Simulation(priced, priced.world).replay.habits
+
+
+def _this_machine(settings: Settings, span_s: float) -> Circumstances:
+    has_plugin, has_hooks = is_plugin_on(), bool(installed_hook_routes())
+    pinned = ClientSettings(Path.cwd()).ttl()
+    ttl = AUTO if has_plugin and settings["ttl"] == AUTO else None
+    return Circumstances(
+        client=CLIENT,
+        is_on=has_plugin or has_hooks,
+        ttl=("5m" if pinned.is_on else pinned.value) if pinned else ttl,
+        may_pick_ttl=not pinned and (has_plugin or not has_hooks),  # only the plugin can set one
+        overriding_variable=pinned.name if pinned and pinned.name.isupper() else None,
+        span_s=span_s,
+    )
+
+
+def _month(digests: list[Digest], now: float) -> _Month:
+    latest = min(now, max(each.end for each in digests))
+    midnight = time.mktime((*time.localtime(latest)[:3], 0, 0, 0, 0, 0, -1))
+    since = midnight - RECENT_S
+    digests = [each for each in digests if each.end >= since]
+    tallies = [each for digest in digests for each in digest.tallies if each.time >= since]
+    earlier = [each for each in tallies if each.time < midnight]
+    requests, earlier_requests = (
+        sum(each.requests for each in part) for part in (tallies, earlier)
+    )
+    if earlier_requests >= max(LARGE_MONTH_REQUESTS, (1 - MOST_LEFT_OUT) * requests):
+        tallies, requests, until = earlier, earlier_requests, midnight
+    else:  # the last gaps are still open, and get beats for as long as they have lasted
+        until = min(now, latest + DAY_S) // QUARTER_S * QUARTER_S + QUARTER_S
+    return _Month(digests, since, until, requests, sum(each.usage.output for each in tallies))
+
+
+def _comparison(history: History, month: _Month, settings: Settings) -> Comparison | None:
+    def simulate() -> Comparison | None:
+        from warmline.analysis.comparison import compare
+
+        return compare(_priced(history, month, settings))
+
+    inputs = (*month[1:], settings.limits, settings.in_force["prices"])
+    return history.index.memo(CLIENT, repr(inputs), Comparison, simulate)
+
+
+def _priced(history: History, month: _Month, settings: Settings) -> "PricedHistory":
+    from warmline.analysis.simulation import PricedHistory, own_question, rows_to_play
+
+    question = own_question(month.until)
+    logged = history.requests(_start_of_latest_pauses(month), client=CLIENT)
+    return PricedHistory(rows_to_play(logged, question, settings.limits), settings, question)
+
+
+def _start_of_latest_pauses(month: _Month) -> float:
+    """The time from which the month has `MOST_PAUSES`, or the month's start if it has fewer."""
+    starts = [month.since]  # a heap
+    mains = (each for each in month.digests if not each.is_subagent)
+    for digest in sorted(mains, key=lambda each: -each.end):
+        if len(starts) > MOST_PAUSES and digest.end < starts[0]:
+            break
+        for opener, _ in digest.pauses():
+            if month.since < opener.start < month.until:
+                (heappushpop if len(starts) > MOST_PAUSES else heappush)(starts, opener.start)
+    return starts[0]

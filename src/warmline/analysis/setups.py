@@ -1,0 +1,136 @@
+"""The ways in which a person can be set up, and the rule that recommends one of them."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from warmline.core.timing import DAY_S
+
+AUTO = "auto"
+# A change must save this share of the bill to be worth the user's trouble.
+WORTH_TURNING_ON_OR_OFF = 0.003
+WORTH_AUTO = 0.01
+WORTH_FIXED_TTL = 0.015  # more, since a fixed TTL stays when beats fail or habits change
+ENOUGH_PAUSES = 10
+ENOUGH_REQUESTS = 20
+# A short history with no long pause does not show that the person never takes one.
+ENOUGH_TO_SHORTEN_S = 3 * DAY_S
+
+
+class Setup(Struct, frozen=True):
+    is_on: bool
+    ttl: str  # "5m", "1h" or "auto"
+
+
+class Option(Struct, frozen=True):
+    """What a stretch of history would have cost under one set-up."""
+
+    setup: Setup
+    bill_usd: float
+    beats: int = 0
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    start: float
+    end: float
+    requests: int
+    pauses: int  # gaps of over four minutes, and ends of sessions
+    latest_ttl: str
+    options: list[Option]  # the shortest TTL comes first
+
+    @property
+    def days(self) -> int:
+        return 1 + int((self.end - self.start) // DAY_S)
+
+    def bill_usd(self, setup: Setup) -> float:
+        return next(each.bill_usd for each in self.options if each.setup == setup)
+
+    @property
+    def ttls(self) -> list[str]:
+        return [each.setup.ttl for each in self.options if not each.setup.is_on]
+
+
+class Verdict(StrEnum):
+    TOO_EARLY = "too_early"
+    KEEP = "keep"
+    CHANGE = "change"
+
+
+class Circumstances(Struct, frozen=True, kw_only=True):
+    """How the person is set up now, and what they can change."""
+
+    client: str
+    is_on: bool = False
+    ttl: str | None = None  # None leaves it to the client, so the history shows it
+    may_pick_ttl: bool = True
+    overriding_variable: str | None = None  # it fixes the TTL, whatever settings.json says
+    span_s: float = 0  # of the whole history, of which the comparison may be a part
+
+
+class Recommendation(Struct, frozen=True, kw_only=True):
+    """The one answer that every command gives. Its figures are simulated."""
+
+    verdict: Verdict
+    client: str
+    present: Setup
+    advised: Setup
+    # For a change, against the present set-up. Otherwise what warmline saves, or would save.
+    gain_usd: float = 0
+    share_of_bill: float = 0
+    may_be_subscription: bool = False
+    overriding_variable: str | None = None
+    comparison: Comparison | None = None
+
+
+def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
+    if comparison is None:
+        setup = Setup(now.is_on, now.ttl or "")
+        return Recommendation(
+            verdict=Verdict.TOO_EARLY, client=now.client, present=setup, advised=setup
+        )
+    is_known = now.ttl in comparison.ttls or now.ttl == AUTO
+    present = Setup(now.is_on, now.ttl if now.ttl and is_known else comparison.latest_ttl)
+    options = [
+        each for each in comparison.options if _is_open(each.setup, present, now, comparison)
+    ]
+    present_usd = comparison.bill_usd(present)
+    best = min(options, key=lambda each: each.bill_usd + _bar(each.setup, present) * present_usd)
+    verdict = Verdict.KEEP if best.setup == present else Verdict.CHANGE
+    before_usd, after_usd = present_usd, best.bill_usd
+    if comparison.pauses < ENOUGH_PAUSES or comparison.requests < ENOUGH_REQUESTS:
+        verdict, after_usd = Verdict.TOO_EARLY, present_usd
+    elif verdict is Verdict.KEEP and present.is_on:
+        ttls = comparison.ttls if present.ttl == AUTO else [present.ttl]
+        before_usd = min(comparison.bill_usd(Setup(False, ttl)) for ttl in ttls)
+    elif verdict is Verdict.KEEP:
+        after_usd = comparison.bill_usd(Setup(True, present.ttl))
+    return Recommendation(
+        verdict=verdict,
+        client=now.client,
+        present=present,
+        advised=best.setup if verdict is Verdict.CHANGE else present,
+        gain_usd=round(before_usd - after_usd, 6),
+        share_of_bill=round((before_usd - after_usd) / before_usd, 6) if before_usd else 0,
+        # A subscription's default is the longer lifetime, and an API key's the shorter.
+        may_be_subscription=comparison.latest_ttl != comparison.ttls[0],
+        overriding_variable=now.overriding_variable,
+        comparison=comparison,
+    )
+
+
+def _is_open(setup: Setup, present: Setup, now: Circumstances, comparison: Comparison) -> bool:
+    if setup.ttl == present.ttl:
+        return True
+    may_shorten = present.ttl != comparison.ttls[0] and setup.ttl != comparison.ttls[-1]
+    span_s = max(now.span_s, comparison.end - comparison.start)
+    if may_shorten and span_s < ENOUGH_TO_SHORTEN_S:
+        return False
+    return now.may_pick_ttl or setup.ttl != AUTO
+
+
+def _bar(setup: Setup, present: Setup) -> float:
+    """The share of the bill that a move to this set-up must save."""
+    share = WORTH_TURNING_ON_OR_OFF * (setup.is_on != present.is_on)
+    if setup.ttl != present.ttl:
+        share += WORTH_AUTO if setup.ttl == AUTO else WORTH_FIXED_TTL
+    return share

@@ -1,0 +1,96 @@
+"""The recommendation in sentences, for every screen that shows it. Commands are in backticks."""
+
+from warmline.analysis.setups import (
+    AUTO,
+    ENOUGH_PAUSES,
+    ENOUGH_REQUESTS,
+    Comparison,
+    Recommendation,
+    Setup,
+    Verdict,
+)
+from warmline.wording.quantities import count, dollars
+
+_SWITCHES = {
+    (False, False): "Leave warmline off",
+    (False, True): "Turn warmline on",
+    (True, False): "Turn warmline off",
+    (True, True): "Keep warmline on",
+}
+
+
+def sentences(advice: Recommendation) -> list[str]:
+    """What to do, what that saves and how to do it."""
+    return [each for each in (what_to_do(advice), why(advice), how(advice), caveat(advice)) if each]
+
+
+def what_to_do(advice: Recommendation) -> str:
+    present, advised = advice.present, advice.advised
+    if advice.verdict is Verdict.TOO_EARLY:
+        return "There is too little history to say whether keeping warm pays."
+    switch = _SWITCHES[present.is_on, advised.is_on]
+    if advised.ttl == present.ttl:
+        return f"{switch}."
+    if advised.ttl == AUTO:
+        return f"{switch}, and let it pick each session's cache lifetime."
+    return f"{switch}, and switch to the {advised.ttl} cache lifetime."
+
+
+def why(advice: Recommendation) -> str:
+    comparison = advice.comparison
+    if comparison is None or advice.verdict is Verdict.TOO_EARLY:
+        return (
+            f"That takes {ENOUGH_REQUESTS} requests and {ENOUGH_PAUSES} breaks, in sessions on a "
+            "model with a known price. Ask again after a day or two of work."
+        )
+    amount = f"{dollars(abs(advice.gain_usd))} ({abs(advice.share_of_bill):.1%} of the bill)"
+    is_off = advice.verdict is Verdict.KEEP and not advice.advised.is_on
+    effect = f"{'saves only' if is_off else 'saves'} {amount}"
+    if advice.gain_usd < 0:
+        effect = f"{'loses' if is_off else 'loses only'} {amount}"
+    subject = "that" if advice.verdict is Verdict.CHANGE else "it"
+    return f"In a replay of {period(comparison)}, {subject} {effect}."
+
+
+def how(advice: Recommendation) -> str:
+    present, advised = advice.present, advice.advised
+    picks = advised.ttl == AUTO != present.ttl
+    steps = []
+    if advised.is_on and not present.is_on:
+        steps.append(f"run `warmline install{' --ttl auto' * picks}`")
+    elif present.is_on and not advised.is_on:
+        steps.append("run `warmline uninstall`")
+    elif picks:
+        steps.append("run `warmline config set ttl auto`")
+    if setting := ttl_setting(advice):
+        steps.append(f"set `{setting}` in Claude Code's settings.json")
+        if advice.overriding_variable:
+            steps.append(f"remove {advice.overriding_variable}, which outranks that setting")
+    text = ", and ".join(steps)
+    return text and f"{text[0].upper()}{text[1:]}."
+
+
+def caveat(advice: Recommendation) -> str:
+    is_shorter = advice.advised.ttl != advice.present.ttl and advice.advised.ttl != "1h"
+    if not (advice.may_be_subscription and advice.advised.is_on and is_shorter):
+        return ""
+    return (
+        "On a subscription, the 5m lifetime means up to 12 beats an hour, and how much each counts "
+        "against your limits is not published."
+    )
+
+
+def ttl_setting(advice: Recommendation) -> str:
+    """The line for Claude Code's settings.json, or "" if its TTL needs no change there."""
+    ttl = advice.advised.ttl
+    return "" if ttl in (advice.present.ttl, AUTO) else f'"promptCacheTtl": "{ttl}"'
+
+
+def period(comparison: Comparison) -> str:
+    return "your last day" if comparison.days == 1 else f"your last {count(comparison.days, 'day')}"
+
+
+def setup_name(setup: Setup) -> str:
+    if setup.ttl == AUTO:
+        return "warmline picks the lifetime"
+    return f"{setup.ttl} lifetime, warmline {'on' if setup.is_on else 'off'}"
