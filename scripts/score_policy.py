@@ -89,7 +89,7 @@ def nets(results, ttl_s):
 
 def share(table, policy, people=slice(None)):
     """Summed over people, then averaged over the prices."""
-    best = table["clairvoyant optimum"][:, people].sum(axis=1)
+    best = table["the best possible, with hindsight"][:, people].sum(axis=1)
     return (table[policy][:, people].sum(axis=1) / best).mean(axis=0)
 
 
@@ -124,23 +124,23 @@ def capped_nets(stake, period_s):
 
 def report(people, results):
     tables = {ttl_s: nets(results, ttl_s) for ttl_s in TTLS}
-    print(f"{'Share of the optimum':26}  1h open  1h tidy  5m open  5m tidy")
+    print(f"{'Share of the optimum':34}  1h open  1h tidy  5m open  5m tidy")
     for policy in tables[TTL_1H]:
         cells = [
             f"{each:9.1%}" if policy in table else f"{'off':>9}"
             for table in tables.values()
             for each in (share(table, policy) if policy in table else (0, 0))
         ]
-        print(f"{policy:26}{''.join(cells)}")
+        print(f"{policy:34}{''.join(cells)}")
     cells = [f"{each:9.1%}" for ttl_s in TTLS for each in hindsight(people, ttl_s)]
-    print(f"{'best cap, with hindsight':26}{''.join(cells)}")
+    print(f"{'best cap, with hindsight':34}{''.join(cells)}")
     for ttl_s, table in tables.items():
         low, high = interval(table)
         print(f"\n{TTL_NAMES[ttl_s]}, open: 90% interval {low:.0%} to {high:.0%}. Of the bill:")
         for m, model in enumerate(MODELS):
             each_one = results[ttl_s, model]
             bill_usd = sum(result.bill_usd for result in each_one.values())
-            ours, best = (table[key][m, :, 0].sum() for key in ("warmline", "clairvoyant optimum"))
+            ours, best = (table[key][m, :, 0].sum() for key in ("warmline", "the best possible, with hindsight"))
             worst, name = min(
                 (result.headline.share_of_bill, name)
                 for name, result in each_one.items()

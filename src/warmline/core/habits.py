@@ -7,6 +7,7 @@ grows with the length of a history.
 """
 
 from math import inf
+from operator import attrgetter
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -14,15 +15,7 @@ from msgspec.structs import replace
 from warmline.core import timing
 from warmline.core.beat_cost import OVERHEAD_TOKENS
 from warmline.core.cache import Price
-from warmline.core.events import (
-    Answer,
-    BeatAnswered,
-    Event,
-    Reviewed,
-    SendBeat,
-    ShowDecision,
-    WakeAt,
-)
+from warmline.core.events import Answer, BeatAnswered, Event, Reviewed, SendBeat, ShowDecision
 from warmline.core.forecast.evidence import CacheFinding, Evidence, Mean, continues
 from warmline.core.forecast.expected_value import Appraisal, Outlook
 from warmline.core.forecast.loss_guard import Account
@@ -38,7 +31,7 @@ from warmline.core.forecast.rhythm import HOUR_S, Rhythm
 from warmline.core.forecast.tendency import MARKS_S, Tendency, cell
 from warmline.core.limits import Limits
 from warmline.core.machine import step
-from warmline.core.policy import Decision, Situation, idle_compaction
+from warmline.core.policy import Decision, Situation, idle_compaction, planned_beat_at
 from warmline.core.request import MAIN, Request, Usage
 from warmline.core.thread import Beat, Owner, Thread, TtlChoice
 from warmline.core.timing import DAY_S, QUIET_S
@@ -184,7 +177,7 @@ class Habits(Struct, kw_only=True):
         """Signs change only with a request, so what fell due since the last can be played now."""
         if now < self.due_at:
             return
-        for session, gap in [item for item in self.open_gaps.items() if item[1].due_at <= now]:
+        for gap in [gap for gap in self.open_gaps.values() if gap.due_at <= now]:
             signs = self.signs(gap)
             forget_at = gap.thread.requested_at + FOLLOW_FOR_S
             beat_at = self._imagine_beats(gap, signs, now, prior)
@@ -192,8 +185,8 @@ class Habits(Struct, kw_only=True):
             if min(now, gap.ended_at or now) > gap.thread.requested_at + LEFT_FOR_GOOD_S:
                 self._count_parallel(gap, is_back=False)
             if now >= forget_at:
-                self.record.add(self._pause(self.open_gaps.pop(session), now, None))
-        self.due_at = min((gap.due_at for gap in self.open_gaps.values()), default=now)
+                self.record.add(self._pause(self.open_gaps.pop(gap.thread.session), now, None))
+        self.due_at = min(map(attrgetter("due_at"), self.open_gaps.values()), default=now)
 
     def _pass_marks(self, gap: OpenGap, signs: Signs, now: float, prior: Weights) -> float:
         """Count the returns that the prior expects, and say when the next mark is."""
@@ -217,19 +210,17 @@ class Habits(Struct, kw_only=True):
         if not gap.has_imagined_beats or not (price := gap.price):
             return inf
         review = Reviewed(Situation(price=price, outlook=self._outlook(signs, 1, prior)))
-        at = gap.thread.renewed_at
         while not idle_compaction(gap.thread):
+            at = timing.review_at(*planned_beat_at(gap.thread, review.situation))
+            if at > now:
+                return at
             thread, commands = step(gap.thread, review, at)
             match commands:
-                case [WakeAt(at)]:
-                    if at > now:
-                        return at
                 case [ShowDecision(Decision(appraisal=Appraisal() as odds)), _, SendBeat(beat), _]:
                     if beat.time > now:
                         return beat.time
                     self._book_imagined(gap, odds)
-                    at = beat.time
-                    gap.thread = step(thread, imagined_hit(beat, price), at)[0]
+                    gap.thread = step(thread, imagined_hit(beat, price), beat.time)[0]
                 case _:
                     break
         gap.has_imagined_beats = False

@@ -166,7 +166,7 @@ def _weigh(
     price, limits, is_held = situation.price, situation.limits, situation.is_held(thread)
     if situation.paused:
         return Reason.PAUSED, None
-    if beat_cost.worst_usd(thread, price) > _budget_left_usd(situation):
+    if not _fits_budget(thread, situation):
         return Reason.OVER_BUDGET, None
     window = situation.window
     may_pass = is_held and window and window.percent < HOLD_RATE_LIMIT_PERCENT
@@ -204,13 +204,14 @@ def _compaction(thread: Thread, situation: Situation, reason: Reason, now: float
     """Why a compaction should take the next beat's place, given the reason for or against that."""
     facts, limits = thread.facts, situation.limits
     is_at_rest = facts.compaction_shape and thread.waits_on is Wait.USER and not situation.at_once
-    is_warm = now < (facts.compaction_expires_at or inf) - timing.slack_s(thread.ttl_s)
-    if not is_at_rest or not is_warm or reason is Reason.HELD:
+    if not is_at_rest or reason is Reason.HELD:
+        return None
+    if now >= (facts.compaction_expires_at or inf) - timing.slack_s(thread.ttl_s):
         return None
     if thread.is_compaction_owed:
         return None if reason in BEATING and limits.keep_full_context else Reason.COMPACTION_OWED
     compacting, price = beat_cost.as_compaction(thread), situation.price
-    is_affordable = beat_cost.worst_usd(compacting, price) <= _budget_left_usd(situation)
+    is_affordable = _fits_budget(compacting, situation)
     if facts.has_draft or facts.background_jobs or reason in _NO_SENDING or not is_affordable:
         return None
     if facts.is_compaction_asked:
@@ -220,6 +221,11 @@ def _compaction(thread: Thread, situation: Situation, reason: Reason, now: float
         return None
     pays = compaction_value_usd(compacting, situation.outlook, price) > 0
     return Reason.COMPACTION_PAYS if pays else None
+
+
+def _fits_budget(thread: Thread, situation: Situation) -> bool:
+    left_usd = _budget_left_usd(situation)
+    return left_usd == inf or beat_cost.worst_usd(thread, situation.price) <= left_usd
 
 
 def _budget_left_usd(situation: Situation) -> float:
@@ -241,11 +247,10 @@ def _place_in_crowd(
     they hold under half of what is left. The rest leave at once, and take turns in the other half.
     """
     spending, left_usd = situation.spending, _budget_left_usd(situation)
-    reserved_usd = spending.reserved_usd + beat_cost.worst_usd(thread, situation.price)
-    if reserved_usd > left_usd:
-        return None
-    if reserved_usd > left_usd / 2:
-        return now
+    if left_usd < inf:
+        reserved_usd = spending.reserved_usd + beat_cost.worst_usd(thread, situation.price)
+        if reserved_usd > left_usd / 2:
+            return None if reserved_usd > left_usd else now
     return max(now, beat_at - spending.pending_beats * timing.CROWD_SPACING_S)
 
 

@@ -1,6 +1,6 @@
 """When a beat is due. A cache's life runs from the start of the last request or beat."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from zlib import crc32
 
 DAY_S = 86_400
@@ -16,16 +16,19 @@ CROWD_SPACING_S = 0.005
 RETRY_S = 2
 
 
+@cache
 def safety_s(ttl_s: int) -> float:
     """How long before expiry a beat is planned. One that lands late pays for a full write."""
     return min(ttl_s / 20, 60)
 
 
+@cache
 def slack_s(ttl_s: int) -> float:
     """How much of the safety margin a late timer may use. Any later, and the beat is dropped."""
     return safety_s(ttl_s) / 3
 
 
+@cache
 def longest_period_s(ttl_s: int) -> float:
     return ttl_s - safety_s(ttl_s)
 

@@ -20,7 +20,7 @@ TTLS = {"5m": 300, "1h": 3600}
 @click.option(
     "--ttl",
     type=click.Choice([*TTLS, "auto"]),
-    help="Play every session on this cache lifetime, or on the one that warmline would choose for it.",
+    help="Play every session on this cache lifetime, or on the one that warmline would pick.",
 )
 @click.option("--price-as", metavar="MODEL", help="Price every request as this model.")
 @click.option("--beats", "lists_beats", is_flag=True, help="List each beat of warmline's.")

@@ -18,7 +18,7 @@ def command(since: float, client: str, demo: bool, as_json: bool) -> None:
 
     \b
       warmline
-      warmline summary --since monday
+      warmline summary --since 7d
       warmline summary --demo
     """
     from warmline.analysis.summary import summarise
