@@ -140,7 +140,10 @@ def report(people, results):
         for m, model in enumerate(MODELS):
             each_one = results[ttl_s, model]
             bill_usd = sum(result.bill_usd for result in each_one.values())
-            ours, best = (table[key][m, :, 0].sum() for key in ("warmline", "the best possible, with hindsight"))
+            ours, best = (
+                table[key][m, :, 0].sum()
+                for key in ("warmline", "the best possible, with hindsight")
+            )
             worst, name = min(
                 (result.headline.share_of_bill, name)
                 for name, result in each_one.items()

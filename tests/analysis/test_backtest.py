@@ -14,7 +14,8 @@ from tests.support.people import (
     session,
 )
 from warmline.analysis.backtest import backtest
-from warmline.analysis.simulation import BacktestVerdict, Question
+from warmline.analysis.setups import Setup, Verdict
+from warmline.analysis.simulation import Question
 from warmline.errors import WarmlineError
 from warmline.providers.registry import PriceBook
 from warmline.store.settings import Settings
@@ -28,19 +29,17 @@ def bills(result):
 
 def test_it_pays_for_someone_who_comes_back():
     headline = replayed(daily(range(20), 90 * MINUTE)).headline
-    assert headline.verdict is BacktestVerdict.PAYS
     assert 0 < headline.low_usd < headline.net_usd < headline.high_usd
 
 
-def test_one_lucky_gap_is_too_close_to_call():
-    assert replayed(daily([0], 90 * MINUTE)).headline.verdict is BacktestVerdict.UNCLEAR
+def test_one_lucky_gap_is_too_little_to_go_by():
+    assert replayed(daily([0], 90 * MINUTE)).recommendation.verdict is Verdict.TOO_EARLY
 
 
 def test_it_says_to_leave_it_off_where_it_loses():
     result = replayed(daily(range(20)))
-    assert result.headline.verdict is BacktestVerdict.LEAVE_OFF
     assert result.headline.net_usd < 0
-    assert not result.ttl_advice.with_warmline
+    assert not result.recommendation.advised.is_on
 
 
 def test_the_bill_as_logged_is_what_the_requests_cost_subagents_included():
@@ -57,13 +56,13 @@ def test_the_bill_on_the_other_ttl_is_near_what_it_would_have_logged(logged_s, o
 
 
 def test_long_pauses_on_5m_are_told_to_move_to_1h():
-    advice = replayed(daily(range(10), *[55 * MINUTE] * 6, ttl_s=300)).ttl_advice
-    assert (advice.ttl, advice.setting) == ("1h", '"promptCacheTtl": "1h"')
+    advice = replayed(daily(range(10), *[55 * MINUTE] * 6, ttl_s=300)).recommendation
+    assert (advice.present.ttl, advice.advised.ttl) == ("5m", "1h")
 
 
 def test_short_pauses_on_1h_are_told_that_5m_with_beats_is_cheaper():
     result = replayed(daily(range(10), 7 * MINUTE, 7 * MINUTE))
-    assert (result.ttl_advice.ttl, result.ttl_advice.with_warmline) == ("5m", True)
+    assert result.recommendation.advised == Setup(True, "auto")
     assert (
         bills(result)["5m"].with_usd
         < bills(result)["1h"].without_usd
@@ -72,7 +71,7 @@ def test_short_pauses_on_1h_are_told_that_5m_with_beats_is_cheaper():
 
 
 def test_the_ttl_in_use_is_kept_where_it_is_best():
-    assert replayed(daily(range(10), *[55 * MINUTE] * 6)).ttl_advice.setting is None
+    assert replayed(daily(range(10), *[55 * MINUTE] * 6)).recommendation.advised.ttl == "1h"
 
 
 def test_the_user_s_limits_get_their_own_row_and_make_the_headline():

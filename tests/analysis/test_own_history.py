@@ -72,8 +72,8 @@ def test_until_cuts_the_gap_of_a_session_that_went_on():
 def test_a_scrap_of_history_gets_no_verdict_and_no_advice():
     audited(Script(at=PAST).prompt().reply(150_000, content=[tool_call("Bash")]))
     said = " ".join(warmline("backtest", "--beats").stdout.split())
-    assert "Too early to say" in said
     assert "too little history" in said
+    assert "$" not in said
 
 
 def test_a_beat_after_a_slow_reply_is_never_charged_as_a_write():

@@ -85,7 +85,7 @@ def test_the_screen_leads_with_three_causes_and_what_to_do():
     ranks = [line.partition(":")[0] for line in lines if line[1:3] == ". "]
     assert ranks == ["1. expired", "2. tools changed", "3. unexplained, likely a resume"]
     assert "tool mcp__db__query added" in result.stdout
-    assert "`warmline install`" in result.stdout
+    assert "`warmline install --ttl auto`" in result.stdout
     assert "made up" in result.stderr
     assert not os.path.exists(os.environ["WARMLINE_HOME"])
 
@@ -97,7 +97,9 @@ def test_beats_are_set_against_the_gaps_that_needed_them():
     audit = audited(script.prompt(7000).reply().prompt(7000).reply(read=0))
     assert audit["long_gaps"] == {"count": 2, "lost": 1, "with_beats": 1, "kept_warm": 1}
     assert audit["beats"] == 1
-    assert "1 beat sent, in 1 of them, keeping 1 warm" in " ".join(warmline("audit").stdout.split())
+    assert "sent 1 beat, which kept it through 1 break" in " ".join(
+        warmline("audit").stdout.split()
+    )
 
 
 def test_a_damaged_ledger_does_not_stop_a_report():
@@ -189,14 +191,33 @@ def test_with_no_history_the_summary_says_where_it_looked_and_offers_the_demo():
     assert result.exit_code == 0
     assert str(config() / "projects") in result.stdout.replace("\n", "")
     assert "--demo" in result.stdout
-    assert "would have saved" in " ".join(warmline("summary", "--demo").stdout.split())
+    assert "that saves $" in " ".join(warmline("summary", "--demo").stdout.split())
 
 
-def test_the_summary_covers_the_last_30_days_and_prefers_the_ledger_to_the_backtest():
+def test_the_summary_covers_the_last_30_days_or_the_period_asked_for():
     recent = expired(1, at=time.time() - DAY_S)
     audited(recent, expired(2, at=time.time() - 40 * DAY_S))
     summary = warmline_json()
     assert (summary["audit"]["requests"], summary["ledger"]) == (4, None)
-    assert summary["backtest"]["days"] >= 1
+    assert warmline_json("summary", "--since", "50d")["audit"]["requests"] == 8
+    assert warmline_json("summary", "--since", "1h")["audit"]["requests"] == 0
+
+
+def test_the_summary_opens_with_what_warmline_saved_this_week():
+    recent, older = expired(1, at=time.time() - DAY_S), expired(2, at=time.time() - 20 * DAY_S)
+    audited(recent, older)
     record_beat(recent, recent.at + 3500)
-    assert "1 beat cost $0.05" in warmline().stdout
+    record_beat(older, older.at + 3500)
+    first, second, *_ = warmline().stdout.splitlines()
+    assert first == "warmline cost you $0.05 in the last 7 days."
+    assert "2 beats cost $0.10" in second
+    assert "cost you $0.10 since" in warmline("summary", "--since", "25d").stdout
+
+
+def test_causes_are_ranked_by_what_their_fix_would_save():
+    overnight = [warm(seed).prompt(12 * 3600).reply(read=0) for seed in range(3)]
+    switched = warm(9)
+    switched.model = "claude-opus-4-8"
+    causes = audited(*overnight, switched.prompt().reply(read=0))["causes"]
+    assert [each["cause"] for each in causes] == ["model_changed", "expired"]
+    assert causes[0]["fix_usd"] == causes[0]["toll"]["cost_usd"] < causes[1]["toll"]["cost_usd"]

@@ -26,17 +26,21 @@ def words(result):
     return " ".join(result.stdout.split())
 
 
-def test_it_shows_the_verdict_every_policy_and_both_ttls(config):
+def test_it_shows_the_recommendation_and_each_set_up_and_keeps_rivals_behind_a_flag(config):
     lunches(config)
     text = words(warmline("backtest"))
-    assert text.startswith("It pays: over 10 days of history, warmline would have saved $")
-    for part in ("no keepalive", "6 beats (PAI)", "clairvoyant optimum", "5m TTL", "Which TTL?"):
-        assert part in text
+    assert text.startswith("Turn warmline on. In a replay of your last 10 days of work, that saves")
+    assert "5m lifetime, warmline off" in text
+    assert text.count("$8.82") == 2  # the sentence and the table give one figure
+    compared = words(warmline("backtest", "--compare"))
+    for rival in ("no keepalive", "6 beats, 50 minutes apart", "hindsight"):
+        assert rival in compared
+        assert rival not in text
 
 
 def test_it_says_when_to_leave_it_off(tmp_path):
     trace = saved_as_trace(daily(range(10)), tmp_path / "trace.csv")
-    assert words(warmline("backtest", "--trace", trace)).startswith("Leave it off")
+    assert words(warmline("backtest", "--trace", trace)).startswith("Leave warmline off")
 
 
 def test_beats_are_listed_with_their_session_thread_and_time(tmp_path):

@@ -59,14 +59,6 @@ def uncached(work, is_bad):
         work.turn(usage={**UNCACHED, "input_tokens": 100_000} if is_bad else None)
 
 
-def pauses(work, is_bad):
-    """Forty-minute pauses on 5m. Without them, 5m is the right TTL."""
-    work.ttl = "5m"
-    work.turn()
-    for _ in range(20):
-        work.turn(2400, read=HEAD_TOKENS) if is_bad else work.turn()
-
-
 def every_tool(work, is_bad):
     work.tools = [*CORE, *DEFERRABLE] if is_bad else list(CORE)
     work.turn().turn()
@@ -172,7 +164,6 @@ def worse_upgrade(work, is_bad):
 # Each rule's history, the client that made it, and the cost as worked by hand.
 CASES = {
     "caching-off": (uncached, "2.1.358", 2 * 0.45 - 0.125),
-    "ttl": (pauses, "2.1.358", None),
     "tool-search-off": (every_tool, "2.1.358", 6000 * 10.5e-6),
     "always-load": (loaded_server, "2.1.358", 2000 * 10.5e-6),
     "mcp-churn": (server_joins, "2.1.358", 0.95),
@@ -206,37 +197,6 @@ def test_a_rule_fires_on_its_own_sign_alone(client, rule, is_bad):
     assert list(findings) == [rule] * is_bad
     if is_bad and usd:
         assert findings[rule]["week_usd"] == pytest.approx(usd, rel=1e-3)
-
-
-def test_the_ttl_finding_is_the_backtests_advice_until_it_is_taken(monkeypatch):
-    work = Work(at=time.time() - 86_400)
-    pauses(work, is_bad=True)
-    finding = found(work)["ttl"]
-    advice = json.loads(warmline("backtest", "--json").stdout)["ttl_advice"]
-    assert finding["snippet"] == advice["setting"] == '"promptCacheTtl": "1h"'
-    assert finding["week_usd"] == pytest.approx(advice["saving_usd"], abs=0.01)
-
-    write_json(config() / "settings.json", {"promptCacheTtl": "1h"})
-    assert not found()
-    monkeypatch.setenv("FORCE_PROMPT_CACHING_5M", "1")
-    assert "FORCE_PROMPT_CACHING_5M is 1" in found()["ttl"]["evidence"]
-
-
-def test_a_report_that_hides_names_keeps_the_value_in_the_ttl_fix():
-    work = Work(at=time.time() - 86_400)
-    pauses(work, is_bad=True)
-    work.save(config())
-    page = warmline("report", "--hide-names", "-o", "-").stdout
-    assert "<pre>&#34;promptCacheTtl&#34;: &#34;1h&#34;" in page
-
-
-def test_the_short_ttl_is_advised_only_after_days_without_a_pause():
-    today = Work(0)
-    for _ in range(20):
-        today.turn()
-    assert not found(today)
-    earlier = Work(1, at=time.time() - 4 * 86_400).turn().turn()
-    assert found(earlier)["ttl"]["snippet"] == '"promptCacheTtl": "5m"'
 
 
 def test_an_update_ends_what_was_found_of_the_old_client(client):

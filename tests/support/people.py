@@ -2,7 +2,7 @@
 
 from random import Random
 
-from warmline.analysis.backtest import backtest
+from warmline.analysis.backtest import backtest_trace
 from warmline.analysis.simulation import Question
 from warmline.core.request import UNNAMED_TOOL, Preceding, Request, Trigger, Usage
 from warmline.core.simulation.gaps import TraceRow
@@ -74,7 +74,7 @@ def busy_person(seed, requests, ttl_s=HOUR):
 
 def replayed(rows, ttl_s=None, price_as=None, **settings):
     question = Question(ttl_s=ttl_s, price_as=price_as)
-    return backtest(rows, Settings(settings), question, lists_beats=True)
+    return backtest_trace(rows, Settings(settings), question, lists_beats=True)
 
 
 def outcome(result, policy="warmline"):

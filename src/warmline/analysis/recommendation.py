@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from warmline.core.habits import Habits
 
 RECENT_S = 30 * DAY_S
-MOST_PAUSES = 500  # a busier month is cut to its latest days, which bounds the time taken
+MOST_PAUSES = 300  # a busier month is cut to its latest days, which bounds the time taken
 # A month is cut at midnight if it has this many requests before then, and most of its work.
 LARGE_MONTH_REQUESTS = 2000
 MOST_LEFT_OUT = 0.25

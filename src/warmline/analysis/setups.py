@@ -42,6 +42,10 @@ class Comparison(Struct, frozen=True, kw_only=True):
     def days(self) -> int:
         return 1 + int((self.end - self.start) // DAY_S)
 
+    @property
+    def is_enough(self) -> bool:
+        return self.pauses >= ENOUGH_PAUSES and self.requests >= ENOUGH_REQUESTS
+
     def bill_usd(self, setup: Setup) -> float:
         return next(each.bill_usd for each in self.options if each.setup == setup)
 
@@ -97,7 +101,7 @@ def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
     best = min(options, key=lambda each: each.bill_usd + _bar(each.setup, present) * present_usd)
     verdict = Verdict.KEEP if best.setup == present else Verdict.CHANGE
     before_usd, after_usd = present_usd, best.bill_usd
-    if comparison.pauses < ENOUGH_PAUSES or comparison.requests < ENOUGH_REQUESTS:
+    if not comparison.is_enough:
         verdict, after_usd = Verdict.TOO_EARLY, present_usd
     elif verdict is Verdict.KEEP and present.is_on:
         ttls = comparison.ttls if present.ttl == AUTO else [present.ttl]

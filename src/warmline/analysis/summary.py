@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from warmline.analysis.audit import Audit, audit, read_beats
 from warmline.analysis.limit_units import read_limit_units
 from warmline.analysis.recommendation import RECENT_S, recommend
+from warmline.analysis.setups import Recommendation
 from warmline.clients.claude_code.plugin_files import is_plugin_on
 from warmline.core.limit_units import LimitUnits
 from warmline.core.timing import DAY_S
@@ -28,6 +29,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     ledger: Totals | None = None  # set if warmline has done anything since then
     week: Totals | None = None  # the same for the last 7 days, if no period was asked for
     limits: LimitUnits | None = None
+    recommendation: Recommendation | None
     audit: Audit  # without its lists of collapses and rebuilds
 
 
@@ -44,6 +46,7 @@ def summarise(
         time=now,
         since=start,
         is_installed=not is_demo and is_plugin_on(),
+        recommendation=advice,
         audit=replace(recent, collapses=[], rebuilds=[]),
     )
     if is_demo:

@@ -43,6 +43,7 @@ class Timeline(Struct, frozen=True):
     skipped_lines: int
     collapses: list[Collapse]
     threads: list[ThreadLine]
+    name: str | None = None  # if the user gave it one
 
 
 def timeline(
@@ -97,6 +98,7 @@ def timeline(
         sum(skipped_lines.values()),
         collapses,
         threads,
+        history.names.get(session),
     )
 
 

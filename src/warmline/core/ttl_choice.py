@@ -4,12 +4,13 @@ The longer lifetime makes every write dearer. The shorter one needs more beats, 
 that beats cannot cover. The choice prices this person's recent pauses and writes under both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import inf
 
 from warmline.core.beat_cost import read_usd
 from warmline.core.cache import MILLION, Price
-from warmline.core.forecast.pauses import Pause
+from warmline.core.forecast.pauses import PAUSES_KEPT, Pause
 from warmline.core.limits import Limits
 from warmline.core.thread import TtlChoice
 from warmline.core.timing import longest_period_s
@@ -32,10 +33,7 @@ def choose_ttl(
     short_s, long_s = price.rules.shortest_s, price.rules.longest_s
     dearer_usd = (price.cache_write_long - price.cache_write_short) / MILLION  # for each token
     written_tokens = written_since + sum(pause.written_tokens for pause in pauses)
-    short_saves_usd = written_tokens * dearer_usd + sum(
-        _cost_usd(pause, price, long_s, limits) - _cost_usd(pause, price, short_s, limits)
-        for pause in pauses
-    )
+    short_saves_usd = written_tokens * dearer_usd + sum(map(_short_saves(price, limits), pauses))
     usual_cost_usd = USUAL_BEAT_TOKENS * price.cache_read / MILLION
     usual_cost_usd += price.rewrite_usd(USUAL_REWRITTEN_TOKENS, short_s)
     is_short = short_saves_usd + USUAL_WRITTEN_TOKENS * (dearer_usd - usual_cost_usd) > 0
@@ -44,6 +42,18 @@ def choose_ttl(
         pauses=len(pauses),
         margin_usd=round(short_saves_usd if is_short else -short_saves_usd, 2),
     )
+
+
+@lru_cache(maxsize=8)
+def _short_saves(price: Price, limits: Limits) -> Callable[[Pause], float]:
+    """What the shorter lifetime saves on a pause. A replay asks again at every session's start."""
+    short_s, long_s = price.rules.shortest_s, price.rules.longest_s
+
+    @lru_cache(maxsize=4 * PAUSES_KEPT)
+    def saves_usd(pause: Pause) -> float:
+        return _cost_usd(pause, price, long_s, limits) - _cost_usd(pause, price, short_s, limits)
+
+    return saves_usd
 
 
 def _cost_usd(pause: Pause, price: Price, ttl_s: int, limits: Limits) -> float:

@@ -49,7 +49,7 @@ def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType
     if share := limits and share_of_limit(audit.toll.cost_usd, limits):
         yield f"That is {share}."
     work = f"{count(audit.requests, 'request')} in {count(audit.sessions, 'session')}"
-    read = f"{audit.hit_ratio or 0:.1%} read from the cache"
+    read = f"{audit.hit_ratio or 0:.1%} cached"
     yield Text(f"{work}, {day_span(audit.start, audit.end)} · {read}", "dim")
 
 
@@ -129,12 +129,12 @@ def _breaks(audit: Audit) -> Iterator[Text]:
     gaps, said = audit.long_gaps, []
     if gaps.count:
         breaks = count(gaps.count, "break")
-        said.append(f"{breaks} outlasted the cache's lifetime, and {gaps.lost:,} lost the cache.")
+        said.append(f"{breaks} outlasted the cache's lifetime, and {gaps.lost:,} lost it.")
     if audit.beats:
         kept = f", which kept it through {count(gaps.kept_warm, 'break')}" * bool(gaps.count)
         said.append(f"warmline sent {count(audit.beats, 'beat')}{kept}.")
-    said.append("A session's first request, and the first after a compaction, is no collapse.")
-    yield Text(" ".join(said), "dim")
+    if said:
+        yield Text(" ".join(said), "dim")
 
 
 def notes(audit: Audit) -> Iterator[Text]:

@@ -28,7 +28,7 @@ def render_backtest(result: Backtest, compares: bool) -> RenderableType:
     """The answer to a question about one period, TTL, price or client."""
     if result.headline is None:
         return Text(_nothing_to_play(result))
-    parts: list[RenderableType] = []
+    parts: list[RenderableType] = [*recommendation(result.recommendation)]
     if result.auto:
         parts += [Text(_auto_sentence(result.auto), "bold"), _scope(result), ""]
         parts += [_auto(result.auto), ""]
@@ -40,10 +40,12 @@ def render_backtest(result: Backtest, compares: bool) -> RenderableType:
         parts += [_policies(result.policies), ""]
     if result.beats:
         parts += [_beats(result.beats), ""]
-    return Group(*parts, *recommendation(result.recommendation), Text(_method(result), "dim"))
+    return Group(*parts, Text(_method(result), "dim"))
 
 
 def _setups(comparison: Comparison, advice: Recommendation | None) -> Iterator[RenderableType]:
+    if not comparison.is_enough:
+        return
     present = advice.present if advice else Setup(False, comparison.latest_ttl)
     present_usd = comparison.bill_usd(present)
     grid = table(day_span(comparison.start, comparison.end), ">Beats?", ">Bill", ">Saves", "")

@@ -74,10 +74,7 @@ def caveat(advice: Recommendation) -> str:
     is_shorter = advice.advised.ttl != advice.present.ttl and advice.advised.ttl != "1h"
     if not (advice.may_be_subscription and advice.advised.is_on and is_shorter):
         return ""
-    return (
-        "On a subscription, the 5m lifetime means up to 12 beats an hour, and how much each counts "
-        "against your limits is not published."
-    )
+    return "On a subscription, up to 12 beats an hour then count against your limits."
 
 
 def ttl_setting(advice: Recommendation) -> str:
@@ -87,7 +84,8 @@ def ttl_setting(advice: Recommendation) -> str:
 
 
 def period(comparison: Comparison) -> str:
-    return "your last day" if comparison.days == 1 else f"your last {count(comparison.days, 'day')}"
+    days = "day" if comparison.days == 1 else count(comparison.days, "day")
+    return f"your last {days} of work"
 
 
 def setup_name(setup: Setup) -> str:

@@ -14,7 +14,7 @@ from warmline.core.thread import Beat, BeatOutcome
 from warmline.views.advice import cause_name
 from warmline.views.layout import WidthDependent
 from warmline.views.terminal import local_time, plain
-from warmline.wording.quantities import count, dollars, duration, tokens
+from warmline.wording.quantities import count, dollars, duration, short_id, tokens
 
 INDENT = 10
 LEAST_BAR_CELLS, MOST_BAR_CELLS = 8, 64
@@ -29,10 +29,11 @@ NOTABLE_GAP_S, NOTABLE_TTL_SHARE = 300, 0.5
 
 def render_timeline(timeline: Timeline, show_all: bool) -> RenderableType:
     toll = timeline.toll
-    cost = f" cost {dollars(toll.cost_usd)} (API-equivalent)" if toll.cost_usd else ""
+    cost = f" cost {dollars(toll.cost_usd)} at API prices" if toll.cost_usd else ""
+    title = f"{timeline.name} ({short_id(timeline.session)})" if timeline.name else timeline.session
     parts: list[RenderableType] = [
-        Text.assemble(plain(timeline.session, "bold"), "  ", plain(timeline.project)),
-        f"{count(timeline.requests, 'request')} · hit ratio {timeline.hit_ratio or 0:.1%} · "
+        Text.assemble(plain(title, "bold"), "  ", plain(timeline.project)),
+        f"{count(timeline.requests, 'request')} · {timeline.hit_ratio or 0:.1%} cached · "
         f"{count(toll.collapses, 'collapse')}{cost}",
         Text.assemble(
             (READ, "green"), " read  ", (WRITTEN, "yellow"), f" written  {UNCACHED} uncached"
@@ -100,8 +101,8 @@ def _follows_long_gap(point: Point) -> bool:
 def _gap(point: Point, beats: list[Beat], show_all: bool) -> Iterator[RenderableType]:
     if point.gap_s and _follows_long_gap(point):
         is_past = point.ttl_s and point.gap_s > point.ttl_s
-        past = f", past the {duration(point.ttl_s)} TTL" if is_past and point.ttl_s else ""
-        yield _remark(Text(f"┊ {duration(point.gap_s)} gap{past}", "dim"))
+        past = f", past the {duration(point.ttl_s)} lifetime" if is_past and point.ttl_s else ""
+        yield _remark(Text(f"┊ {duration(point.gap_s)} break{past}", "dim"))
     yield from _beats(beats, show_all)
 
 
@@ -149,7 +150,9 @@ def _verdict(point: Point) -> Iterator[RenderableType]:
         yield _remark(plain(collapse.evidence), INDENT + 2)
     if rebuild := point.rebuild:
         reason = rebuild.reason.replace("_", " ")
-        yield _remark(Text(f"○ rebuild: {reason}, {dollars(rebuild.cost_usd)}", "blue"))
+        yield _remark(
+            Text(f"○ {reason}: writing the cache cost {dollars(rebuild.cost_usd)}", "blue")
+        )
 
 
 def _remark(text: Text, indent: int = INDENT) -> Padding:
