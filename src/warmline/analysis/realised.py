@@ -31,8 +31,10 @@ class Realised(Struct, frozen=True):
     totals: Totals
     outcomes: dict[BeatOutcome, int]
     endings: list[OutcomeTotal]
+    start: float
+    end: float
     unit: Unit
-    balances: list[Balance]
+    balances: list[Balance]  # of the periods in which something was spent or saved
 
 
 def realised(
@@ -71,8 +73,10 @@ def realised(
         ),
         dict(Counter(beat.outcome for beat in beats)),
         _endings(gaps),
+        min(times),
+        max(times),
         periods.unit,
-        balances,
+        [balances[index] for index in sorted(set(map(periods.index, times)))],
     )
 
 

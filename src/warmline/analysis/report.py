@@ -1,4 +1,7 @@
-"""Collects the HTML report's data: the audit, the backtest and the ledger, grouped for charts."""
+"""Collects the HTML report's data from the index's digests and from the ledger.
+
+Whole transcripts are unpacked only for the few sessions that get a chart.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -9,28 +12,33 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.analysis.audit import Audit, LossTotal, audit, grouped, loss_total, read_beats, weight
-from warmline.analysis.backtest import Backtest, backtest, own_question
-from warmline.analysis.doctor.checkup import ttl_change
+from warmline.analysis.audit import (
+    Audit,
+    Group,
+    LossTotal,
+    audit,
+    grouped,
+    loss_total,
+    read_beats,
+    weight,
+)
 from warmline.analysis.periods import Periods, Unit
 from warmline.analysis.realised import Realised, realised
-from warmline.analysis.simulation import Question
 from warmline.analysis.timeline import Timeline, timeline
 from warmline.clients.claude_code.doctor.rules import Finding, findings
 from warmline.clients.claude_code.doctor.week import Week
-from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.core.collapse import Cause
-from warmline.core.request import Request
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats, Collapse
+from warmline.history.digest import Digest
 from warmline.history.reader import History, Scope
-from warmline.history.traces import trace_rows
 from warmline.providers.registry import PROVIDERS
 from warmline.store import ledger
 from warmline.store.database import reading
 from warmline.store.settings import Settings
 
-GAP_EDGES_S = (15, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600)
+# A digest lists only the gaps over its `PAUSE_S`, so the first edge cannot be below that.
+GAP_EDGES_S = (300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600)
 COSTLIEST_SESSIONS = 6
 MOST_BEATEN_SESSIONS = 2
 
@@ -50,6 +58,18 @@ class GapBand(Struct, frozen=True):
     causes: dict[Cause, LossTotal]
 
 
+class SessionTotal(Struct, frozen=True, gc=False):
+    session: str
+    given_name: str  # by the user; empty if none
+    project: str
+    start: float  # of the quarter hour that holds its first request
+    requests: int
+    hit_ratio: float | None
+    bill_usd: float | None
+    toll: LossTotal
+    cause: Cause | None  # the costliest
+
+
 class Report(Struct, frozen=True, kw_only=True):
     time: float
     project: str
@@ -59,11 +79,11 @@ class Report(Struct, frozen=True, kw_only=True):
     audit: Audit  # by project, and without its lists of collapses and rebuilds
     causes: dict[Cause, LossTotal]
     unit: Unit
-    waste: list[Waste]
+    waste: list[Waste]  # of the periods that had any
     gaps: list[GapBand]
     lifetimes_s: list[int]  # the cache lifetimes that the history's providers promise
-    sessions: list[Timeline]
-    backtest: Backtest
+    sessions: list[SessionTotal]  # all of them, the one that wasted most first
+    timelines: list[Timeline]  # of the sessions that get a chart
     findings: list[Finding]
     realised: Realised | None
 
@@ -78,29 +98,22 @@ def report(
     is_own: bool = True,
 ) -> Report:
     """With `is_own`, all the ledger's beats count; otherwise only those of `history`'s sessions."""
-    until = min(now, scope.until)
-    question, beats, beaten_gaps, ttl_gains = Question(until=until), Beats(), [], []
+    beats, beaten_gaps, ttl_gains = Beats(), [], []
     if not is_demo:
         beats = read_beats(now, history.warnings, since=scope.since)
-        with suppress(WarmlineError, OSError):  # `read_beats` has already warned about the ledger
-            with reading() as db:
-                beaten_gaps = ledger.gaps(db, now, scope.since)
-                ttl_gains = ledger.ttl_gains(db, scope.since)
-            question = own_question(until)
+        # `read_beats` has already warned about a ledger that cannot be read.
+        with suppress(WarmlineError, OSError), reading() as db:
+            beaten_gaps = ledger.gaps(db, now, scope.since)
+            ttl_gains = ledger.ttl_gains(db, scope.since)
+    digests = list(history.digests(scope.since, scope.until, scope.project))
+    by_session = audit(history, settings.prices, beats, scope, by="session").groups
     found = audit(history, settings.prices, beats, scope, by="project")
-    logged = list(history.requests(scope.since, project=scope.project))
-    rows = trace_rows(logged, scope.until)
-    requests = [each for each in logged if each.start < scope.until and not each.is_beat]
-    requests.sort(key=attrgetter("start"))
-    sessions = {each.session for each in requests}
-    rules = [PROVIDERS[name].rules for name in {each.provider for each in requests}]
-    replayed = backtest(rows, settings, question)
-    ttl = ttl_change(replayed.ttl_advice, (replayed.end or 0) - (replayed.start or 0))
-    if any(row.request.client != CLAUDE_CODE.name for row in rows):
-        ttl = None  # the finding names a setting of Claude Code's, which doctor judges alone
+    sessions = _session_totals(by_session, digests, found.collapses, history.names)
     periods = Periods(found.start or now, found.end or now)
-    by_period = grouped(found.collapses, lambda each: periods.index(each.time))
+    by_period = periods.group(found.collapses, attrgetter("time"))
+    rules = [PROVIDERS[name].rules for name in {t.provider for d in digests for t in d.tallies}]
     all_beats = chain.from_iterable(beats.by_thread.values())
+    only = None if is_own else {each.session for each in sessions}
     return Report(
         time=now,
         project=scope.project,
@@ -109,12 +122,13 @@ def report(
         audit=replace(found, collapses=[], rebuilds=[]),
         causes=_by_cause(found.collapses),
         unit=periods.unit,
-        waste=[Waste(at, _by_cause(by_period[index])) for index, at in enumerate(periods.starts)],
-        gaps=_gap_bands(requests, found.collapses),
+        waste=[Waste(periods.starts[index], _by_cause(some)) for index, some in by_period.items()],
+        gaps=_gap_bands(digests, found.collapses),
         lifetimes_s=sorted(
             {s for each in rules if each.is_lifetime_certain for s in each.lifetimes_s}
         ),
-        sessions=[
+        sessions=sessions,
+        timelines=[
             # Beats from before the period can explain its first request.
             timeline(
                 history,
@@ -123,30 +137,60 @@ def report(
                 beats if is_demo else read_beats(now, [], session),
                 None if scope == Scope() else scope,
             )
-            for session in _sessions_to_chart(requests, sessions, found.collapses, beats)
+            for session in _sessions_to_chart(sessions, beats)
         ],
-        backtest=replayed,
-        findings=findings(Week(history, settings.prices, beats, scope), None, None, ttl),
-        realised=realised(all_beats, beaten_gaps, ttl_gains, scope, None if is_own else sessions),
+        findings=findings(Week(history, settings.prices, beats, scope), None, None, None),
+        realised=realised(all_beats, beaten_gaps, ttl_gains, scope, only),
     )
 
 
 def _by_cause(collapses: Iterable[Collapse]) -> dict[Cause, LossTotal]:
     groups = grouped(collapses, attrgetter("cause"))
-    return {cause: loss_total(groups[cause]) for cause in Cause if cause in groups}
+    return {cause: loss_total(groups[cause]) for cause in sorted(groups)}
 
 
-def _gap_bands(requests: list[Request], collapses: list[Collapse]) -> list[GapBand]:
-    """Counts gaps by length. A collapse uses its `gap_s`, which a rewind or fork makes longer."""
+def _session_totals(
+    groups: list[Group], digests: list[Digest], collapses: list[Collapse], names: dict[str, str]
+) -> list[SessionTotal]:
+    openings: dict[str, tuple[float, bool, str]] = {}
+    for digest in digests:
+        for tally in digest.tallies:
+            opening = (tally.time, digest.is_subagent, digest.project)
+            openings[tally.session] = min(opening, openings.get(tally.session, opening))
+    by_session = grouped(collapses, attrgetter("session"))
+    totals = []
+    for group in groups:
+        start, _, project = openings[group.name]
+        causes = _by_cause(by_session.get(group.name, ()))
+        totals.append(
+            SessionTotal(
+                group.name,
+                names.get(group.name, ""),
+                project,
+                start,
+                group.requests,
+                group.hit_ratio,
+                group.bill_usd,
+                group.toll,
+                max(causes, key=lambda cause: weight(causes[cause]), default=None),
+            )
+        )
+    return totals
+
+
+def _gap_bands(digests: list[Digest], collapses: list[Collapse]) -> list[GapBand]:
+    """Counts gaps by length. A collapse uses its `gap_s`, which a beat sent as a turn shortens."""
     collapsed = {(each.session, each.thread, each.time) for each in collapses}
     by_band = grouped(collapses, lambda each: bisect_left(GAP_EDGES_S, each.gap_s))
     counts = [len(by_band[band]) for band in range(len(GAP_EDGES_S) + 1)]
-    latest: dict[tuple[str, str], float] = {}
-    for request in requests:
-        line = request.session, request.thread
-        if line in latest and (*line, request.start) not in collapsed:
-            counts[bisect_left(GAP_EDGES_S, request.start - latest[line])] += 1
-        latest[line] = request.start
+    all_gaps = 0
+    for digest in digests:
+        all_gaps += sum(tally.requests for tally in digest.tallies) - digest.visible_beats
+        all_gaps -= sum(request.previous is None for request in digest.rebuilds)
+        for before, after in digest.pauses():
+            if after and (after.session, after.thread, after.start) not in collapsed:
+                counts[bisect_left(GAP_EDGES_S, after.start - before.start)] += 1
+    counts[0] = max(counts[0], all_gaps - sum(counts[1:]))
     edges = zip((0, *GAP_EDGES_S), (*GAP_EDGES_S, None), strict=True)
     return [
         GapBand(over_s, up_to_s, counts[band], loss_total(by_band[band]), _by_cause(by_band[band]))
@@ -154,14 +198,11 @@ def _gap_bands(requests: list[Request], collapses: list[Collapse]) -> list[GapBa
     ]
 
 
-def _sessions_to_chart(
-    requests: list[Request], sessions: set[str], collapses: list[Collapse], beats: Beats
-) -> list[str]:
+def _sessions_to_chart(sessions: list[SessionTotal], beats: Beats) -> list[str]:
     """Picks the sessions with the costliest collapses and the most beats, or else the latest."""
-    by_session = grouped(collapses, attrgetter("session"))
-    costliest = sorted(by_session, key=lambda name: weight(loss_total(by_session[name])))[::-1]
+    costliest = [each.session for each in sessions[:COSTLIEST_SESSIONS] if each.toll.collapses]
+    known = {each.session for each in sessions}
     lines = sorted(beats.by_thread, key=lambda line: -len(beats.by_thread[line]))
-    beaten = [session for session, _ in lines if session in sessions]
-    wanted = {*costliest[:COSTLIEST_SESSIONS], *beaten[:MOST_BEATEN_SESSIONS]}
-    chosen = [session for session in costliest + beaten if session in wanted]
-    return list(dict.fromkeys(chosen)) or [each.session for each in requests[-1:]]
+    beaten = [session for session, _ in lines if session in known][:MOST_BEATEN_SESSIONS]
+    latest = [each.session for each in sorted(sessions, key=attrgetter("start"))[-1:]]
+    return list(dict.fromkeys(costliest + beaten)) or latest

@@ -43,7 +43,7 @@ def command(
 ) -> None:
     """Write one HTML page to read or to send to your team.
 
-    The page works offline, has no scripts and holds no conversation text. Nothing is opened.
+    The page is one file, works offline and holds no conversation text. Nothing is opened.
 
     \b
       warmline report --since 30d

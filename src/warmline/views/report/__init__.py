@@ -1,1 +1,1 @@
-"""The HTML report. Python computes chart positions as percentages, and templates draw them."""
+"""The HTML report. `shell`, `chart` and `table` know nothing of it, so other pages can use them."""

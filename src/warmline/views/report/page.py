@@ -1,115 +1,160 @@
-"""Renders a report as one HTML page with no scripts or external files. All values are escaped."""
+"""Lays a report out as charts, tables and sentences, for `templates/report.html`."""
 
-import re
-from collections import Counter
-from collections.abc import Callable
-from pathlib import PurePath
+from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
-
-from warmline import __version__
-from warmline.analysis.report import GapBand, Report
+from warmline.analysis.audit import CauseGroup, Group
+from warmline.analysis.realised import Realised
+from warmline.analysis.report import GapBand, Report, SessionTotal
 from warmline.core.thread import Return
 from warmline.views.advice import advice, cause_name, group_name
 from warmline.views.audit import coverage
-from warmline.views.backtest_words import headline_sentence, nothing_to_play, ttl_sentence
-from warmline.views.report import charts
-from warmline.views.report.threads import session_chart
-from warmline.views.terminal import local_time, plain
-from warmline.wording.quantities import count, dollars, duration, short_id, tokens
+from warmline.views.report.chart import Chart, Series, over_time
+from warmline.views.report.labels import folder_labels, place_labels
+from warmline.views.report.measure import Measure
+from warmline.views.report.session_chart import session_chart
+from warmline.views.report.shell import render
+from warmline.views.report.table import Cell, Column, Table
+from warmline.views.terminal import local_time
+from warmline.wording.quantities import count, dollars, duration, short_id
 
+MOST_FIXES = 5
 ENDINGS = {
-    Return.HIT: "Came back after the TTL, and hit",
+    Return.HIT: "Came back to a cache that beats had kept warm",
     Return.EARLY: "Came back before a beat was needed",
-    Return.MISSED: "Came back, but missed anyway",
-    Return.COMPACTED: "Came back after warmline had compacted it",
+    Return.MISSED: "Came back, but lost the cache for another reason",
+    Return.COMPACTED: "Came back after warmline had compacted the session",
     Return.LATE: "Came back after the beats had stopped",
     None: "Not back so far",
 }
 
 
+class Fix(NamedTuple):
+    colour: str
+    title: str
+    action: str
+    amount: str
+    extent: str
+    loss: str
+    example: str
+
+
 def render_page(report: Report) -> str:
-    measure = charts.LossUnit(is_dollars=report.audit.toll.cost_usd is not None)
-    page = _environment().get_template("page.html")
-    projects = {group.name for group in report.audit.groups}
-    projects |= {timeline.project for timeline in report.sessions}
-    return page.render(
-        places=_labels(projects, lambda project: [_place(project)]),
-        folders=_labels(projects, _endings),
+    audit, measure = report.audit, Measure.suiting(report.audit.toll)
+    projects = {group.name for group in audit.groups}
+    projects |= {each.project for each in report.sessions}
+    projects |= {each.project for each in report.timelines}
+    folders = folder_labels(projects)
+    titles = {each.session: each.given_name or short_id(each.session) for each in report.sessions}
+    return render(
+        "report.html",
+        time=report.time,
         report=report,
-        audit=report.audit,
-        backtest=report.backtest,
+        audit=audit,
         realised=report.realised,
         measure=measure,
-        sessions=[session_chart(timeline) for timeline in report.sessions],
-        short=short_id,
+        coverage=coverage(audit),
+        fixes=[_fix(group, report, measure) for group in audit.causes[:MOST_FIXES]],
+        waste_chart=_waste_chart(report, measure) if report.waste else None,
+        savings_chart=_savings_chart(report.realised) if report.realised else None,
+        session_table=_session_table(report, titles, folders, measure),
+        project_table=_project_table(audit.groups, place_labels(projects), measure),
+        session_charts=list(map(session_chart, report.timelines)),
+        titles=titles,
+        folders=folders,
+        cause_name=cause_name,
+        band_name=_band_name,
+        ENDINGS=ENDINGS,
     )
 
 
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        finalize=_printable,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _fix(group: CauseGroup, report: Report, measure: Measure) -> Fix:
+    toll, evidence = group.toll, group.costliest.evidence
+    return Fix(
+        group.cause,
+        group_name(group),
+        advice(group, report.realised is not None),
+        measure.words(toll),
+        "wasted",
+        f"{count(toll.collapses, 'collapse')} wasted {measure.words(toll)}.",
+        f" The worst: {evidence}." if evidence else "",
     )
-    environment.filters |= {
-        "band": _band_name,
-        "cause": cause_name,
-        "group_name": group_name,
-        "code": _with_code,
-        "counted": count,
-        "dollars": lambda usd: dollars(usd).replace("-", "−"),
-        "duration": duration,
-        "number": "{:,}".format,
-        "percent_of": charts.percent,
-        "share": lambda share: f"{share or 0:.1%}".replace("-", "−"),
-        "time": local_time,
-        "tokens": tokens,
-    }
-    environment.globals |= {
-        "ENDINGS": ENDINGS,
-        "nothing_to_play": nothing_to_play,
-        "ttl_sentence": ttl_sentence,
-        "advice": advice,
-        "charts": charts,
-        "coverage": coverage,
-        "headline_sentence": headline_sentence,
-        "version": __version__,
-    }
-    return environment
 
 
-def _printable(value: object) -> object:
-    return plain(value).plain if type(value) is str else value
+def _waste_chart(report: Report, measure: Measure) -> Chart:
+    totals = measure.by_cause(report.causes)
+    causes = sorted(totals, key=lambda cause: -totals[cause])
+    amounts = [(each.start, measure.by_cause(each.causes)) for each in report.waste]
+    return over_time(
+        "Waste by cause",
+        measure.unit,
+        [Series(cause_name(c), c, measure.words(report.causes[c])) for c in causes],
+        [(start, [some.get(cause, 0) for cause in causes]) for start, some in amounts],
+        (report.audit.start or 0, report.audit.end or 0),
+        peak_word="Worst",
+        words=measure.format,
+    )
 
 
-def _with_code(sentence: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(_printable(sentence)))))
+def _savings_chart(realised: Realised) -> Chart:
+    totals = realised.totals
+    return over_time(
+        "Saved and spent",
+        "dollars",
+        [
+            Series("saved", "gain", dollars(totals.saved_usd + totals.ttl_usd)),
+            Series("spent on beats", "warm", dollars(totals.spent_usd)),
+        ],
+        [(each.start, [each.saved_usd, -each.spent_usd]) for each in realised.balances],
+        (realised.start, realised.end),
+        total_name="Net",
+        peak_word="Best",
+        words=dollars,
+    )
 
 
-def _labels(projects: set[str], choices: Callable[[str], list[str]]) -> dict[str, str]:
-    """Gives each project its first choice that fits no other project, or else its whole path."""
-    wanted = {project: choices(project) for project in projects}
-    uses = Counter(label for labels in wanted.values() for label in set(labels))
-    return {
-        project: next((label for label in labels if uses[label] == 1), project or "no folder")
-        for project, labels in wanted.items()
-    }
+def _amount_columns(measure: Measure) -> list[Column]:
+    return [
+        Column("Requests", "number", is_optional=True),
+        Column("From cache", "share", is_optional=True),
+        Column("Collapses", "number", is_optional=True),
+        Column("Bill", "dollars"),
+        Column(measure.heading, measure.unit),
+    ]
 
 
-def _endings(project: str) -> list[str]:
-    """For ~/work/api, these are api, work/api and ~/work/api."""
-    parts = PurePath(_place(project)).parts
-    return [str(PurePath(*parts[start:])) for start in reversed(range(len(parts)))]
+def _amounts(row: Group | SessionTotal, measure: Measure) -> list[Cell]:
+    return [row.requests, row.hit_ratio, row.toll.collapses, row.bill_usd, measure.of(row.toll)]
 
 
-def _place(project: str) -> str:
-    """Shortens a home folder to ~, because its name identifies a person and not a project."""
-    return re.sub(r"^/(home|Users)/[^/]+", "~", project) or "no folder"
+def _session_table(
+    report: Report, titles: dict[str, str], folders: dict[str, str], measure: Measure
+) -> Table:
+    columns = [
+        Column("Session"),
+        Column("Project"),
+        Column("Started", "date", is_optional=True),
+        Column("Costliest cause", is_optional=True),
+        *_amount_columns(measure),
+    ]
+    rows = [
+        [
+            titles[each.session],
+            folders[each.project],
+            local_time(each.start, "%Y-%m-%d"),
+            cause_name(each.cause) if each.cause else None,
+            *_amounts(each, measure),
+        ]
+        for each in report.sessions
+    ]
+    charts = {each.session: f"session-{n}" for n, each in enumerate(report.timelines, 1)}
+    links = {n: charts[s.session] for n, s in enumerate(report.sessions) if s.session in charts}
+    return Table("sessions", columns, rows, len(columns) - 1, links)
+
+
+def _project_table(groups: list[Group], places: dict[str, str], measure: Measure) -> Table:
+    columns = [Column("Project"), *_amount_columns(measure)]
+    rows = [[places[group.name], *_amounts(group, measure)] for group in groups]
+    return Table("projects", columns, rows, len(columns) - 1)
 
 
 def _band_name(band: GapBand) -> str:

@@ -1,0 +1,99 @@
+"""Describes a chart of stacked bars, which `static/charts.js` draws."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from warmline.analysis.periods import Periods, Unit
+from warmline.views.terminal import local_time
+
+# The label under a bar, and the title of its tooltip.
+_DATES = {
+    Unit.HOUR: ("%H:%M", "%a %b %d, %H:%M"),
+    Unit.DAY: ("%b %d", "%a %b %d %Y"),
+    Unit.WEEK: ("%b %d", "Week of %b %d %Y"),
+    Unit.MONTH: ("%b %Y", "%B %Y"),
+}
+Amounts = tuple[float, Sequence[float]]  # a time, and an amount for each series
+
+
+class Series(Struct, frozen=True):
+    name: str
+    colour: str  # a variable of page.css, without its dashes
+    total: str = ""  # for the legend
+
+
+class Bar(Struct, omit_defaults=True):
+    label: str
+    title: str
+    values: list[float] = []  # one for each series; empty if there is nothing to draw
+    note: str = ""
+
+
+class View(Struct, frozen=True):
+    """One set of bars. A chart with several has a button for each."""
+
+    name: str
+    bars: list[Bar]
+    marked: int | None = None  # the bar that has a pointer over it
+
+
+class Spot(Struct, frozen=True):
+    """A bar that a button can bring into sight."""
+
+    view: int
+    bar: int
+
+
+class Chart(Struct, frozen=True, kw_only=True):
+    title: str
+    unit: Literal["dollars", "tokens"]
+    total_name: str = "Total"
+    series: list[Series]
+    views: list[View]
+    first_view: int = 0
+    peak: tuple[str, Spot] | None = None  # the words on the button for the highest bar
+
+
+def over_time(
+    title: str,
+    unit: Literal["dollars", "tokens"],
+    series: list[Series],
+    amounts: Sequence[Amounts],
+    span: tuple[float, float],
+    *,
+    total_name: str = "Total",
+    peak_word: str,
+    words: Callable[[float], str],
+) -> Chart:
+    """A chart by day, week and month, or by hour if the span is short.
+
+    `amounts` has one entry, at most, for each of the shortest periods.
+    """
+    all_periods = [Periods(*span, each) for each in Unit.suiting(*span)]
+    finest = all_periods[0]
+
+    def peak_of(some: Sequence[Amounts]) -> tuple[float, str]:
+        at, values = max(some, key=lambda each: sum(each[1]))
+        day = local_time(finest.starts[finest.index(at)], _DATES[finest.unit][1])
+        return at, f"{peak_word} {finest.unit}: {day}, {words(sum(values))}"
+
+    peak_at, peak_words = peak_of(amounts)
+    views = []
+    for periods in all_periods:
+        bars = [Bar(*(local_time(at, f) for f in _DATES[periods.unit])) for at in periods.starts]
+        for index, inside in periods.group(amounts, lambda each: each[0]).items():
+            columns = zip(*(values for _, values in inside), strict=True)
+            bars[index].values = [round(sum(column), 6) for column in columns]
+            bars[index].note = "" if periods is finest else peak_of(inside)[1]
+        views.append(View(periods.unit.title(), bars, periods.index(peak_at)))
+    return Chart(
+        title=title,
+        unit=unit,
+        total_name=total_name,
+        series=series,
+        views=views,
+        first_view=len(views) - 1,
+        peak=(peak_words, Spot(0, finest.index(peak_at))),
+    )
