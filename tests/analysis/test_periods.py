@@ -20,17 +20,18 @@ def new_york(monkeypatch):
 @pytest.mark.usefixtures("new_york")
 @pytest.mark.parametrize("start", ["2026-03-07T22:30-05:00", "2026-10-31T22:30-04:00"])
 @pytest.mark.parametrize(
-    ("days", "unit"),
-    [(0, "hour"), (1.5, "hour"), (30, "day"), (200, "week"), (900, "month"), (4000, "year")],
+    ("days", "units"),
+    [(0, "hour"), (1.5, "hour"), (30, "day"), (200, "day week"), (900, "day week month")],
 )
-def test_periods_follow_the_local_calendar_across_a_change_of_clocks(start, days, unit):
+def test_periods_follow_the_local_calendar_across_a_change_of_clocks(start, days, units):
     first = datetime.fromisoformat(start).timestamp()
     last = first + days * DAY
-    periods = Periods(first, last)
+    assert Unit.suiting(first, last) == units.split()
 
-    assert periods.unit == unit
+    for unit in Unit.suiting(first, last):
+        periods = Periods(first, last, unit)
+        assert periods.starts[0] <= first
+        assert (periods.index(first), periods.index(last)) == (0, len(periods.starts) - 1)
+        if unit is not Unit.HOUR:
+            assert {time.localtime(at).tm_hour for at in periods.starts} == {0}
     assert len(periods.starts) <= MOST_PERIODS + 2
-    assert periods.starts[0] <= first
-    assert (periods.index(first), periods.index(last)) == (0, len(periods.starts) - 1)
-    if periods.unit is not Unit.HOUR:
-        assert {time.localtime(at).tm_hour for at in periods.starts} == {0}

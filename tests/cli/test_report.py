@@ -8,7 +8,9 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.reports import HOSTILE, beaten_session, named_session, save
+from warmline.analysis.report import COSTLIEST_SESSIONS
 from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.history.reader import History
 from warmline.store.database import ledger_path
 
 
@@ -37,7 +39,9 @@ def test_every_chart_adds_up_to_the_audit():
     assert cost(toll for day in report["waste"] for toll in day["causes"].values()) == whole
     assert cost(band["toll"] for band in report["gaps"]) == whole
     assert sum(band["gaps"] for band in report["gaps"]) == audit["requests"] - audit["sessions"]
-    assert report["backtest"]["policies"] == warmline_json("backtest")["policies"]
+    for rows in (report["sessions"], report["audit"]["groups"]):
+        assert cost(row["toll"] for row in rows) == whole
+        assert sum(row["bill_usd"] for row in rows) == pytest.approx(audit["bill_usd"], abs=1e-4)
 
 
 def test_a_gap_and_its_collapse_fall_in_the_same_band():
@@ -47,7 +51,7 @@ def test_a_gap_and_its_collapse_fall_in_the_same_band():
         for band in warmline_json("report")["gaps"]
         if band["gaps"]
     }
-    assert bands == {15: (1, []), 7200: (1, ["expired"])}
+    assert bands == {300: (1, []), 7200: (1, ["expired"])}
 
 
 def test_realised_savings_are_the_ledger_s():
@@ -89,8 +93,10 @@ def test_hidden_names_are_nowhere_in_the_output(form):
 def test_hiding_names_changes_no_figure():
     named_session(0, name=HOSTILE)
     shown, hidden = warmline_json("report"), warmline_json("report", "--hide-names")
-    for part in ("causes", "waste", "gaps", "backtest"):
+    for part in ("causes", "gaps", "recommendation"):
         assert shown[part] == hidden[part]
+    for part, figure in (("waste", "causes"), ("sessions", "toll")):
+        assert [each[figure] for each in shown[part]] == [each[figure] for each in hidden[part]]
 
 
 def test_json_and_a_page_can_be_had_together(tmp_path):
@@ -134,6 +140,12 @@ def page(*args):
     return " ".join(warmline("report", "-o", "-", *args).stdout.split())
 
 
+def table_rows(text):
+    """The rows of the table of sessions, and those of the table of projects."""
+    parts = map(json.loads, re.findall('<script type="application/json">(.*?)</script>', text))
+    return [part["rows"] for part in parts if "rows" in part]
+
+
 def test_a_page_with_nothing_in_its_filter_says_to_widen_it():
     assert "where Claude Code keeps" in page("--since", "1h")
     named_session(0)
@@ -150,7 +162,8 @@ def test_a_session_counts_only_what_happened_in_the_period():
         [session] = report["sessions"]
         assert session["toll"] == report["audit"]["toll"]
         assert session["requests"] == report["audit"]["requests"]
-        assert page("--since", since).count('class="spike') == collapses
+        assert session["toll"] == report["timelines"][0]["toll"]
+        assert page("--since", since).count('<li><button class="key"') == collapses
 
 
 def test_no_two_projects_share_a_label():
@@ -158,8 +171,37 @@ def test_no_two_projects_share_a_label():
     for seed, project in enumerate(projects):
         script = Script(seed, at=time.time() - 9000, cwd=project).prompt().reply(50_000)
         save(script.prompt(5000).reply(read=0))
-    text = page()
+    sessions, places = table_rows(page())
 
-    in_sessions = set(re.findall('class="name"><b><bdi>(.*?)<', text))
+    in_sessions = {row[1] for row in sessions}
     assert in_sessions == {"a/api", "b/api", "/home/ann/web", "/home/bob/web", "blog"}
-    assert set(re.findall('class="path"><bdi>(.*?)<', text)) == {*projects[:4], "~/blog"}
+    assert {row[0] for row in places} == {*projects[:4], "~/blog"}
+
+
+def test_a_session_goes_by_its_name_unless_names_are_hidden(monkeypatch):
+    script = named_session(0)
+    monkeypatch.setattr(History, "names", {script.session: "fix the sekrit"})
+    [[name, *_]], _ = table_rows(page())
+
+    assert name == "fix the sekrit"
+    assert "<b><bdi>fix the sekrit</bdi>" in page()
+    assert (
+        "sekrit" not in page("--hide-names") + warmline("report", "--hide-names", "--json").stdout
+    )
+
+
+def test_only_the_charted_sessions_and_the_latest_work_are_unpacked(monkeypatch):
+    for seed in range(20):
+        named_session(seed, at=time.time() - (100 + seed) * 86_400)
+    named_session("latest")
+    page()
+    unpacked, unpack = set(), History.transcript
+    monkeypatch.setattr(
+        History, "transcript", lambda self, path: unpacked.add(path) or unpack(self, path)
+    )
+
+    assert len(table_rows(page())[0]) == 21
+    assert len(unpacked) <= COSTLIEST_SESSIONS + 1
+    unpacked.clear()
+    page("--since", "7d")
+    assert len(unpacked) == 1

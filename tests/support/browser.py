@@ -46,11 +46,11 @@ class Browser:
         assert "error" not in reply, reply
         return reply["result"]
 
-    def open(self, path, width=1100, scheme="light"):
+    def open(self, path, width=1100, scheme="light", height=800):
         self.call(
             "Emulation.setDeviceMetricsOverride",
             width=width,
-            height=800,
+            height=height,
             deviceScaleFactor=1,
             mobile=False,
         )
@@ -66,6 +66,32 @@ class Browser:
         reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
+
+    def press(self, *keys):
+        """Presses keys by their names, such as "Tab" or "ArrowLeft"."""
+        for key in keys:
+            text = {"text": "\r"} if key == "Enter" else {}
+            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, code=key, **text)
+            self.call("Input.dispatchKeyEvent", type="keyUp", key=key, code=key)
+
+    def click(self, selector):
+        """Clicks the middle of an element with the mouse, so a covered element gets no click."""
+        self.evaluate(f"{_first(selector)}.scrollIntoView({{block: 'center'}})")
+        box = self.box(selector)
+        at = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at)
+
+    def fill(self, selector, text):
+        self.evaluate(f"{_first(selector)}.focus(); {_first(selector)}.select()")
+        self.call("Input.insertText", text=text)
+
+    def box(self, selector):
+        return self.evaluate(f"{_first(selector)}.getBoundingClientRect().toJSON()")
+
+    def texts(self, selector):
+        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.evaluate(f"{found}.map(each => each.innerText)")
 
     def picture(self, scale=1, most_height=None):
         """The whole page, as a PNG."""
@@ -96,6 +122,10 @@ class Browser:
         message, _, self._unread = self._unread.partition(b"\0")
         self.events.append(json.loads(message))
         return self.events[-1]
+
+
+def _first(selector):
+    return f"document.querySelector({json.dumps(selector)})"
 
 
 @contextmanager

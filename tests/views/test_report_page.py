@@ -1,16 +1,30 @@
 """The report as a real browser shows it."""
 
+import re
+import time
+from itertools import combinations
+
 import pytest
+from msgspec.structs import replace
 
 from tests.support.browser import CHROMIUM, chromium
-from tests.support.command import warmline
+from tests.support.command import warmline, warmline_json
 from tests.support.reports import HOSTILE, beaten_session, named_session, save
+from warmline.analysis.report import report
 from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.registry import open_history
+from warmline.history.reader import Scope
+from warmline.store.settings import load_settings
+from warmline.views.report.page import render_page
+from warmline.views.terminal import local_time
+from warmline.wording.quantities import dollars
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
 
+DAY = 86_400
+DESKTOP, PHONE, SMALL_PHONE = 1366, 390, 320
 OPEN_ALL = "document.querySelectorAll('details').forEach(each => each.open = true)"
-HEADINGS = "[...document.querySelectorAll('h2')].map(each => each.innerText)"
+both_sizes = pytest.mark.parametrize("width", [DESKTOP, PHONE])
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +57,40 @@ def healthy_history():
     save(Script().prompt().reply(50_000))
 
 
+def expiry(seed, days_ago=1, tokens=50_000, **options):
+    script = Script(seed, at=time.time() - days_ago * DAY, **options).prompt().reply(tokens)
+    return save(script.prompt(5000).reply(read=0))
+
+
+def drawn(browser, part):
+    """The bars in sight on a chart: each one's series, and the box in which it was painted."""
+    return browser.evaluate(
+        f"""(() => {{
+          const {{ chart, data }} = document.querySelector('{part} .chart').barChart
+          const {{ min, max }} = chart.scales.x
+          return data.series.flatMap((series, n) => chart.getDatasetMeta(n).data
+            .filter((_, at) => at >= min && at <= max && chart.data.datasets[n].data[at])
+            .map(bar => ({{
+              series: series.name, left: bar.x - bar.width / 2, right: bar.x + bar.width / 2,
+              top: Math.min(bar.y, bar.base), bottom: Math.max(bar.y, bar.base),
+              paint: chart.ctx.getImageData(bar.x, (bar.y + bar.base) / 2, 1, 1).data[3],
+            }})))
+        }})()"""
+    )
+
+
+def series_drawn(browser, part):
+    return [bar["series"] for bar in drawn(browser, part) if bar["paint"]]
+
+
+def tip(browser, part):
+    return " ".join(browser.texts(f"{part} .tip:not([hidden])")[0].split())
+
+
+def column(browser, part, number):
+    return browser.texts(f"{part} td:nth-child({number})")
+
+
 @pytest.mark.parametrize(
     ("history", "says"),
     [
@@ -52,16 +100,16 @@ def healthy_history():
         (lambda: None, "No requests were found"),
     ],
 )
-@pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (360, "dark")])
-def test_it_loads_cleanly_offline_and_fits(browser, page, history, says, width, scheme):
+def test_it_loads_cleanly_offline_and_fits(browser, page, history, says):
     history()
     path = page()
-    browser.open(path, width, scheme).evaluate(OPEN_ALL)
+    for width, scheme in ((DESKTOP, "light"), (SMALL_PHONE, "dark")):
+        browser.open(path, width, scheme).evaluate(OPEN_ALL)
 
-    assert says in browser.evaluate("document.querySelector('h1').innerText")
-    assert browser.console == []
-    assert browser.requests == [path.as_uri()]
-    assert browser.evaluate("document.documentElement.scrollWidth") == width
+        assert says in browser.texts("h1")[0]
+        assert browser.console == []
+        assert browser.requests == [path.as_uri()]
+        assert browser.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_the_browser_would_notice_a_request_or_an_error(browser, tmp_path):
@@ -72,39 +120,177 @@ def test_the_browser_would_notice_a_request_or_an_error(browser, tmp_path):
     assert browser.console
 
 
-def test_it_has_every_section_and_draws_beats_and_collapses(browser, page):
+def test_a_laptop_s_first_screen_has_the_cause_the_action_and_a_chart_with_a_legend(browser, page):
+    height = 640  # what a browser's own bars leave of 768
+    browser.open(page("--demo"), DESKTOP, height=height)
+    leading = warmline_json("audit", "--demo")["causes"][0]["cause"].replace("_", " ")
+
+    for part in ("#first-fix", "#recommendation", "#waste .legend", "#waste canvas"):
+        assert 0 < browser.box(part)["top"] < browser.box(part)["bottom"] < height
+    assert browser.texts("#first-fix h3")[0].lower() == leading
+    audit = " ".join(warmline("audit", "--demo").stdout.replace("`", "").split())
+    assert browser.texts("#first-fix p")[0] in audit
+    assert set(browser.texts("#waste .legend bdi")) == set(series_drawn(browser, "#waste"))
+
+
+def test_it_has_every_section_in_plain_words(browser, page):
     full_history()
     browser.open(page()).evaluate(OPEN_ALL)
 
-    def drawn(selector):
-        found = f"[...document.querySelectorAll('{selector}')]"
-        return browser.evaluate(f"{found}.filter(e => e.offsetWidth && e.offsetHeight).length")
-
-    assert browser.evaluate(HEADINGS) == [
-        "Waste by cause",
-        "Top fixes",
+    assert browser.texts("main h2") == [
+        "What to fix",
+        "What warmline saved",
         "Sessions",
-        "Gaps between requests",
-        "Would keeping warm pay?",
-        "Realised savings",
+        "Inside the sessions",
         "Projects",
+        "Pauses between requests",
     ]
-    assert (drawn(".spike"), drawn("i.beat"), drawn("#savings .column i")) == (4, 1, 2)
-    assert "warmline log" in browser.evaluate("document.querySelector('.fixes code').innerText")
+    jargon = r"\b(thread|route|ledger|rebuild|tidy|clairvoyant|PAI|robot)"
+    assert not re.findall(jargon, browser.texts("body")[0])
+
+
+@both_sizes
+def test_what_beats_saved_is_in_the_headline_and_on_two_charts(browser, page, width):
+    beaten_session()
+    net = dollars(warmline_json("log")["totals"]["net_usd"])
+    browser.open(page(), width)
+
+    assert browser.texts(".figures .gain") == browser.texts("#savings .gain") == [net]
+    assert series_drawn(browser, "#savings") == ["saved", "spent on beats"]
+    assert series_drawn(browser, "#session-1").count("kept warm by a beat") == 1
+    browser.click("#savings .peak")
+    assert re.search(r"saved (\$\S+) Net \1$", tip(browser, "#savings"))
 
 
 def test_a_bar_is_as_tall_as_its_amount(browser, page):
-    named_session(1)
+    for seed, tokens in enumerate((50_000, 150_000)):
+        expiry(seed, days_ago=3 * seed + 1, tokens=tokens)
     browser.open(page())
-    top_usd, plot_px, bar_px, amount_usd = browser.evaluate(
-        """(() => {
-          const all = selector => [...document.querySelectorAll('#waste ' + selector)]
-          const usd = element => Number(element.textContent.slice(1))
-          return [usd(all('.rule').pop()), all('.plot')[0].offsetHeight,
-                  all('.column > .expired')[0].offsetHeight, usd(all('.tip .expired b')[0])]
-        })()"""
+    larger, smaller = (bar["bottom"] - bar["top"] for bar in drawn(browser, "#waste"))
+    assert larger == pytest.approx(3 * smaller, abs=3)
+
+
+@both_sizes
+def test_the_worst_day_of_three_years_is_one_click_away(browser, page, width):
+    for seed, days_ago in enumerate((1000, 305, 304, 303, 302, 301, 1)):
+        expiry(seed, days_ago)
+    worst = expiry("worst", days_ago=700, tokens=90_000)
+    day = local_time(worst.at, "%a %b %d %Y")
+    cost = dollars(warmline_json("audit")["causes"][0]["costliest"]["cost_usd"])
+    browser.open(page(), width)
+
+    assert browser.texts("#waste [aria-pressed=true]") == ["Month"]
+    assert browser.texts("#waste .peak") == [f"Worst day: {day}, {cost}"]
+    browser.click("#waste .peak")
+    assert browser.texts("#waste [aria-pressed=true]") == ["Day"]
+    session = worst.session[:8]
+    assert (
+        tip(browser, "#waste") == f"{day} expired {cost} Total {cost} Costliest session: {session}"
     )
-    assert bar_px == pytest.approx(plot_px * amount_usd / top_usd, abs=3)
+    [bar] = drawn(browser, "#waste")
+    pointer, plot = browser.box("#waste .pointer"), browser.box("#waste .plot")
+    assert bar["left"] < pointer["x"] + pointer["width"] / 2 - plot["x"] < bar["right"]
+
+
+def test_the_keyboard_reads_every_bar_with_its_total(browser, page):
+    browser.open(page("--demo"), DESKTOP)
+    browser.evaluate("document.querySelector('#waste .peak').focus()")
+    browser.press("Tab", "Home")
+    totals = []
+    for day in warmline_json("report", "--demo")["waste"]:
+        total = dollars(sum(toll["cost_usd"] for toll in day["causes"].values()))
+        totals.append(f"Total {total}" in tip(browser, "#waste"))
+        browser.press("ArrowRight")
+    assert totals == [True] * 6
+    browser.press("Escape")
+    assert browser.texts(".tip:not([hidden])") == []
+
+
+def test_tooltips_stay_on_a_small_phone_s_screen(browser, page):
+    full_history()
+    browser.open(page(), SMALL_PHONE).evaluate(OPEN_ALL)
+    for part in ("#waste", "#savings", "#session-1", "#session-2"):
+        browser.click(f"{part} .plot")
+        for key in ("Home", "ArrowRight", "ArrowRight", "End"):
+            browser.press(key)
+            box = browser.box(f"{part} .tip")
+            assert 0 <= box["left"] < box["right"] <= SMALL_PHONE
+    assert browser.evaluate("document.documentElement.scrollWidth") == SMALL_PHONE
+
+
+def test_on_a_phone_no_collapse_covers_another(browser, page):
+    script = Script().prompt().reply(50_000)
+    for turn in range(300):
+        script.prompt().reply(100, read=0 if 100 <= turn < 110 else None)
+    save(script)
+    browser.open(page(), PHONE)
+    bars = [bar for bar in drawn(browser, "#session-1") if bar["series"] == "unexplained"]
+
+    assert len(bars) == 10
+    assert all(bar["right"] - bar["left"] >= 2 for bar in bars)
+    assert all(one["right"] <= later["left"] for one, later in combinations(bars, 2))
+
+
+@both_sizes
+def test_each_listed_collapse_leads_to_its_bar_even_in_a_subagent(browser, page, width):
+    parent = expiry(0, tokens=400_000)
+    for seed in range(1, 5):
+        agent = Script(seed, at=parent.at + seed * 600, parent=parent).prompt()
+        save(agent.reply(seed * 50_000).prompt().reply().prompt().reply(read=0))
+    browser.open(page(), width)
+    costs = browser.texts("#session-1 li .n")
+
+    assert len(set(costs)) == 5
+    for number, cost in enumerate(costs, 1):
+        browser.click(f"#session-1 li:nth-child({number}) button")
+        assert f"Cost {cost}" in tip(browser, "#session-1")
+        assert {"expired", "unexplained"} & set(series_drawn(browser, "#session-1"))
+
+
+@both_sizes
+def test_every_session_and_project_is_in_a_table_that_sorts_and_filters(browser, page, width):
+    scripts = [expiry(n, tokens=20_000 + 3000 * n, cwd=f"/code/app-{n % 25}") for n in range(38)]
+    browser.open(page(), width)
+    listed = column(browser, "#sessions", 1)
+    for _ in range(3):
+        browser.click("#sessions [data-step='1']")
+        listed += column(browser, "#sessions", 1)
+
+    assert listed == [script.session[:8] for script in reversed(scripts)]
+    assert browser.texts("output") == ["37 to 38 of 38", "1 to 12 of 25"]
+    browser.click("#projects th")
+    assert column(browser, "#projects", 1) == [f"/code/app-{n}" for n in range(12)]
+    browser.click("#sessions th:last-child")
+    assert column(browser, "#sessions", 1) == [script.session[:8] for script in scripts[:12]]
+    browser.fill("#sessions input", "APP-12 expired")
+    assert column(browser, "#sessions", 1) == [scripts[n].session[:8] for n in (12, 37)]
+    browser.fill("#sessions input", "nothing")
+    assert browser.texts("#sessions output") == ["No sessions match"]
+
+
+def test_a_session_s_row_opens_its_chart(browser, page):
+    browser.open(page("--demo"))
+    browser.click("#sessions tr:nth-child(3) a")
+    browser.picture(most_height=1)  # the chart is drawn with the next frame
+    assert 0 < browser.box("#session-3")["top"] < 400
+    assert "expired" in series_drawn(browser, "#session-3")
+
+
+def test_a_table_of_50_000_sessions_keeps_one_page_in_the_document(browser, tmp_path):
+    expiry(0)
+    with open_history() as history:
+        one = report(history, load_settings(), Scope(), time.time())
+    [first] = one.sessions
+    more = [replace(first, session=f"ticket-{n}", bill_usd=n) for n in range(1, 50_000)]
+    path = tmp_path / "many.html"
+    path.write_text(render_page(replace(one, sessions=[first, *more])), encoding="utf-8")
+    browser.open(path, DESKTOP).click("#sessions th:nth-last-child(2)")
+
+    assert browser.texts("#sessions output") == ["1 to 12 of 50,000"]
+    assert column(browser, "#sessions", 1)[0] == "ticket-49999"
+    browser.fill("#sessions input", "ticket-31415")
+    assert column(browser, "#sessions", 8) == ["$31,415.00"]
+    assert browser.evaluate("document.querySelectorAll('*').length") < 2000
 
 
 def test_it_follows_the_reader_s_light_or_dark(browser, page):
@@ -115,25 +301,36 @@ def test_it_follows_the_reader_s_light_or_dark(browser, page):
 
 
 def test_hostile_names_stay_text(browser, page):
-    script = Script(3, cwd=f"/{HOSTILE}", model=HOSTILE)
+    script = Script(3, cwd=f"/{HOSTILE}</script><!--", model=HOSTILE)
     script.session = "<b>x</b>".replace("/", "") + script.session
     save(script.prompt().reply(50_000).prompt().reply().prompt().reply(read=0))
     named_session(1, name=HOSTILE)
     browser.open(page("--project", "<img")).evaluate(OPEN_ALL)
-    text = browser.evaluate("document.body.innerText")
+    browser.click("#session-1 li:last-child button")
+    text = browser.texts("body")[0]
 
     assert text.count("<img src=x onerror=alert(1)><script>alert(2)<{{7*7}}") >= 5
+    assert "<img" in tip(browser, "#session-1")
     assert "<b>x<b>" in text
+    assert "</script><!--" in browser.texts("#projects table")[0]
     assert not {"\u202e", "\x1b"} & set(text)
-    assert browser.evaluate("document.querySelectorAll('img, script, [onerror]').length") == 0
+    assert browser.texts("img, [onerror]") == []
+    assert len(browser.texts("script:not([type])")) == 1
     assert browser.console == []
 
 
+def test_the_page_runs_no_script_but_its_own(browser, page):
+    path = page("--demo")
+    path.write_bytes(path.read_bytes().replace(b"<main>", b"<main><script>ran = 1</script>"))
+    assert browser.open(path).evaluate("[typeof ran, typeof Chart]") == ["undefined", "function"]
+
+
 def test_a_long_session_makes_no_larger_a_page(browser, page):
+    empty_bytes = page().stat().st_size
     script = Script().prompt().reply(50_000)
     for turn in range(5000):
         script.prompt(4000 if turn % 3 else 9).reply(10, read=0 if turn % 3 else None)
     save(script)
     path = page()
-    assert path.stat().st_size < 200_000
+    assert path.stat().st_size < empty_bytes + 100_000
     assert browser.open(path).evaluate("document.querySelectorAll('*').length") < 2000

@@ -4,7 +4,7 @@ Whole transcripts are unpacked only for the few sessions that get a chart.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from warmline.analysis.audit import (
     Audit,
     Group,
+    Key,
     LossTotal,
     audit,
     grouped,
@@ -46,6 +47,7 @@ MOST_BEATEN_SESSIONS = 2
 class Waste(Struct, frozen=True):
     start: float
     causes: dict[Cause, LossTotal]
+    session: str  # the one that wasted most in the period
 
 
 class GapBand(Struct, frozen=True):
@@ -122,7 +124,10 @@ def report(
         audit=replace(found, collapses=[], rebuilds=[]),
         causes=_by_cause(found.collapses),
         unit=periods.unit,
-        waste=[Waste(periods.starts[index], _by_cause(some)) for index, some in by_period.items()],
+        waste=[
+            Waste(periods.starts[index], _by_cause(some), _costliest(some, attrgetter("session")))
+            for index, some in by_period.items()
+        ],
         gaps=_gap_bands(digests, found.collapses),
         lifetimes_s=sorted(
             {s for each in rules if each.is_lifetime_certain for s in each.lifetimes_s}
@@ -149,6 +154,11 @@ def _by_cause(collapses: Iterable[Collapse]) -> dict[Cause, LossTotal]:
     return {cause: loss_total(groups[cause]) for cause in sorted(groups)}
 
 
+def _costliest(collapses: list[Collapse], key: Callable[[Collapse], Key]) -> Key:
+    groups = grouped(collapses, key)
+    return max(groups, key=lambda name: weight(loss_total(groups[name])))
+
+
 def _session_totals(
     groups: list[Group], digests: list[Digest], collapses: list[Collapse], names: dict[str, str]
 ) -> list[SessionTotal]:
@@ -161,7 +171,7 @@ def _session_totals(
     totals = []
     for group in groups:
         start, _, project = openings[group.name]
-        causes = _by_cause(by_session.get(group.name, ()))
+        own = by_session.get(group.name)
         totals.append(
             SessionTotal(
                 group.name,
@@ -172,7 +182,7 @@ def _session_totals(
                 group.hit_ratio,
                 group.bill_usd,
                 group.toll,
-                max(causes, key=lambda cause: weight(causes[cause]), default=None),
+                _costliest(own, attrgetter("cause")) if own else None,
             )
         )
     return totals

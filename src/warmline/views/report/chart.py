@@ -1,7 +1,7 @@
 """Describes a chart of stacked bars, which `static/charts.js` draws."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -15,7 +15,12 @@ _DATES = {
     Unit.WEEK: ("%b %d", "Week of %b %d %Y"),
     Unit.MONTH: ("%b %Y", "%B %Y"),
 }
-Amounts = tuple[float, Sequence[float]]  # a time, and an amount for each series
+
+
+class Amounts(NamedTuple):
+    time: float
+    values: Sequence[float]  # one for each series
+    note: str = ""
 
 
 class Series(Struct, frozen=True):
@@ -75,7 +80,7 @@ def over_time(
     finest = all_periods[0]
 
     def peak_of(some: Sequence[Amounts]) -> tuple[float, str]:
-        at, values = max(some, key=lambda each: sum(each[1]))
+        at, values, _ = max(some, key=lambda each: sum(each.values))
         day = local_time(finest.starts[finest.index(at)], _DATES[finest.unit][1])
         return at, f"{peak_word} {finest.unit}: {day}, {words(sum(values))}"
 
@@ -83,10 +88,10 @@ def over_time(
     views = []
     for periods in all_periods:
         bars = [Bar(*(local_time(at, f) for f in _DATES[periods.unit])) for at in periods.starts]
-        for index, inside in periods.group(amounts, lambda each: each[0]).items():
-            columns = zip(*(values for _, values in inside), strict=True)
+        for index, inside in periods.group(amounts, lambda each: each.time).items():
+            columns = zip(*(each.values for each in inside), strict=True)
             bars[index].values = [round(sum(column), 6) for column in columns]
-            bars[index].note = "" if periods is finest else peak_of(inside)[1]
+            bars[index].note = inside[0].note if periods is finest else peak_of(inside)[1]
         views.append(View(periods.unit.title(), bars, periods.index(peak_at)))
     return Chart(
         title=title,

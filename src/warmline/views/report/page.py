@@ -8,7 +8,7 @@ from warmline.analysis.report import GapBand, Report, SessionTotal
 from warmline.core.thread import Return
 from warmline.views.advice import advice, cause_name, group_name
 from warmline.views.audit import coverage
-from warmline.views.report.chart import Chart, Series, over_time
+from warmline.views.report.chart import Amounts, Chart, Series, over_time
 from warmline.views.report.labels import folder_labels, place_labels
 from warmline.views.report.measure import Measure
 from warmline.views.report.session_chart import session_chart
@@ -54,7 +54,7 @@ def render_page(report: Report) -> str:
         measure=measure,
         coverage=coverage(audit),
         fixes=[_fix(group, report, measure) for group in audit.causes[:MOST_FIXES]],
-        waste_chart=_waste_chart(report, measure) if report.waste else None,
+        waste_chart=_waste_chart(report, titles, measure) if report.waste else None,
         savings_chart=_savings_chart(report.realised) if report.realised else None,
         session_table=_session_table(report, titles, folders, measure),
         project_table=_project_table(audit.groups, place_labels(projects), measure),
@@ -80,15 +80,19 @@ def _fix(group: CauseGroup, report: Report, measure: Measure) -> Fix:
     )
 
 
-def _waste_chart(report: Report, measure: Measure) -> Chart:
+def _waste_chart(report: Report, titles: dict[str, str], measure: Measure) -> Chart:
     totals = measure.by_cause(report.causes)
     causes = sorted(totals, key=lambda cause: -totals[cause])
-    amounts = [(each.start, measure.by_cause(each.causes)) for each in report.waste]
+    amounts = []
+    for period in report.waste:
+        lost = measure.by_cause(period.causes)
+        note = f"Costliest session: {titles[period.session]}"
+        amounts.append(Amounts(period.start, [lost.get(cause, 0) for cause in causes], note))
     return over_time(
         "Waste by cause",
         measure.unit,
         [Series(cause_name(c), c, measure.words(report.causes[c])) for c in causes],
-        [(start, [some.get(cause, 0) for cause in causes]) for start, some in amounts],
+        amounts,
         (report.audit.start or 0, report.audit.end or 0),
         peak_word="Worst",
         words=measure.format,
@@ -104,7 +108,7 @@ def _savings_chart(realised: Realised) -> Chart:
             Series("saved", "gain", dollars(totals.saved_usd + totals.ttl_usd)),
             Series("spent on beats", "warm", dollars(totals.spent_usd)),
         ],
-        [(each.start, [each.saved_usd, -each.spent_usd]) for each in realised.balances],
+        [Amounts(each.start, [each.saved_usd, -each.spent_usd]) for each in realised.balances],
         (realised.start, realised.end),
         total_name="Net",
         peak_word="Best",

@@ -3,17 +3,19 @@
 Collapses and beats are bars and not markers, so nothing covers anything else at any width.
 """
 
+from bisect import bisect
 from collections.abc import Iterator
 from heapq import nlargest
-from math import ceil, inf
+from math import ceil
 from typing import NamedTuple
 
-from warmline.analysis.audit import grouped, weight
+from warmline.analysis.audit import grouped, loss_total, weight
 from warmline.analysis.timeline import Point, ThreadLine, Timeline
 from warmline.core.collapse import Cause
 from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome
-from warmline.history.collapses import Beats, Collapse
+from warmline.core.timing import DAY_S
+from warmline.history.collapses import Collapse
 from warmline.views.advice import cause_name
 from warmline.views.report.chart import Bar, Chart, Series, Spot, View
 from warmline.views.terminal import local_time
@@ -30,7 +32,7 @@ READ = Series("read from cache", "read")
 NEW = Series("new", "written")
 BEAT = Series("kept warm by a beat", "warm")
 LOST_BEAT = Series("a beat that did not find the cache", "loss")
-PAID_AGAIN = {cause: Series(f"paid again: {cause_name(cause)}", cause) for cause in Cause}
+PAID_AGAIN = {cause: Series(cause_name(cause), cause) for cause in Cause}
 
 
 class SessionChart(NamedTuple):
@@ -56,17 +58,15 @@ def session_chart(timeline: Timeline) -> SessionChart:
     drawn = [_drawn(line, by_thread[line.thread]) for line in lines]
     steps = [list(_steps(line, numbers)) for line, numbers in zip(lines, drawn, strict=True)]
     used = {series for some in steps for step in some for series in step.tokens}
-    series = [s for s in (READ, *PAID_AGAIN.values(), NEW, BEAT, LOST_BEAT) if s in used]
+    series = [s for s in (READ, NEW, *PAID_AGAIN.values(), BEAT, LOST_BEAT) if s in used]
     spots = {
-        id(step.collapse): Spot(view, bar)
+        step.collapse: Spot(view, bar)
         for view, some in enumerate(steps)
         for bar, step in enumerate(some)
     }
-    views = [
-        View(_name(line), [_bar(step, series) for step in some])
-        for line, some in zip(lines, steps, strict=True)
-    ]
-    listed = [(each, spots[id(each)]) for each in costliest[:MOST_LISTED]]
+    views = [_view(line, some, series) for line, some in zip(lines, steps, strict=True)]
+    losses = [weight(loss_total(by_thread[line.thread])) for line in lines]
+    listed = [(each, spots[each]) for each in costliest[:MOST_LISTED]]
     return SessionChart(
         timeline,
         Chart(
@@ -74,7 +74,7 @@ def session_chart(timeline: Timeline) -> SessionChart:
             unit="tokens",
             series=series,
             views=views,
-            first_view=listed[0][1].view if listed else 0,
+            first_view=losses.index(max(losses)),
         ),
         sorted(listed, key=lambda pair: pair[0].time),
         sum(len(line.beats) for line in timeline.threads),
@@ -92,20 +92,17 @@ def _lines(timeline: Timeline, costliest: list[Collapse]) -> list[ThreadLine]:
 
 def _drawn(line: ThreadLine, costliest: list[Collapse]) -> set[int]:
     """The positions of the costliest collapses, and of an even sample of the other requests."""
-    kept, points = set(map(id, costliest[:MOST_COLLAPSES])), line.requests
+    kept, points = set(costliest[:MOST_COLLAPSES]), line.requests
     sample = range(len(points) - 1, -1, -ceil(len(points) / MOST_OTHER_REQUESTS))
-    return {*sample, *(n for n, point in enumerate(points) if id(point.collapse) in kept)}
+    return {*sample, *(n for n, point in enumerate(points) if point.collapse in kept)}
 
 
 def _steps(line: ThreadLine, drawn: set[int]) -> Iterator[_Step]:
-    points, beats = line.requests, Beats(line.beats)
-    ends = [*(point.time for point in points[1:]), inf]
-    after = {
-        number: some
-        for session, thread in beats.by_thread
-        for number, (point, end) in enumerate(zip(points, ends, strict=True))
-        if (some := beats.between(session, thread, point.time, end))
-    }
+    points = line.requests
+    times = [point.time for point in points]
+    after: dict[int, list[Beat]] = {}  # by the position of the request that the beats followed
+    for beat in line.beats:
+        after.setdefault(max(0, bisect(times, beat.time) - 1), []).append(beat)
     beaten = set(nlargest(MOST_BEATEN_PAUSES, after, key=lambda number: len(after[number])))
     for number in sorted(drawn | beaten):
         yield _request_step(points[number], f"request {number + 1:,} of {len(points):,}")
@@ -137,12 +134,13 @@ def _beat_step(beats: list[Beat]) -> _Step:
     return _Step(last.time, title, {series: last.expected_tokens}, note)
 
 
-def _bar(step: _Step, series: list[Series]) -> Bar:
-    values: list[float] = [step.tokens.get(each, 0) for each in series]
-    return Bar(local_time(step.time, "%H:%M"), step.title, values, step.note)
-
-
-def _name(line: ThreadLine) -> str:
-    if line.thread == MAIN:
-        return "Main conversation"
-    return f"Subagent {short_id(line.thread).removeprefix('subagent ')}"
+def _view(line: ThreadLine, steps: list[_Step], series: list[Series]) -> View:
+    subagent = short_id(line.thread).removeprefix("subagent ")  # a hidden name has the word already
+    clock = "%H:%M" if steps[-1].time - steps[0].time < DAY_S else "%b %d %H:%M"
+    return View(
+        "Main conversation" if line.thread == MAIN else f"Subagent {subagent}",
+        [
+            Bar(local_time(at, clock), title, [tokens.get(each, 0) for each in series], note)
+            for at, title, tokens, note, _ in steps
+        ],
+    )
