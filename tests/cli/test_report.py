@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.command import warmline, warmline_json
+from tests.support.mod import Mod
 from tests.support.reports import HOSTILE, beaten_session, named_session, save
 from warmline.analysis.report import COSTLIEST_SESSIONS
 from warmline.clients.claude_code.transcripts.synthetic import Script
@@ -205,3 +206,18 @@ def test_only_the_charted_sessions_and_the_latest_work_are_unpacked(monkeypatch)
     unpacked.clear()
     page("--since", "7d")
     assert len(unpacked) == 1
+
+
+def test_a_subscriber_gets_the_waste_as_a_share_of_their_own_limit():
+    mod = Mod("subscriber", now=time.time() - 3000)
+    for turn in range(1, 41):  # each turn writes $0.75, and a dollar is 3% of the weekly limit
+        mod.now += 30
+        level = {"percent": 2.25 * turn, "read_at": mod.now, "resets_at": time.time() + 86_400}
+        mod.facts["rate_limits"] = [{"kind": "seven_day", **level}]
+        mod.request(written=150_000, output=0)
+    named_session(0)
+    percent = 3 * warmline_json("audit")["toll"]["cost_usd"]
+
+    for words in ([], ["--hide-names"]):
+        assert f"That is about {percent:.0f}% of your weekly limit" in page(*words)
+    assert "weekly limit" not in page("--demo") + page(os.environ["CLAUDE_CONFIG_DIR"])

@@ -16,9 +16,8 @@ Result = TypeVar("Result", bound=Struct)
 _OWN_WORDS = {
     "by",
     "client",
-    "description",
     "fix",
-    "policy",
+    "percent_per_usd",
     "reason",
     "rule",
     "setting",

@@ -23,6 +23,7 @@ from warmline.analysis.audit import (
     read_beats,
     weight,
 )
+from warmline.analysis.limit_units import read_limit_units
 from warmline.analysis.periods import Periods, Unit
 from warmline.analysis.realised import Realised, realised
 from warmline.analysis.timeline import Timeline, timeline
@@ -88,6 +89,7 @@ class Report(Struct, frozen=True, kw_only=True):
     timelines: list[Timeline]  # of the sessions that get a chart
     findings: list[Finding]
     realised: Realised | None
+    percent_per_usd: dict[str, float] | None  # of each limit of the user's own subscription
 
 
 def report(
@@ -100,13 +102,14 @@ def report(
     is_own: bool = True,
 ) -> Report:
     """With `is_own`, all the ledger's beats count; otherwise only those of `history`'s sessions."""
-    beats, beaten_gaps, ttl_gains = Beats(), [], []
+    beats, beaten_gaps, ttl_gains, rates = Beats(), [], [], None
     if not is_demo:
         beats = read_beats(now, history.warnings, since=scope.since)
         # `read_beats` has already warned about a ledger that cannot be read.
         with suppress(WarmlineError, OSError), reading() as db:
             beaten_gaps = ledger.gaps(db, now, scope.since)
             ttl_gains = ledger.ttl_gains(db, scope.since)
+            rates = read_limit_units(db, now).percent_per_usd if is_own else None
     digests = list(history.digests(scope.since, scope.until, scope.project))
     by_session = audit(history, settings.prices, beats, scope, by="session").groups
     found = audit(history, settings.prices, beats, scope, by="project")
@@ -146,6 +149,7 @@ def report(
         ],
         findings=findings(Week(history, settings.prices, beats, scope), None, None, None),
         realised=realised(all_beats, beaten_gaps, ttl_gains, scope, only),
+        percent_per_usd=rates,
     )
 
 

@@ -87,7 +87,8 @@ def over_time(
     peak_at, peak_words = peak_of(amounts)
     views = []
     for periods in all_periods:
-        bars = [Bar(*(local_time(at, f) for f in _DATES[periods.unit])) for at in periods.starts]
+        short, full = _DATES[periods.unit]
+        bars = [Bar(local_time(at, short), local_time(at, full)) for at in periods.starts]
         for index, inside in periods.group(amounts, lambda each: each.time).items():
             columns = zip(*(each.values for each in inside), strict=True)
             bars[index].values = [round(sum(column), 6) for column in columns]

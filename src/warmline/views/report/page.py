@@ -5,6 +5,8 @@ from typing import NamedTuple
 from warmline.analysis.audit import CauseGroup, Group
 from warmline.analysis.realised import Realised
 from warmline.analysis.report import GapBand, Report, SessionTotal
+from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
+from warmline.core.limit_units import LimitUnits
 from warmline.core.thread import Return
 from warmline.views.advice import advice, cause_name, group_name
 from warmline.views.audit import coverage
@@ -15,6 +17,7 @@ from warmline.views.report.session_chart import session_chart
 from warmline.views.report.shell import render
 from warmline.views.report.table import Cell, Column, Table
 from warmline.views.terminal import local_time
+from warmline.wording.limits import share_of_limit
 from warmline.wording.quantities import count, dollars, duration, short_id
 
 MOST_FIXES = 5
@@ -45,6 +48,9 @@ def render_page(report: Report) -> str:
     projects |= {each.project for each in report.timelines}
     folders = folder_labels(projects)
     titles = {each.session: each.given_name or short_id(each.session) for each in report.sessions}
+    units = LimitUnits(percent_per_usd=report.percent_per_usd)
+    # Another client's waste does not come out of a Claude subscription.
+    is_all_claude = all(group.client == CLAUDE_CODE.name for group in audit.causes)
     return render(
         "report.html",
         time=report.time,
@@ -53,6 +59,8 @@ def render_page(report: Report) -> str:
         realised=report.realised,
         measure=measure,
         coverage=coverage(audit),
+        wasted_share=share_of_limit(audit.toll.cost_usd, units) if is_all_claude else None,
+        saved_share=report.realised and share_of_limit(report.realised.totals.net_usd, units),
         fixes=[_fix(group, report, measure) for group in audit.causes[:MOST_FIXES]],
         waste_chart=_waste_chart(report, titles, measure) if report.waste else None,
         savings_chart=_savings_chart(report.realised) if report.realised else None,
