@@ -31,7 +31,7 @@ MOST_OTHER_REQUESTS = 80
 READ = Series("read from cache", "read")
 NEW = Series("new", "written")
 BEAT = Series("kept warm by a beat", "warm")
-LOST_BEAT = Series("a beat that did not find the cache", "loss")
+LOST_BEAT = Series("a beat with no confirmed hit", "ink")
 PAID_AGAIN = {cause: Series(cause_name(cause), cause) for cause in Cause}
 
 
