@@ -2,6 +2,7 @@ import json
 import os
 import re
 import time
+from html import unescape
 from pathlib import Path
 
 import pytest
@@ -94,7 +95,7 @@ def test_hidden_names_are_nowhere_in_the_output(form):
 def test_hiding_names_changes_no_figure():
     named_session(0, name=HOSTILE)
     shown, hidden = warmline_json("report"), warmline_json("report", "--hide-names")
-    for part in ("causes", "gaps", "recommendation"):
+    for part in ("causes", "gaps"):
         assert shown[part] == hidden[part]
     for part, figure in (("waste", "causes"), ("sessions", "toll")):
         assert [each[figure] for each in shown[part]] == [each[figure] for each in hidden[part]]
@@ -145,6 +146,22 @@ def table_rows(text):
     """The rows of the table of sessions, and those of the table of projects."""
     parts = map(json.loads, re.findall('<script type="application/json">(.*?)</script>', text))
     return [part["rows"] for part in parts if "rows" in part]
+
+
+def test_the_recommendation_is_the_audit_s_in_any_period_and_with_names_hidden():
+    script = Script(0, at=time.time() - 86_400, ttl="5m").prompt().reply(150_000)
+    for _ in range(25):
+        script.prompt(1500).reply(read=0)
+    save(script)
+    advice = warmline_json("audit")["recommendation"]
+    said = " ".join(warmline("audit").stdout.replace("`", "").split())
+
+    for words in ([], ["--since", "18h"], ["--hide-names"]):
+        assert warmline_json("report", *words)["audit"]["recommendation"] == advice
+        [card] = re.findall('id="recommendation">.*?</h2>(.*?)</section>', page(*words))
+        lines = [unescape(re.sub("<.*?>", "", line)).strip() for line in card.split("<p>")]
+        assert all(line in said for line in lines)
+        assert '"promptCacheTtl": "1h"' in lines[-1]
 
 
 def test_a_page_with_nothing_in_its_filter_says_to_widen_it():

@@ -143,7 +143,7 @@ def test_it_has_every_section_in_plain_words(browser, page):
         "Sessions",
         "Inside the sessions",
         "Projects",
-        "Pauses between requests",
+        "Breaks between requests",
     ]
     jargon = r"\b(thread|route|ledger|rebuild|tidy|clairvoyant|PAI|robot)"
     assert not re.findall(jargon, browser.texts("body")[0])

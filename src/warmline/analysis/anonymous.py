@@ -17,10 +17,11 @@ _OWN_WORDS = {
     "by",
     "client",
     "fix",
+    "latest_ttl",
+    "overriding_variable",
     "percent_per_usd",
     "reason",
     "rule",
-    "setting",
     "title",
     "ttl",
 }
@@ -59,7 +60,7 @@ def anonymous(result: Result) -> Result:
                 return value
             case str():
                 return alias(field, value)
-            case Finding() if value.rule == "ttl" or value.snippet in _OWN_SNIPPETS:
+            case Finding() if value.snippet in _OWN_SNIPPETS:
                 return replace(value, evidence="")
             case Struct():
                 return replace(value, **{k: scrub(k, item) for k, item in asdict(value).items()})

@@ -26,6 +26,7 @@ from warmline.analysis.audit import (
 from warmline.analysis.limit_units import read_limit_units
 from warmline.analysis.periods import Periods, Unit
 from warmline.analysis.realised import Realised, realised
+from warmline.analysis.recommendation import recommend
 from warmline.analysis.timeline import Timeline, timeline
 from warmline.clients.claude_code.doctor.rules import Finding, findings
 from warmline.clients.claude_code.doctor.week import Week
@@ -79,7 +80,7 @@ class Report(Struct, frozen=True, kw_only=True):
     is_demo: bool
     is_narrowed: bool  # by a period or a project
     hides_names: bool = False
-    audit: Audit  # by project, and without its lists of collapses and rebuilds
+    audit: Audit  # by project, and without its collapses, rebuilds and names
     causes: dict[Cause, LossTotal]
     unit: Unit
     waste: list[Waste]  # of the periods that had any
@@ -112,7 +113,9 @@ def report(
             rates = read_limit_units(db, now).percent_per_usd if is_own else None
     digests = list(history.digests(scope.since, scope.until, scope.project))
     by_session = audit(history, settings.prices, beats, scope, by="session").groups
-    found = audit(history, settings.prices, beats, scope, by="project")
+    # A page with no requests shows no advice, so none is worked out.
+    advice = recommend(history, settings, now, is_own=not is_demo) if digests else None
+    found = audit(history, settings.prices, beats, scope, "project", advice)
     sessions = _session_totals(by_session, digests, found.collapses, history.names)
     periods = Periods(found.start or now, found.end or now)
     by_period = periods.group(found.collapses, attrgetter("time"))
@@ -124,7 +127,7 @@ def report(
         project=scope.project,
         is_demo=is_demo,
         is_narrowed=scope != Scope(),
-        audit=replace(found, collapses=[], rebuilds=[]),
+        audit=replace(found, collapses=[], rebuilds=[], names={}),
         causes=_by_cause(found.collapses),
         unit=periods.unit,
         waste=[
@@ -147,7 +150,7 @@ def report(
             )
             for session in _sessions_to_chart(sessions, beats)
         ],
-        findings=findings(Week(history, settings.prices, beats, scope), None, None, None),
+        findings=findings(Week(history, settings.prices, beats, scope), None, None),
         realised=realised(all_beats, beaten_gaps, ttl_gains, scope, only),
         percent_per_usd=rates,
     )

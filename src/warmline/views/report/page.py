@@ -1,26 +1,23 @@
 """Lays a report out as charts, tables and sentences, for `templates/report.html`."""
 
-from typing import NamedTuple
-
-from warmline.analysis.audit import CauseGroup, Group
+from warmline.analysis.audit import Group
 from warmline.analysis.realised import Realised
 from warmline.analysis.report import GapBand, Report, SessionTotal
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.core.limit_units import LimitUnits
 from warmline.core.thread import Return
 from warmline.views.advice import advice, cause_name, group_name
-from warmline.views.audit import coverage
+from warmline.views.recommendation import sentences
 from warmline.views.report.chart import Amounts, Chart, Series, over_time
 from warmline.views.report.labels import folder_labels, place_labels
 from warmline.views.report.measure import Measure
 from warmline.views.report.session_chart import session_chart
 from warmline.views.report.shell import render
 from warmline.views.report.table import Cell, Column, Table
-from warmline.views.terminal import local_time
+from warmline.views.terminal import day_span, local_time
 from warmline.wording.limits import share_of_limit
-from warmline.wording.quantities import count, dollars, duration, short_id
+from warmline.wording.quantities import dollars, duration, short_id
 
-MOST_FIXES = 5
 ENDINGS = {
     Return.HIT: "Came back to a cache that beats had kept warm",
     Return.EARLY: "Came back before a beat was needed",
@@ -29,16 +26,6 @@ ENDINGS = {
     Return.LATE: "Came back after the beats had stopped",
     None: "Not back so far",
 }
-
-
-class Fix(NamedTuple):
-    colour: str
-    title: str
-    action: str
-    amount: str
-    extent: str
-    loss: str
-    example: str
 
 
 def render_page(report: Report) -> str:
@@ -58,10 +45,10 @@ def render_page(report: Report) -> str:
         audit=audit,
         realised=report.realised,
         measure=measure,
-        coverage=coverage(audit),
+        days=day_span(audit.start, audit.end),
+        recommendation=sentences(audit.recommendation) if audit.recommendation else [],
         wasted_share=share_of_limit(audit.toll.cost_usd, units) if is_all_claude else None,
         saved_share=report.realised and share_of_limit(report.realised.totals.net_usd, units),
-        fixes=[_fix(group, report, measure) for group in audit.causes[:MOST_FIXES]],
         waste_chart=_waste_chart(report, titles, measure) if report.waste else None,
         savings_chart=_savings_chart(report.realised) if report.realised else None,
         session_table=_session_table(report, titles, folders, measure),
@@ -69,22 +56,11 @@ def render_page(report: Report) -> str:
         session_charts=list(map(session_chart, report.timelines)),
         titles=titles,
         folders=folders,
+        advice=advice,
         cause_name=cause_name,
+        group_name=group_name,
         band_name=_band_name,
         ENDINGS=ENDINGS,
-    )
-
-
-def _fix(group: CauseGroup, report: Report, measure: Measure) -> Fix:
-    toll, evidence = group.toll, group.costliest.evidence
-    return Fix(
-        group.cause,
-        group_name(group),
-        advice(group, report.realised is not None),
-        measure.words(toll),
-        "wasted",
-        f"{count(toll.collapses, 'collapse')} wasted {measure.words(toll)}.",
-        f" The worst: {evidence}." if evidence else "",
     )
 
 

@@ -1,4 +1,4 @@
-"""Charts a session's context, with a bar for each request and for each pause's beats.
+"""Charts a session's context, with a bar for each request and for each break's beats.
 
 Collapses and beats are bars and not markers, so nothing covers anything else at any width.
 """
@@ -25,7 +25,7 @@ MOST_LISTED = 5
 # These bound the page's size. The costliest collapses are kept, so every listed one has its bar.
 MOST_SUBAGENTS = 8
 MOST_COLLAPSES = 40
-MOST_BEATEN_PAUSES = 20
+MOST_BEATEN_BREAKS = 20
 MOST_OTHER_REQUESTS = 80
 
 READ = Series("read from cache", "read")
@@ -103,7 +103,7 @@ def _steps(line: ThreadLine, drawn: set[int]) -> Iterator[_Step]:
     after: dict[int, list[Beat]] = {}  # by the position of the request that the beats followed
     for beat in line.beats:
         after.setdefault(max(0, bisect(times, beat.time) - 1), []).append(beat)
-    beaten = set(nlargest(MOST_BEATEN_PAUSES, after, key=lambda number: len(after[number])))
+    beaten = set(nlargest(MOST_BEATEN_BREAKS, after, key=lambda number: len(after[number])))
     for number in sorted(drawn | beaten):
         yield _request_step(points[number], f"request {number + 1:,} of {len(points):,}")
         if number in beaten:
@@ -121,7 +121,7 @@ def _request_step(point: Point, position: str) -> _Step:
     elif point.rebuild and point.rebuild.reason == "compaction":
         note = "After a compaction"
     elif point.gap_s and point.ttl_s and point.gap_s > point.ttl_s:
-        note = f"Still warm after a pause of {duration(point.gap_s)}"
+        note = f"Still warm after a break of {duration(point.gap_s)}"
     return _Step(point.time, f"{local_time(point.time)}, {position}", tokens, note, collapse)
 
 
