@@ -16,12 +16,12 @@ Result = TypeVar("Result", bound=Struct)
 _OWN_WORDS = {
     "by",
     "client",
-    "description",
     "fix",
-    "policy",
+    "latest_ttl",
+    "overriding_variable",
+    "percent_per_usd",
     "reason",
     "rule",
-    "setting",
     "title",
     "ttl",
 }
@@ -60,7 +60,7 @@ def anonymous(result: Result) -> Result:
                 return value
             case str():
                 return alias(field, value)
-            case Finding() if value.rule == "ttl" or value.snippet in _OWN_SNIPPETS:
+            case Finding() if value.snippet in _OWN_SNIPPETS:
                 return replace(value, evidence="")
             case Struct():
                 return replace(value, **{k: scrub(k, item) for k, item in asdict(value).items()})
