@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from warmline.clients.claude_code.transcripts import sessions as claude_sessions
@@ -19,15 +19,26 @@ Opened = tuple[History, str]
 def open_session(name: str, folders: list[str], indexed: bool) -> Iterator[Opened]:
     """Gives a history that holds the session, and the session's id, or "" for the whole history.
 
-    `name` is the start of an id, a path, or "" for the latest session.
+    `name` is a name that the user gave, the start of an id, a path, or "" for the latest session.
     """
     with open_index(indexed) as index:
-        if os.sep in name or name.endswith(CLAUDE_CODE.suffix) or os.path.isfile(name):
-            yield _at_path(Path(name).expanduser(), index)
-        elif folders:
-            yield claude_sessions.load_session(name, folders, index)
-        else:
-            yield _in_default_places(name, index)
+        yield _opened(name, folders, index)
+
+
+def _opened(name: str, folders: list[str], index: Index) -> Opened:
+    path = Path(os.path.expanduser(name))
+    if os.sep not in name and not name.endswith(CLAUDE_CODE.suffix) and not os.path.isfile(name):
+        return _by_name(name, folders, index)
+    if not name.endswith(CLAUDE_CODE.suffix) and not os.path.exists(path):
+        with suppress(claude_sessions.NoSessionError):  # people name sessions after git branches
+            return _by_name(name, folders, index)
+    return _at_path(path, index)
+
+
+def _by_name(name: str, folders: list[str], index: Index) -> Opened:
+    if folders:
+        return claude_sessions.load_session(name, folders, index)
+    return _in_default_places(name, index)
 
 
 def _at_path(path: Path, index: Index) -> Opened:
@@ -45,6 +56,8 @@ def _in_default_places(name: str, index: Index) -> Opened:
         own = claude_sessions.load_session(name, default_places(CLAUDE_CODE), index)
     except claude_sessions.NoSessionError:
         others = _other_clients(index, 0)
+        if session := claude_sessions.session_named(name, others):
+            return others, session
         sessions = {
             s for each in others.sources() for s in each.digest.sessions if s.startswith(name)
         }

@@ -27,6 +27,7 @@ class RowLog(Struct, Generic[Row]):
     session: str  # the file's name, until a row gives the session's id
     requests: list[Request] = []
     marked_copies: int = 0
+    names: dict[str, str] = {}  # as in `Transcript`
     damage: Damage = field(default_factory=Damage)
     offset: int = 0
     checksum: int | None = None  # of samples up to the offset; None if reading cannot go on there
@@ -48,7 +49,9 @@ class RowLog(Struct, Generic[Row]):
                 ends_a_line = log._read_on(lines.blocks(file))
                 log.checksum = lines.checksum(file, log.offset) if ends_a_line else None
         requests, log.requests = log.requests, []
-        return Transcript(requests, encode(log), log.damage, marked_copies=log.marked_copies)
+        return Transcript(
+            requests, encode(log), log.damage, names=log.names, marked_copies=log.marked_copies
+        )
 
     @classmethod
     def _resumed(cls, earlier: Transcript, file: lines.OpenFile) -> Self | None:

@@ -11,6 +11,7 @@ COPIES = f"{os.sep}subagent-artifacts{os.sep}"  # this folder only repeats sessi
 
 class Pi(Client):
     name, title, suffix = "pi", "pi", ".jsonl"
+    parser_version = 2
     usual_name = re.compile(r"\d{4}-\d\d-\d\dT[\d-]+Z_.*")
     opening = re.compile(rb'\A\W*type"\s*:\s*"session"')
 

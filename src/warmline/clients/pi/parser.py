@@ -58,7 +58,9 @@ class Session(RowLog[PiRow]):
         events, at = _ROW_EVENTS.get(row.type, 0), seconds(row.timestamp)
         if row.type == "thinking_level_change":
             return replace(branch, effort=row.thinking_level)
-        if row.type == "usage" and row.kind == "cache_warm":  # one of pi's own beats
+        if row.type == "session_info":
+            self.names = {self.session: row.name} if row.name else {}
+        elif row.type == "usage" and row.kind == "cache_warm":  # one of pi's own beats
             if beat := self._add_request(branch, row.model, row.usage, at, at):
                 beat.events = Preceding.BEAT
                 return replace(branch, previous=len(self.requests) - 1)

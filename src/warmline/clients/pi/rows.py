@@ -48,6 +48,7 @@ class PiRow(Struct, gc=False, rename="camel"):
     timestamp: Annotated[datetime, Meta(tz=True)] | None = None
     message: PiMessage | None = None
     thinking_level: str | None = None
+    name: str | None = None  # of the session, from /name
     # Of the first row:
     cwd: str | None = None
     parent_session: str | None = None

@@ -14,7 +14,7 @@ SUFFIX = ".jsonl"
 
 class ClaudeCode(Client):
     name, title, suffix = "claude", "Claude Code", SUFFIX
-    parser_version = 2
+    parser_version = 3
     usual_name = re.compile(r"(?:[0-9a-f-]{36}|agent-.*)\.jsonl")
     opening = re.compile(rb'"(?:parentUuid|sessionId|leafUuid|messageId|shapeHash|uuid)"\s*:')
 

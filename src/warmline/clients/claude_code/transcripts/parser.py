@@ -17,6 +17,7 @@ from warmline.clients.claude_code.transcripts.events import (
     system_events,
     user_events,
 )
+from warmline.clients.claude_code.transcripts.naming import Naming
 from warmline.clients.claude_code.transcripts.recorded_requests import RecordedRequests
 from warmline.clients.claude_code.transcripts.rows import NO_JSON, Detail, Row
 from warmline.core.collapse import Change
@@ -67,6 +68,7 @@ class Parser(Struct, array_like=True):
     attachments: set[str | None] = set()
     hook_texts: list[HookText] = []
     recapped_at: float = 0
+    naming: Naming = field(default_factory=Naming)
 
     def read_on(self, file: OpenFile) -> None:
         file.seek(self.offset)
@@ -94,6 +96,7 @@ class Parser(Struct, array_like=True):
         own, relayed, recorded = self.own, self.relayed, self.recorded
         sent = (recorded.sent.get(ids.recorded or "") for ids in own.ids)
         request_shapes = [each.shape if each else None for each in sent] if recorded.sent else []
+        session = own.requests[-1].session if own.requests else self.session
         transcript = Transcript(
             own.requests,
             damage=self.damage,
@@ -101,6 +104,7 @@ class Parser(Struct, array_like=True):
             facts=encode(
                 DoctorFacts(recorded.shapes, request_shapes, self.attachments, self.hook_texts)
             ),
+            names={session: self.naming.name} if self.naming.name else {},
             relayed=relayed.requests,
             keys=own.keys() + relayed.keys(),
             marked_copies=self.marked_copies,
@@ -140,6 +144,10 @@ class Parser(Struct, array_like=True):
                     self.recorded.add_request(row)
                 elif kind == "api-request-shape":
                     self.recorded.add_shape(row)
+                elif kind == "custom-title":
+                    self.naming.add_title(row)
+                elif kind == "agent-name":
+                    self.naming.add_agent_name(row, len(own.requests))
                 if kind not in {"assistant", "user", "system"}:
                     continue
                 uuid = self._name_row(row)
@@ -149,6 +157,8 @@ class Parser(Struct, array_like=True):
                 own.add_reply(row, uuid, self.session, self.project or self._settle_project(row))
             elif kind == "user":
                 events = user_events(row)
+                if events == Preceding.OTHER_INPUT and row.message:
+                    self.naming.add_command(row.message.content, len(own.requests))
                 if row.permission_mode and row.permission_mode != self.mode and uuid not in steps:
                     events |= Preceding.MODE_CHANGE if self.mode else 0
                     self.mode = row.permission_mode
@@ -168,7 +178,10 @@ class Parser(Struct, array_like=True):
         events = system_events(row)
         if events == Preceding.COMPACTION and not self._is_replay(row, uuid):
             self.own.compacted.add(row.agent_id or (SIDECHAIN if row.is_sidechain else MAIN))
-        if row.subtype == "away_summary":
+        if row.subtype == "local_command":
+            text = bytes(row.content).decode(errors="replace")
+            self.naming.add_command(text, len(self.own.requests))
+        elif row.subtype == "away_summary":
             self.recapped_at = max(self.recapped_at, seconds(row.timestamp))
         retried_at = row.timestamp if events == Preceding.API_ERROR else None
         self.own.steps[uuid] = (row.parent_uuid, events, retried_at)

@@ -78,3 +78,6 @@ class Row(Struct, gc=False, rename="camel"):
     base: str | None = None
     keep: Count | None = None
     tail: list[str] | None = None
+    # Of the rows that name a session:
+    custom_title: str | None = None
+    agent_name: str | None = None

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +10,15 @@ from pathlib import Path
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE, SUFFIX
 from warmline.clients.claude_code.transcripts.relatives import last_reply_at, relatives_of
 from warmline.errors import WarmlineError
-from warmline.history.digest import EntryHead
+from warmline.history.digest import Entry, EntryHead
 from warmline.history.files import File, find_files, given_places
 from warmline.history.index import Index
 from warmline.history.reader import History, load_history
 
 MOST_NAMED = 5
 MOST_AT_WORK = 20  # this many of the latest sessions are searched for still later subagents
+TITLE_TAIL_BYTES = 1 << 16  # the client keeps repeating a title, so that it stays this near the end
+_ID_START = re.compile(r"[0-9a-f]{8}[0-9a-f-]*")
 
 
 class NoSessionError(WarmlineError):
@@ -32,12 +35,18 @@ def load_path(path: Path, index: Index) -> tuple[History, str]:
 
 
 def load_session(name: str, folders: list[str], index: Index) -> tuple[History, str]:
-    """A history that holds the session whose id starts with `name`, or the latest, and its id."""
+    """A history that holds the session with this name or start of an id, and the session's id.
+
+    With no name, it is the latest session.
+    """
     history, files = History(index), _files(_session_files(folders), [])
-    paths = _named(name, files, folders, index) if name else _latest(files)
-    # If no file has that name, the id may still be inside a file.
+    if name and not _ID_START.fullmatch(name):
+        name = session_named(name, _likely_named(name, files, folders, index)) or name
+    paths = _with_id(name, files, folders, index) if name else _latest(files)
+    # If no file is called so, the id or the name may still be inside a file.
     places = [place for path in paths for place in _places_of(path)] or folders
     history.load(places, _files(places, history.warnings))
+    name = name if paths else session_named(name, history) or name
     session = _session_in(history, name, paths, folders)
     records = [each for each in history.entries if _is_record_of(each, paths)]
     found = {each for one in records for each in relatives_of(one, history, folders, files)}
@@ -52,6 +61,41 @@ def load_session(name: str, folders: list[str], index: Index) -> tuple[History, 
     return history, session
 
 
+def session_named(name: str, history: History) -> str:
+    """The id of the latest session to which the user gave this name, in any case, or else ""."""
+    named = {session for session, given in history.names.items() if _is_same(given, name)}
+    tallies = (tally for source in history.sources() for tally in source.digest.tallies)
+    return max(((t.time, t.session) for t in tallies if t.session in named), default=(0, ""))[1]
+
+
+def _is_same(given: str, name: str) -> bool:
+    return given.casefold() == name.casefold()
+
+
+def _likely_named(name: str, files: list[File], folders: list[str], index: Index) -> History:
+    """The transcripts that the index has under this name, and the changed ones that end with it."""
+    places, stamps = set(), {}
+    for folder in folders:
+        for path, stamp, entry in index.entries(folder, Entry):
+            if entry := entry or index.rebuild_entry(path, stamp):
+                stamps[path] = stamp
+                if any(_is_same(given, name) for given in entry.names.values()):
+                    places.add(path)
+    changed = (file for file in files if stamps.get(file.path) != file.stamp)
+    places |= {file.path for file in changed if name.casefold() in _title_row(file).casefold()}
+    history = History(index)
+    history.load(sorted(places), _files(places, []))
+    return history
+
+
+def _title_row(file: File) -> str:
+    with suppress(OSError), open(file.path, "rb", buffering=0) as opened:
+        opened.seek(max(0, file.size - TITLE_TAIL_BYTES))
+        _, found, rest = opened.read(TITLE_TAIL_BYTES).rpartition(b'"customTitle"')
+        return rest.partition(b"\n")[0].decode(errors="replace") if found else ""
+    return ""
+
+
 def _files(places: Iterable[str], warnings: list[str]) -> list[File]:
     return find_files([CLAUDE_CODE], places, warnings)
 
@@ -64,7 +108,7 @@ def _session_files(folders: list[str]) -> Iterator[str]:
             yield from (path for path in found if not os.path.basename(path).startswith("agent-"))
 
 
-def _named(name: str, files: list[File], folders: list[str], index: Index) -> list[Path]:
+def _with_id(name: str, files: list[File], folders: list[str], index: Index) -> list[Path]:
     indexed = (path for folder in folders for path, _, _ in index.entries(folder, EntryHead))
     paths = _starting(name, (file.path for file in files)) or _starting(name, indexed)
     require_one({path.stem for path in paths}, name)
@@ -122,8 +166,8 @@ def _session_in(history: History, name: str, paths: list[Path], folders: list[st
         raise WarmlineError(" ".join(history.warnings) or f"{paths[0]} holds no request yet.")
     if name:
         raise NoSessionError(
-            f"No session's id starts with {name!r} in {', '.join(folders)}. "
-            "`warmline audit --by session` lists them."
+            f"No session's id starts with {name!r} in {', '.join(folders)}, and none has that "
+            "name. `warmline audit --by session` lists them."
         )
     raise NoSessionError(
         f"There is no session in {', '.join(folders)}. Give a transcript's path, or try --demo."
