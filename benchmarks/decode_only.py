@@ -3,8 +3,8 @@
 import gc
 import os
 
-from warmline.clients.claude_code.transcripts import lines
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
+from warmline.clients.claude_code.transcripts.rows import DECODER
 from warmline.history.client import Damage
 from warmline.history.files import default_places, find_files
 from warmline.history.lines import blocks
@@ -14,7 +14,7 @@ def decode(files):
     for file in files:
         with open(file.path, "rb", buffering=0) as opened:
             for block in blocks(opened):
-                lines.decode(block, Damage())
+                DECODER.decode(block, Damage())
 
 
 def main():

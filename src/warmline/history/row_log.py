@@ -1,4 +1,4 @@
-"""Reads a file of JSON lines in which each row depends only on the rows above it."""
+"""Reads a file of JSON lines as far as it goes, and goes on from there when the file grows."""
 
 import errno
 import os
@@ -19,16 +19,14 @@ COMPRESSED = ".zst"
 Row = TypeVar("Row")
 
 
-class RowLog(Struct, Generic[Row]):
-    """A parser's state, which is also its cursor. A subclass adds `decoder`, `add` and fields."""
+class Cursor(Struct, Generic[Row]):
+    """A parser's state, and how far it has read. A subclass adds `decoder`, `add` and fields."""
 
     decoder: ClassVar[lines.RowDecoder[Any]]
 
-    session: str  # the file's name, until a row gives the session's id
-    requests: list[Request] = []
-    marked_copies: int = 0
-    names: dict[str, str] = {}  # as in `Transcript`
+    session: str  # from the file's name, for rows that do not give theirs
     damage: Damage = field(default_factory=Damage)
+    marked_copies: int = 0  # as in `Transcript`
     offset: int = 0
     checksum: int | None = None  # of samples up to the offset; None if reading cannot go on there
 
@@ -36,33 +34,20 @@ class RowLog(Struct, Generic[Row]):
         raise NotImplementedError
 
     @classmethod
-    def read(cls, path: str, earlier: Transcript | None) -> Transcript:
-        """Reads only the bytes appended since `earlier`, unless the file has changed otherwise."""
-        name = os.path.basename(path).partition(".")[0].encode(errors="replace").decode()
-        with open(path, "rb") as file:
-            if path.endswith(COMPRESSED):
-                log = cls(name)
-                log._read_on(_decompressed_blocks(file))
-            else:
-                log = (earlier and cls._resumed(earlier, file)) or cls(name)
-                file.seek(log.offset)
-                ends_a_line = log._read_on(lines.blocks(file))
-                log.checksum = lines.checksum(file, log.offset) if ends_a_line else None
-        requests, log.requests = log.requests, []
-        return Transcript(
-            requests, encode(log), log.damage, names=log.names, marked_copies=log.marked_copies
-        )
-
-    @classmethod
-    def _resumed(cls, earlier: Transcript, file: lines.OpenFile) -> Self | None:
-        log = unpack(earlier.cursor, cls)
+    def resumed(cls, packed: bytes | None, file: lines.OpenFile) -> Self | None:
+        """None unless the file has only grown since the cursor was packed."""
+        cursor = unpack(packed, cls)
         # A file that was touched but has not grown may have been edited in place.
-        if not log or log.offset >= file.seek(0, os.SEEK_END):
+        if not cursor or cursor.offset >= file.seek(0, os.SEEK_END):
             return None
-        log.requests = list(earlier.requests)
-        return log if log.checksum == lines.checksum(file, log.offset) else None
+        return cursor if cursor.checksum == lines.checksum(file, cursor.offset) else None
 
-    def _read_on(self, blocks: Iterator[memoryview]) -> bool:
+    def read_on(self, file: lines.OpenFile) -> None:
+        file.seek(self.offset)
+        ends_a_line = self._add_blocks(lines.blocks(file))
+        self.checksum = lines.checksum(file, self.offset) if ends_a_line else None
+
+    def _add_blocks(self, blocks: Iterator[memoryview]) -> bool:
         """False if the last row that was read has no newline yet."""
         for block in blocks:
             if block[-1] != lines.NEWLINE:  # the client may still be writing this line
@@ -71,6 +56,29 @@ class RowLog(Struct, Generic[Row]):
             self.add(self.decoder.decode(block, self.damage))
             self.offset += len(block)
         return True
+
+
+class RowLog(Cursor[Row]):
+    """The whole reader of a log in which each row depends only on the rows above it."""
+
+    requests: list[Request] = []
+    names: dict[str, str] = {}  # as in `Transcript`
+
+    @classmethod
+    def read(cls, path: str, earlier: Transcript | None) -> Transcript:
+        """Reads only the bytes appended since `earlier`, unless the file has changed otherwise."""
+        log = cls(os.path.basename(path).partition(".")[0].encode(errors="replace").decode())
+        with open(path, "rb", buffering=0) as file:
+            if path.endswith(COMPRESSED):
+                log._add_blocks(_decompressed_blocks(file))
+            else:
+                if earlier and (resumed := cls.resumed(earlier.cursor, file)):
+                    log, resumed.requests = resumed, list(earlier.requests)
+                log.read_on(file)
+        requests, log.requests = log.requests, []
+        return Transcript(
+            requests, encode(log), log.damage, names=log.names, marked_copies=log.marked_copies
+        )
 
 
 def _decompressed_blocks(file: lines.OpenFile) -> Iterator[memoryview]:

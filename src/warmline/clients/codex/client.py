@@ -11,6 +11,7 @@ FOLDERS = ("sessions", "archived_sessions")
 
 class Codex(Client):
     name, title, suffix = "codex", "Codex", ".jsonl"
+    parser_version = 2
     usual_name = re.compile(r"rollout-.*")
     opening = re.compile(rb'"type"\s*:\s*"session_meta"')
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from warmline.clients.claude_code.transcripts import replies
 from warmline.clients.claude_code.transcripts.rows import Row, RowMessage
 from warmline.core.request import MAIN, Preceding, Request, Usage
-from warmline.history.client import Lead, keys_of
+from warmline.history.client import Lead
 from warmline.history.times import seconds
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.anthropic.usage import Counts, adopt_passes, states_ttl, usage_of
@@ -204,8 +204,8 @@ class Chain(Struct, array_like=True, dict=True):
             if index is not None and index >= 0 and not events & Preceding.COMPACTION
         }
 
-    def keys(self) -> bytes:
-        """A key is the same for a request's copies in forks, side questions and progress rows."""
+    def key_names(self) -> list[str]:
+        """A request shares its name with its copies in forks, side questions and progress rows."""
         names, seen = [], set()
         for request, ids in zip(self.requests, self.ids, strict=True):
             # Even an id that looks random can be a gateway's constant, so the size must agree too.
@@ -214,7 +214,7 @@ class Chain(Struct, array_like=True, dict=True):
                 name = request.message_id + ids.row
             seen.add(name)
             names.append(name)
-        return keys_of(names)
+        return names
 
     def finish(self) -> None:
         """Links the orphans. Where a parent row never came, the row above it stands in."""

@@ -65,7 +65,7 @@ def from_format_1(packed: bytes) -> Transcript | None:
     try:
         return Parser(
             old.session,
-            old.folder,
+            folder=old.folder,
             own=_chain(old.own),
             relayed=_chain(old.relayed),
             recorded=RecordedRequests(sent, old.wire.shapes, params),

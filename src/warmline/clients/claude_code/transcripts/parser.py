@@ -7,7 +7,6 @@ from contextlib import suppress
 from msgspec import Struct, field
 from msgspec.msgpack import encode
 
-from warmline.clients.claude_code.transcripts import lines
 from warmline.clients.claude_code.transcripts.chain import SIDECHAIN, Chain, ForgottenRowError
 from warmline.clients.claude_code.transcripts.events import (
     TELLING_ATTACHMENTS,
@@ -19,12 +18,13 @@ from warmline.clients.claude_code.transcripts.events import (
 )
 from warmline.clients.claude_code.transcripts.naming import Naming
 from warmline.clients.claude_code.transcripts.recorded_requests import RecordedRequests
-from warmline.clients.claude_code.transcripts.rows import NO_JSON, Detail, Row
+from warmline.clients.claude_code.transcripts.rows import DECODER, NO_JSON, Detail, Row
 from warmline.core.collapse import Change
 from warmline.core.request import MAIN, Preceding
-from warmline.history.client import Damage, Transcript
-from warmline.history.lines import NEWLINE, OpenFile, blocks, checksum
+from warmline.history.client import Transcript, keys_of
+from warmline.history.lines import OpenFile
 from warmline.history.packing import unpack
+from warmline.history.row_log import Cursor
 from warmline.history.times import seconds
 from warmline.providers.anthropic.outline import Shape
 
@@ -48,44 +48,31 @@ class DoctorFacts(Struct):
     hook_texts: list[HookText] = []
 
 
-class Parser(Struct, array_like=True):
+class Parser(Cursor[Row], array_like=True):
     """The parser's state. It is the cursor too, so raise `parser_version` when it changes."""
 
-    session: str  # from the file's name, for rows that do not give theirs
-    folder: str
+    decoder = DECODER
+
+    folder: str = ""
     project: str = ""
     own: Chain = field(default_factory=Chain)
     # Clients from 2.1.12 to 2.1.84 repeat a subagent's rows inside the parent's progress rows.
     relayed: Chain = field(default_factory=Chain)
-    relay_tips: dict[str, str] = {}  # each subagent's latest relayed row
+    relay_tips: dict[str, str] = field(default_factory=dict)  # each subagent's latest relayed row
     recorded: RecordedRequests = field(default_factory=RecordedRequests)
-    damage: Damage = field(default_factory=Damage)
     mode: str | None = None
-    marked_copies: int = 0  # rows; a fork of a fork has more than its parent
     unnamed_rows: int = 0
-    offset: int = 0
-    checksum: int | None = None  # of samples up to the offset; None if reading cannot go on there
-    attachments: set[str | None] = set()
-    hook_texts: list[HookText] = []
+    attachments: set[str | None] = field(default_factory=set)
+    hook_texts: list[HookText] = field(default_factory=list)
     recapped_at: float = 0
     naming: Naming = field(default_factory=Naming)
 
     def read_on(self, file: OpenFile) -> None:
-        file.seek(self.offset)
-        ends_a_line = True
-        for block in blocks(file):
-            if block[-1] == NEWLINE:
-                self._add(lines.decode(block, self.damage))
-            elif rows := lines.decode(block, Damage()):
-                self._add(rows)
-                ends_a_line = False
-            else:
-                break  # the client is still writing this line
-            self.offset += len(block)
-        self.checksum = checksum(file, self.offset) if ends_a_line else None
+        super().read_on(file)
         for chain in (self.own, self.relayed):
-            chain.finish()
-            chain.trim()
+            if chain.steps:
+                chain.finish()
+                chain.trim()
         if recorded := self.recorded.sent:
             for request, ids in zip(self.own.requests, self.own.ids, strict=True):
                 if ids.recorded in recorded:
@@ -106,7 +93,7 @@ class Parser(Struct, array_like=True):
             ),
             names={session: self.naming.name} if self.naming.name else {},
             relayed=relayed.requests,
-            keys=own.keys() + relayed.keys(),
+            keys=keys_of(own.key_names() + relayed.key_names()),
             marked_copies=self.marked_copies,
             lead=own.open_lead(),
             endings=own.endings(),
@@ -134,7 +121,7 @@ class Parser(Struct, array_like=True):
             if (changes := self.recorded.changes(before_id, ids[index].recorded)) is not None:
                 yield index, changes
 
-    def _add(self, rows: list[Row]) -> None:
+    def add(self, rows: list[Row]) -> None:
         """This loop is a scan's hottest, so the usual rows pass through it with few calls."""
         own, steps, attachments = self.own, self.own.steps, self.attachments
         for row in rows:
@@ -153,7 +140,7 @@ class Parser(Struct, array_like=True):
                 uuid = self._name_row(row)
             if kind == "assistant":
                 if row.request_session_id or row.forked_from is not NO_JSON:
-                    self.marked_copies += 1
+                    self.marked_copies += 1  # a fork of a fork has more than its parent
                 own.add_reply(row, uuid, self.session, self.project or self._settle_project(row))
             elif kind == "user":
                 events = user_events(row)
@@ -233,17 +220,15 @@ def parse(path: str, earlier: Transcript | None = None) -> Parser:
             with suppress(ForgottenRowError):
                 parser.read_on(file)
                 return parser
-        parser = Parser(*_names(path))
+        session, folder = _names(path)
+        parser = Parser(session, folder=folder)
         parser.read_on(file)
         return parser
 
 
 def _resumed(earlier: Transcript, file: OpenFile) -> Parser | None:
-    parser, facts = unpack(earlier.cursor, Parser), unpack(earlier.facts, DoctorFacts)
-    # A file that was touched but has not grown may have been edited in place.
-    if not parser or not facts or parser.offset >= file.seek(0, os.SEEK_END):
-        return None
-    if parser.checksum != checksum(file, parser.offset):
+    parser, facts = Parser.resumed(earlier.cursor, file), unpack(earlier.facts, DoctorFacts)
+    if not parser or not facts:
         return None
     parser.own.restore(earlier.requests)
     parser.relayed.restore(earlier.relayed)

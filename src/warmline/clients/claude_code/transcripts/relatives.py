@@ -8,8 +8,7 @@ from itertools import islice
 from math import inf
 
 from warmline.clients.claude_code.transcripts.chain import ENDINGS_KEPT
-from warmline.clients.claude_code.transcripts.lines import decode
-from warmline.clients.claude_code.transcripts.rows import Row
+from warmline.clients.claude_code.transcripts.rows import DECODER, Row
 from warmline.history.client import KEY_BYTES, Damage, Lead
 from warmline.history.digest import Digest, EntryHead, ending_mark
 from warmline.history.files import File
@@ -80,7 +79,7 @@ def _may_name(path: str, names: list[str]) -> bool:
 
 def _first_row_at(file: File) -> float:
     with open(file.path, "rb") as opened:
-        rows = (row for line in opened for row in decode(line, Damage()))
+        rows = (row for line in opened for row in DECODER.decode(line, Damage()))
         return next((seconds(row.timestamp) for row in rows if row.uuid), inf)
 
 
@@ -101,5 +100,5 @@ def _rows_backwards(file: File) -> Iterator[Row]:
             if start:
                 opened.readline()
             first_line = min(opened.tell(), end)
-            yield from reversed(decode(opened.read(end - first_line), Damage()))
+            yield from reversed(DECODER.decode(opened.read(end - first_line), Damage()))
             end, size = first_line, size * 2

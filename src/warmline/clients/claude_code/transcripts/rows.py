@@ -9,9 +9,11 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
+from warmline.history.lines import RowDecoder
 from warmline.providers.anthropic.usage import Count, Counts, Diagnostics, Tagged
 
 NO_JSON = Raw(b"null")
+_ROW_KEYS = {"parentUuid", "sessionId", "shapeHash"}
 
 
 class Block(Struct, gc=False):
@@ -81,3 +83,10 @@ class Row(Struct, gc=False, rename="camel"):
     # Of the rows that name a session:
     custom_title: str | None = None
     agent_name: str | None = None
+
+
+DECODER = RowDecoder(
+    Row,
+    is_row=lambda found: "type" in found and not _ROW_KEYS.isdisjoint(found),
+    is_billed=lambda record, path: path.endswith("_tokens") and record.get("type") == "assistant",
+)

@@ -25,7 +25,7 @@ def read_tail(path: Path | str, since: float = 0) -> TranscriptTail:
     with open(path, "rb") as file:
         size = file.seek(0, os.SEEK_END)
         while True:
-            parser = Parser(Path(path).stem, "")
+            parser = Parser(Path(path).stem)
             if is_cut := window < size:
                 parser.offset = file.seek(size - window) + len(file.readline())
             parser.read_on(file)
