@@ -32,7 +32,7 @@ _PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 def blocks(file: OpenFile) -> Iterator[memoryview]:
     """Yields runs of whole lines, each valid until the next. Only the last can lack its newline."""
-    buffer = bytearray(BLOCK_BYTES)
+    buffer = bytearray(min(BLOCK_BYTES, os.fstat(file.fileno()).st_size + 1))
     while size := file.readinto(buffer):
         end = buffer.rfind(b"\n", 0, size) + 1
         file.seek(end - size, os.SEEK_CUR)

@@ -22,6 +22,7 @@ from warmline.history.projects import repository_of, settle_projects
 BATCH_BYTES = 8 << 20
 # Below this, starting workers costs more than it saves.
 PARALLEL_BYTES = (32 if sys.platform == "linux" else 256) << 20
+FILE_BYTES = 64 << 10  # any file takes as long as this many more bytes would
 MOST_WORKERS = 4  # each takes about 30 MB
 
 
@@ -42,7 +43,7 @@ class Scanned(NamedTuple):
 def scan(jobs: list[Job], on_start: Callable[[], None]) -> Iterator[Scanned]:
     """`on_start` is called once no more processes will be forked, so it may start threads."""
     batches = _batches(jobs)
-    new_bytes = sum(job.file.size for job in jobs if not job.cursor)
+    new_bytes = sum(FILE_BYTES + (0 if job.cursor else job.file.size) for job in jobs)
     workers = min(_cores(), MOST_WORKERS, len(batches))
     pool = None
     if workers > 1 and new_bytes >= PARALLEL_BYTES:
@@ -121,7 +122,7 @@ def _batches(jobs: list[Job]) -> list[list[Job]]:
             batches.append([])
             room = BATCH_BYTES
         batches[-1].append(job)
-        room -= job.file.size
+        room -= FILE_BYTES + job.file.size
     return batches
 
 

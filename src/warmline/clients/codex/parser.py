@@ -5,6 +5,7 @@ can come after the output of the tools that the reply called.
 """
 
 from datetime import datetime
+from functools import lru_cache
 
 from warmline.clients.codex.rows import DECODER, CodexCounts, CodexRow, Info, Payload
 from warmline.core.request import MAIN, Preceding, Request, Usage
@@ -57,12 +58,15 @@ class Rollout(RowLog[CodexRow]):
             kind, payload = row.type, row.payload
             if payload is None:
                 continue
-            if kind == "event_msg":
-                self._add_event(payload, row.timestamp)
-            elif kind == "response_item":
+            if kind == "response_item":
                 self._add_item(payload, seconds(row.timestamp))
+            elif kind == "event_msg":
+                if payload.type != "token_count":
+                    self._add_event(payload, row.timestamp)
+                elif payload.info and not self.has_records:
+                    self._add_count(payload.info, row.timestamp)
             elif kind == "token_usage_record":
-                self._add_record(payload, seconds(row.timestamp))
+                self._add_record(payload, row.timestamp)
             elif kind == "turn_context":
                 self._drop_reply()
                 self.model, self.effort = payload.model or self.model, payload.effort
@@ -89,10 +93,7 @@ class Rollout(RowLog[CodexRow]):
         self.forked_at = at if meta.forked_from_id else None
 
     def _add_event(self, event: Payload, moment: datetime | None) -> None:
-        if event.type == "token_count":
-            if event.info and not self.has_records:
-                self._add_count(event.info, seconds(moment))
-        elif event.type == "task_started":
+        if event.type == "task_started":
             self._drop_reply()
             self.input_at = seconds(moment)
             if self.forked_at is not None and self._is_own_turn(
@@ -140,30 +141,32 @@ class Rollout(RowLog[CodexRow]):
             self.events |= self.reply.events
             self.reply = None
 
-    def _add_count(self, info: Info, at: float) -> None:
+    def _add_count(self, info: Info, moment: datetime | None) -> None:
         """These rows repeat. One stands for a request only if the thread's total has moved."""
         total = _total_tokens(info.total_token_usage)
         if info.last_token_usage and (not total or total != self.total_tokens):
-            self._add_request(info.last_token_usage, self.model, str(total or at), at)
+            self._add_request(info.last_token_usage, self.model, total or seconds(moment), moment)
         self.total_tokens = total
 
-    def _add_record(self, record: Payload, at: float) -> None:
+    def _add_record(self, record: Payload, moment: datetime | None) -> None:
         if record.usage and record.thread_id in (None, self.thread_id or record.thread_id):
             self.has_records = True
-            name = f"{record.response_id} {_total_tokens(record.thread_token_usage) or at}"
-            self._add_request(record.usage, record.model or self.model, name, at)
+            total = _total_tokens(record.thread_token_usage)
+            name = f"{record.response_id} {total or seconds(moment)}"
+            self._add_request(record.usage, record.model or self.model, name, moment)
 
-    def _add_request(self, counts: CodexCounts, model: str, name: str, at: float) -> None:
-        usage = counts.usage()
-        if self.forked_at is not None or not usage.prompt_tokens:
+    def _add_request(
+        self, counts: CodexCounts, model: str, name: str | float, moment: datetime | None
+    ) -> None:
+        if self.forked_at is not None or not counts.input_tokens:
             return
-        request, self.reply = self.reply or self._begin_reply(at), None
-        request.model, request.usage, request.provider = model, usage, _provider(model)
+        request, self.reply = self.reply or self._begin_reply(seconds(moment)), None
+        request.model, request.usage, request.provider = model, counts.usage(), _provider(model)
         request.version, request.project = self.version, self.project
         request.effort = None if self.appends_effort else self.effort
         request.fast, request.is_headless = self.fast, self.is_headless
         request.previous = len(self.requests) - 1 if self.requests else None
-        request.message_id = f"{self.thread_id or self.session} {name} {usage.prompt_tokens}"
+        request.message_id = f"{self.thread_id or self.session} {name} {counts.input_tokens}"
         self.requests.append(request)
 
 
@@ -171,6 +174,7 @@ def _total_tokens(counts: CodexCounts | None) -> int:
     return (counts.input_tokens or 0) + (counts.output_tokens or 0) if counts else 0
 
 
+@lru_cache(maxsize=512)
 def _provider(model: str) -> str:
     """Codex speaks OpenAI's protocol, and so a model of no known maker gets OpenAI's rules."""
     maker = maker_of(model)
