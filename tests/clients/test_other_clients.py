@@ -132,6 +132,13 @@ def test_a_cut_archive_is_named_and_the_rest_is_audited():
     assert (audit["requests"], "not a whole Zstandard file" in audit["warnings"][0]) == (4, True)
 
 
+def test_a_database_with_a_damaged_schema_is_named_and_the_rest_is_audited():
+    path = save_opencode(opencode_messages(GPT))
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE part", b"CREATE \xb3ABLE part"))
+    audit = audited(expired())
+    assert (audit["requests"], "schema is damaged" in audit["warnings"][0]) == (4, True)
+
+
 def test_an_archived_copy_of_a_live_thread_counts_once():
     save_compressed_codex()
     save_codex(codex_rows([*GPT, Turn(7300, 21_000, 20_000, "gpt-5.4")]))

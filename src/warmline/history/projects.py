@@ -8,7 +8,7 @@ from functools import lru_cache
 from warmline.core.request import Request
 
 _WORKTREE = re.compile(r"[/\\](?:\.claude[/\\]worktrees|\.worktrees)[/\\].*")
-_GIT_LINK = re.compile(r"gitdir: (.*?)(?:[/\\]\.git)?[/\\]worktrees[/\\][^/\\]+")
+_GIT_LINK = re.compile(r"gitdir: (.*?)(?:[/\\]\.(?:git|bare))?[/\\]worktrees[/\\][^/\\]+")
 LINK_BYTES = 4096
 
 

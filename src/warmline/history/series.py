@@ -6,10 +6,13 @@ from msgspec.structs import replace
 
 from warmline.core.cache import MISS_TOKENS
 from warmline.core.collapse import Shortfall, find_shortfall
-from warmline.core.request import Request, Usage
+from warmline.core.request import Preceding, Request, Usage
 from warmline.history.client import KEY_BYTES, Transcript, keys_of
 from warmline.history.projects import settle_projects, without_worktree
 from warmline.providers.registry import PROVIDERS, rules_of
+
+# None of 90 public compactions kept more than 53% of the prompt.
+MOST_KEPT_BY_COMPACTION = 0.8
 
 
 class Series:
@@ -29,6 +32,7 @@ class Series:
         self._next_in_thread: dict[int, int] = {}
         self._head_tokens: dict[str, int] = {}
         settle_ttls(self.requests)
+        drop_replayed_compactions(self.requests)
         settle_projects(self.requests, without_worktree)
 
     def shortfalls(self, indexes: Iterable[int]) -> Iterator[tuple[int, Shortfall]]:
@@ -80,6 +84,22 @@ class Series:
             else:
                 self._head_tokens[request.thread] = request.usage.prompt_tokens
             latest[request.thread] = index
+
+
+def drop_replayed_compactions(requests: Sequence[Request]) -> None:
+    """A resume in Claude Code can log an old compaction again, and not always as a plain copy.
+
+    The replay leaves the chain whole and the prompt hardly smaller. The stored requests show that,
+    so this rule also reaches the transcripts that are gone.
+    """
+    compacted = set()
+    for request in requests:
+        if request.events & Preceding.COMPACTION and request.client == "claude":
+            if request.thread in compacted and request.previous is not None:
+                before = requests[request.previous].last_usage.prompt_tokens
+                if request.usage.prompt_tokens > MOST_KEPT_BY_COMPACTION * before:
+                    request.events &= ~Preceding.COMPACTION
+            compacted.add(request.thread)
 
 
 def settle_ttls(requests: Sequence[Request]) -> None:

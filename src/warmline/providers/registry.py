@@ -18,7 +18,7 @@ from warmline.providers.unpromised import OTHER
 PROVIDERS: dict[str, Provider] = {each.name: each for each in (ANTHROPIC, OPENAI, GOOGLE, OTHER)}
 _MODEL_NAMES = {
     r"claude|opus|sonnet|haiku|fable|mythos": ANTHROPIC,
-    r"(?:^|/)(?:gpt-\d|codex-|o\d)": OPENAI,
+    r"(?:^|/|openai\.)(?:gpt-\d|codex-|o\d)": OPENAI,
     r"gemini": GOOGLE,
 }
 

@@ -70,7 +70,7 @@ class Rollout(RowLog[CodexRow]):
             elif kind == "turn_context":
                 self._drop_reply()
                 self.model, self.effort = payload.model or self.model, payload.effort
-            elif kind == "compacted":
+            elif kind == "compacted" and not self._is_replay(seconds(row.timestamp)):
                 self._drop_reply()
                 self.events |= Preceding.COMPACTION
             elif kind == "world_state" and not payload.full:
@@ -78,6 +78,9 @@ class Rollout(RowLog[CodexRow]):
                     self.events |= _STATE_EVENTS.get(part, 0)
             elif kind == "session_meta":
                 self._add_meta(payload, seconds(row.timestamp))
+
+    def _is_replay(self, at: float) -> bool:
+        return bool(self.requests) and 0 < at < self.requests[-1].end
 
     def _add_meta(self, meta: Payload, at: float) -> None:
         """Only the first of these rows names the thread. A fork replays its parent's after it."""
@@ -158,7 +161,9 @@ class Rollout(RowLog[CodexRow]):
     def _add_request(
         self, counts: CodexCounts, model: str, name: str | float, moment: datetime | None
     ) -> None:
-        if self.forked_at is not None or not counts.input_tokens:
+        message_id = f"{self.thread_id or self.session} {name} {counts.input_tokens}"
+        is_repeat = self.requests and self.requests[-1].message_id == message_id
+        if self.forked_at is not None or not counts.input_tokens or is_repeat:
             return
         request, self.reply = self.reply or self._begin_reply(seconds(moment)), None
         request.model, request.usage, request.provider = model, counts.usage(), _provider(model)
@@ -166,7 +171,7 @@ class Rollout(RowLog[CodexRow]):
         request.effort = None if self.appends_effort else self.effort
         request.fast, request.is_headless = self.fast, self.is_headless
         request.previous = len(self.requests) - 1 if self.requests else None
-        request.message_id = f"{self.thread_id or self.session} {name} {counts.input_tokens}"
+        request.message_id = message_id
         self.requests.append(request)
 
 

@@ -114,6 +114,8 @@ def _opened(path: str) -> Iterator[sqlite3.Connection]:
             yield db
     except sqlite3.Error as error:
         raise OSError(errno.EIO, str(error)) from None
+    except UnicodeDecodeError:  # SQLite's message quotes the damaged bytes
+        raise OSError(errno.EIO, "its schema is damaged") from None
 
 
 def _authorise(action: int, table: str | None, *_: str | None) -> int:

@@ -18,9 +18,15 @@ FAST_FACTORS = {
     "claude-mythos-5-2": 2,
 }
 
-_CLOUD_PREFIX = re.compile(r"^(?:.*/)?(?:[a-z-]+\.)?(?:anthropic\.)?(?=claude-)")
-_RELEASE_SUFFIX = re.compile(r"(?:-v\d+(?::\d+)?)?(?:[-@]\d{8}|-latest)?(?:-v\d+(?::\d+)?)?$")
-_VARIANT = re.compile(r"(?::[a-z]+|-thinking)+$")
+# What clouds and gateways put before and after a model's name. "-fast" stays, as it costs more.
+_PREFIX = re.compile(
+    r"(?:.*(?:[/:.]|--)|databricks-)?(?:claude[-_ ]|(?=(?:opus|sonnet|haiku|fable|mythos)[-_ ]\d))"
+)
+_SUFFIX = re.compile(
+    r"(?::[a-z]+|[-@:](?:\d{8}|\d{4}-\d\d-\d\d|v\d+(?::\d+)?|latest|default|1m|200k"
+    r"|thinking|low|medium|x?high|max))++$"
+)
+_SEPARATOR = re.compile(r"[._ ]")
 _VERSION_FIRST = re.compile(r"^claude-([4-9](?:-\d)?)-([a-z]+)$")
 _FAMILY_FIRST = re.compile(r"^claude-([a-z]+)-(3(?:-\d)?)$")
 _BEDROCK_REGION = re.compile(r"(?:^|/)(?!global\.)[a-z-]+\.anthropic\.")
@@ -33,10 +39,10 @@ def canonical_model(model: str) -> str:
 
     Match the result exactly: a prefix match would price claude-opus-5-6 as claude-opus-5.
     """
-    name = _CLOUD_PREFIX.sub("", model.strip().lower().partition("[")[0])
-    if not name.startswith("claude-"):
+    name = model.strip().lower().partition("[")[0]
+    if not (prefix := _PREFIX.match(name)):
         return name
-    name = _RELEASE_SUFFIX.sub("", _VARIANT.sub("", name), count=1).replace(".", "-")
+    name = "claude-" + _SUFFIX.sub("", _SEPARATOR.sub("-", name[prefix.end() :]))
     for other_order in (_VERSION_FIRST, _FAMILY_FIRST):
         name = other_order.sub(r"claude-\2-\1", name)
     return name.removesuffix("-0")

@@ -17,13 +17,15 @@ FAST_FACTORS = {
     "gpt-5.5": 2.5,
 }
 
-_WRAPPING = re.compile(r"^.*/|-\d{4}-\d\d-\d\d$")
+_WRAPPING = re.compile(
+    r"^(?:.*/)?(?:(?:[a-z]+\.)?openai\.)?|(?:-\d{4}-\d\d-\d\d)?(?::nitro|:floor)?$"
+)
 _CODEX_TUNING = re.compile(r"-codex(?:-max)?$")
 
 
 @lru_cache(maxsize=512)
 def canonical_model(model: str) -> str:
-    """A model id without a gateway's prefix or a release date."""
+    """A model id without a gateway's prefix or routing, or a release date."""
     return _WRAPPING.sub("", model.strip().lower())
 
 

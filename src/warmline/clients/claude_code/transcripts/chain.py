@@ -90,6 +90,13 @@ class Chain(Struct, array_like=True, dict=True):
         steps[uuid] = (row.parent_uuid, ~index, None)
         self._latest = (index, counts)
 
+    def cancel_command(self, uuid: str | None) -> bool:
+        """Takes back what the command in this row would have changed. False if it holds none."""
+        parent, mark, at = self.steps.get(uuid or "", (None, 0, None))
+        if is_command := mark > 0 and bool(mark & Preceding.RETUNING):
+            self.steps[uuid or ""] = (parent, mark & ~(Preceding.RETUNING | Preceding.LOGIN), at)
+        return is_command
+
     def _merge(self, index: int, row: Row, counts: Counts) -> bool:
         """Adds a row's counts to an earlier request. False if the row is not part of it."""
         is_same_call = row.request_id and row.request_id == self.ids[index].request

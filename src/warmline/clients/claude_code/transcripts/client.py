@@ -42,19 +42,25 @@ def _projects_in(config: Path) -> Path:
 
 
 def _desktop_places() -> list[Path]:
-    """Claude Desktop gives each Cowork session a config folder of its own."""
+    """Claude Desktop gives each Cowork session a config folder of its own.
+
+    Its data folder is Claude-3p where it runs on a third party's API.
+    """
     home = Path.home()
     roots = [
         home / "Library/Application Support",
         os.environ.get("XDG_CONFIG_HOME") or home / ".config",
         os.environ.get("APPDATA") or home / "AppData/Roaming",
+        os.environ.get("LOCALAPPDATA") or home / "AppData/Local",
     ]
     return sorted(
         place
         for root in roots
+        for app in ("Claude", "Claude-3p")
         for sessions in ("local-agent-mode-sessions", "claude-code-sessions")
+        if os.path.isdir(folder := os.path.join(root, app, sessions))
         for depth in range(1, 5)
-        for place in Path(root, "Claude", sessions).glob("*/" * depth + ".claude/projects")
+        for place in Path(folder).glob("*/" * depth + ".claude/projects")
     )
 
 

@@ -144,8 +144,8 @@ class Parser(Cursor[Row], array_like=True):
                 own.add_reply(row, uuid, self.session, self.project or self._settle_project(row))
             elif kind == "user":
                 events = user_events(row)
-                if events == Preceding.OTHER_INPUT and row.message:
-                    self.naming.add_command(row.message.content, len(own.requests))
+                if events & Preceding.OTHER_INPUT and row.message:
+                    events = self._add_command(row, row.message.content, events)
                 if row.permission_mode and row.permission_mode != self.mode and uuid not in steps:
                     events |= Preceding.MODE_CHANGE if self.mode else 0
                     self.mode = row.permission_mode
@@ -166,12 +166,18 @@ class Parser(Cursor[Row], array_like=True):
         if events == Preceding.COMPACTION and not self._is_replay(row, uuid):
             self.own.compacted.add(row.agent_id or (SIDECHAIN if row.is_sidechain else MAIN))
         if row.subtype == "local_command":
-            text = bytes(row.content).decode(errors="replace")
-            self.naming.add_command(text, len(self.own.requests))
+            events = self._add_command(row, bytes(row.content).decode(errors="replace"), events)
         elif row.subtype == "away_summary":
             self.recapped_at = max(self.recapped_at, seconds(row.timestamp))
         retried_at = row.timestamp if events == Preceding.API_ERROR else None
         self.own.steps[uuid] = (row.parent_uuid, events, retried_at)
+
+    def _add_command(self, row: Row, text: object, events: int) -> int:
+        """Takes in a row that may be a slash command or its answer, and gives the row's events."""
+        self.naming.add_command(text, len(self.own.requests))
+        if events & Preceding.CANCELLED and self.own.cancel_command(row.parent_uuid):
+            return events & ~Preceding.CANCELLED
+        return events
 
     def _add_attachment(self, row: Row, uuid: str, detail: Detail) -> None:
         if detail.hook_event and (size := added_size(detail)) and not self._is_replay(row, uuid):

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from warmline.clients.claude_code.transcripts.rows import RowMessage
 from warmline.core.request import Preceding, Request, Usage
 from warmline.providers.anthropic.usage import Counts, adopt_passes, states_ttl
@@ -38,6 +40,8 @@ def complete(request: Request, counts: Counts, usage: Usage, is_final: bool) -> 
     elif not request.passes:
         request.states_ttl = request.states_ttl or states_ttl(counts)
         known = request.usage
+        if usage.input == usage.prompt_tokens == known.prompt_tokens:  # only the total
+            usage = replace(known, output=usage.output)
         if usage.output < known.output and not is_final:  # an early row, written again
             request.usage = _fullest(_unsettled(usage, known, True), known)
         else:
@@ -58,7 +62,9 @@ def _unsettled(early: Usage, late: Usage, is_later: bool) -> Usage:
         )
         long = min(early.cache_write_long, written)
         return Usage(early.input if keeps_input else 0, 0, written - long, long, early.output)
-    if is_later and late.input and not early.cached_tokens:
+    # A late row may repeat just the uncached input. Far more than that is the whole prompt.
+    is_whole = not early.cached_tokens or late.input > early.input + early.cached_tokens / 2
+    if is_later and late.input and is_whole:
         return Usage(output=early.output)
     return early
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from warmline.clients.claude_code.transcripts.parser import Parser
-from warmline.core.request import MAIN, Preceding, Request
+from warmline.core.request import MAIN, Request
 from warmline.history.series import settle_ttls
 
 FIRST_WINDOW_BYTES = 1 << 15
@@ -43,12 +43,11 @@ def _reaches(requests: list[Request], since: float) -> bool:
 
 
 def _last_events(parser: Parser) -> int:
-    events, is_cancelled = 0, False
+    events = 0
     for _, mark, _ in reversed(parser.own.steps.values()):
         if mark < 0:
             break
-        events |= mark & ~Preceding.RETUNING if is_cancelled else mark
-        is_cancelled = bool(mark & Preceding.CANCELLED)  # a command's answer follows it at once
+        events |= mark
     return events
 
 
