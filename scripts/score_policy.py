@@ -22,6 +22,7 @@ MODELS = ("claude-opus-5", "claude-opus-5-6", "claude-fable-5-2")  # reads at 0.
 TTLS = (TTL_1H, TTL_5M)
 ENOUGH_SESSIONS = 10
 FIXED_PERIOD_S = {TTL_1H: 3300, TTL_5M: 280}
+OPTIMUM = "the best possible, with hindsight"
 CAPS = range(1, 21)
 FLOORS = (0, 20_000, 50_000, 100_000, 150_000)
 
@@ -89,7 +90,7 @@ def nets(results, ttl_s):
 
 def share(table, policy, people=slice(None)):
     """Summed over people, then averaged over the prices."""
-    best = table["the best possible, with hindsight"][:, people].sum(axis=1)
+    best = table[OPTIMUM][:, people].sum(axis=1)
     return (table[policy][:, people].sum(axis=1) / best).mean(axis=0)
 
 
@@ -140,10 +141,7 @@ def report(people, results):
         for m, model in enumerate(MODELS):
             each_one = results[ttl_s, model]
             bill_usd = sum(result.bill_usd for result in each_one.values())
-            ours, best = (
-                table[key][m, :, 0].sum()
-                for key in ("warmline", "the best possible, with hindsight")
-            )
+            ours, best = (table[key][m, :, 0].sum() for key in ("warmline", OPTIMUM))
             worst, name = min(
                 (result.headline.share_of_bill, name)
                 for name, result in each_one.items()

@@ -39,7 +39,7 @@ def test_it_shows_the_recommendation_and_each_set_up_and_keeps_rivals_behind_a_f
 
 
 def test_it_says_when_to_leave_it_off(tmp_path):
-    trace = saved_as_trace(daily(range(10)), tmp_path / "trace.csv")
+    trace = saved_as_trace(daily(range(20)), tmp_path / "trace.csv")
     assert words(warmline("backtest", "--trace", trace)).startswith("Leave warmline off")
 
 

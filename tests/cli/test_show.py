@@ -14,12 +14,12 @@ def test_gaps_beats_rebuilds_and_collapses_stand_in_place():
     script.prompt(3 * HOUR_S).reply(read=0).compact().prompt().reply().save(config())
     printed = warmline("show").stdout
     in_order = [
-        "rebuild: first request",
-        "3h gap, past the 1h TTL",
+        "first request: writing the cache",
+        "3h break, past the 1h lifetime",
         "1 beat hit, read 100k",
         "expired: 100k lost, $0.95",
         "2h 1m since the last beat",
-        "rebuild: compaction",
+        "compaction: writing the cache",
     ]
     assert sorted(in_order, key=printed.index) == in_order
 

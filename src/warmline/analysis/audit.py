@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cache
 from math import fsum
 from operator import attrgetter
 from typing import TypeVar
@@ -11,6 +12,7 @@ from msgspec import Struct
 
 from warmline.analysis.limit_units import limit_units
 from warmline.analysis.setups import Recommendation, Verdict
+from warmline.core.cache import Price
 from warmline.core.collapse import Cause, Suspect
 from warmline.core.limit_units import LimitUnits
 from warmline.core.request import Usage
@@ -28,6 +30,7 @@ from warmline.store.database import reading
 
 Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Collapse], str]  # (project, item) -> the name of its group
+_PRICE_KEY = attrgetter("time", "provider", "model", "prompt_tokens", "fast", "us_only")
 _BEYOND_THE_USER = (Suspect.SERVER, Suspect.API_ERROR, Suspect.PAUSE)
 
 
@@ -98,7 +101,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     recommendation: Recommendation | None
     names: dict[str, str]  # by session, for those in `groups` and `causes` that the user named
     collapses: list[Collapse]
-    rebuilds: list[Rebuild]
+    rebuilds: list[Rebuild]  # only if asked for, since every session has one
 
 
 class _Bill(Struct, gc=False):
@@ -134,11 +137,13 @@ def audit(
     scope: Scope,
     by: str = "cause",
     recommendation: Recommendation | None = None,
+    lists_rebuilds: bool = False,
 ) -> Audit:
     digests = list(history.digests(scope.since, scope.until, scope.project))
     collapses = [collapse_of(one, beats, prices) for each in digests for one in each.shortfalls]
     collapses.sort(key=attrgetter("time", "session", "thread"))
-    rebuilds = [rebuild_of(one, prices) for each in digests for one in each.rebuilds]
+    listed = digests if lists_rebuilds else ()
+    rebuilds = [rebuild_of(one, prices) for each in listed for one in each.rebuilds()]
     rebuilds.sort(key=attrgetter("time", "session", "thread"))
     name_of = _namer(by, digests)
     bills, unpriced_models = _bills(digests, prices, name_of)
@@ -240,22 +245,25 @@ def _bills(
 ) -> tuple[dict[str, _Bill], set[str]]:
     bills: defaultdict[str, _Bill] = defaultdict(_Bill)
     unpriced_models = set()
+
+    @cache
+    def price_at(
+        time: int, provider: str, model: str, tokens: int, fast: bool, us_only: bool
+    ) -> Price | None:
+        price = prices.price(
+            model, provider=provider, prompt_tokens=tokens, at=time, fast=fast, us_only=us_only
+        )
+        if price is None:
+            unpriced_models.add(model + " (fast)" * fast)
+        return price
+
     for digest in digests:
         for tally in digest.tallies:
             bill = bills[name_of(digest.project, tally)]
             bill.requests += tally.requests
             bill.usages.append(tally.usage)
-            if price := prices.price(
-                tally.model,
-                provider=tally.provider,
-                prompt_tokens=tally.prompt_tokens,
-                at=tally.time,
-                fast=tally.fast,
-                us_only=tally.us_only,
-            ):
+            if price := price_at(*_PRICE_KEY(tally)):
                 bill.costs_usd.append(price.cost_usd(tally.usage))
-            else:
-                unpriced_models.add(tally.model + " (fast)" * tally.fast)
     return bills, unpriced_models
 
 

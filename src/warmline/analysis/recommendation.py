@@ -7,8 +7,11 @@ result standing.
 
 import time
 from heapq import heappush, heappushpop
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
 
 from warmline.analysis.setups import AUTO, Circumstances, Comparison, Recommendation, choose
 from warmline.clients.claude_code.behaviour import CLIENT
@@ -35,6 +38,7 @@ MOST_LEFT_OUT = 0.25
 
 class _Month(NamedTuple):
     digests: list[Digest]
+    latest: float  # the start of its last request
     since: float
     until: float
     requests: int
@@ -52,10 +56,13 @@ def recommend(
     own = [each for each in digests if each.client == CLIENT]
     if digests and not own:
         return None
-    span_s = max(each.end for each in own) - min(each.start for each in own) if own else 0
-    present = _this_machine(settings, span_s) if is_own else Circumstances(client=CLIENT)
+    present = _this_machine(settings) if is_own else Circumstances(client=CLIENT)
+    if not own:
+        return choose(None, present)
+    month = _month(own, now)
+    present = replace(present, span_s=month.latest - min(map(attrgetter("start"), own)))
     try:
-        return choose(_comparison(history, _month(own, now), settings) if own else None, present)
+        return choose(_comparison(history, month, settings), present)
     except (WarmlineError, OSError) as error:
         history.warnings.append(f"{error} This report makes no recommendation.")
         return None
@@ -79,7 +86,7 @@ def learned_habits(history: History, settings: Settings, now: float) -> "Habits 
     return Simulation(priced, priced.world).replay.habits
 
 
-def _this_machine(settings: Settings, span_s: float) -> Circumstances:
+def _this_machine(settings: Settings) -> Circumstances:
     has_plugin, has_hooks = is_plugin_on(), bool(installed_hook_routes())
     pinned = ClientSettings(Path.cwd()).ttl()
     ttl = AUTO if has_plugin and settings["ttl"] == AUTO else None
@@ -89,25 +96,25 @@ def _this_machine(settings: Settings, span_s: float) -> Circumstances:
         ttl=("5m" if pinned.is_on else pinned.value) if pinned else ttl,
         may_pick_ttl=not pinned and (has_plugin or not has_hooks),  # only the plugin can set one
         overriding_variable=pinned.name if pinned and pinned.name.isupper() else None,
-        span_s=span_s,
     )
 
 
 def _month(digests: list[Digest], now: float) -> _Month:
-    latest = min(now, max(each.end for each in digests))
+    latest = min(now, max(map(attrgetter("end"), digests)))
     midnight = time.mktime((*time.localtime(latest)[:3], 0, 0, 0, 0, 0, -1))
     since = midnight - RECENT_S
     digests = [each for each in digests if each.end >= since]
-    tallies = [each for digest in digests for each in digest.tallies if each.time >= since]
-    earlier = [each for each in tallies if each.time < midnight]
-    requests, earlier_requests = (
-        sum(each.requests for each in part) for part in (tallies, earlier)
-    )
-    if earlier_requests >= max(LARGE_MONTH_REQUESTS, (1 - MOST_LEFT_OUT) * requests):
-        tallies, requests, until = earlier, earlier_requests, midnight
-    else:  # the last gaps are still open, and get beats for as long as they have lasted
-        until = min(now, latest + DAY_S) // QUARTER_S * QUARTER_S + QUARTER_S
-    return _Month(digests, since, until, requests, sum(each.usage.output for each in tallies))
+    requests, tokens = [0, 0], [0, 0]  # before midnight, and after
+    for digest in digests:
+        for tally in digest.tallies:
+            if tally.time >= since:
+                requests[tally.time >= midnight] += tally.requests
+                tokens[tally.time >= midnight] += tally.usage.output
+    if requests[0] >= LARGE_MONTH_REQUESTS and requests[1] <= MOST_LEFT_OUT * sum(requests):
+        return _Month(digests, latest, since, midnight, requests[0], tokens[0])
+    # The last gaps are still open, and get beats for as long as they have lasted.
+    until = min(now, latest + DAY_S) // QUARTER_S * QUARTER_S + QUARTER_S
+    return _Month(digests, latest, since, until, sum(requests), sum(tokens))
 
 
 def _comparison(history: History, month: _Month, settings: Settings) -> Comparison | None:
@@ -116,7 +123,7 @@ def _comparison(history: History, month: _Month, settings: Settings) -> Comparis
 
         return compare(_priced(history, month, settings))
 
-    inputs = (*month[1:], settings.limits, settings.in_force["prices"])
+    inputs = (*month[2:], settings.limits, settings.in_force["prices"])
     return history.index.memo(CLIENT, repr(inputs), Comparison, simulate)
 
 

@@ -127,7 +127,7 @@ def report(
         project=scope.project,
         is_demo=is_demo,
         is_narrowed=scope != Scope(),
-        audit=replace(found, collapses=[], rebuilds=[], names={}),
+        audit=replace(found, collapses=[], names={}),
         causes=_by_cause(found.collapses),
         unit=periods.unit,
         waste=[
@@ -203,7 +203,7 @@ def _gap_bands(digests: list[Digest], collapses: list[Collapse]) -> list[GapBand
     all_gaps = 0
     for digest in digests:
         all_gaps += sum(tally.requests for tally in digest.tallies) - digest.visible_beats
-        all_gaps -= sum(request.previous is None for request in digest.rebuilds)
+        all_gaps -= sum(request.previous is None for request in digest.rebuilds())
         for before, after in digest.pauses():
             if after and (after.session, after.thread, after.start) not in collapsed:
                 counts[bisect_left(GAP_EDGES_S, after.start - before.start)] += 1

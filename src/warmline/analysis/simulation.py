@@ -104,7 +104,7 @@ class PricedHistory:
 
     def price(self, row: TraceRow, one: Pass | None = None) -> Price | None:
         """The price of a request, or of one of its passes."""
-        request = row.summed.last if row.summed else row.request
+        request, one = row.request, row.summed.last if row.summed else one
         if model := self.question.price_as:
             return self._book.price(model, prompt_tokens=(one or request).usage.prompt_tokens)
         return self._book.price_of(request, one)

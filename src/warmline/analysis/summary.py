@@ -30,7 +30,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     week: Totals | None = None  # the same for the last 7 days, if no period was asked for
     limits: LimitUnits | None = None
     recommendation: Recommendation | None
-    audit: Audit  # without its lists of collapses and rebuilds
+    audit: Audit  # without its list of collapses
 
 
 def summarise(
@@ -47,7 +47,7 @@ def summarise(
         since=start,
         is_installed=not is_demo and is_plugin_on(),
         recommendation=advice,
-        audit=replace(recent, collapses=[], rebuilds=[]),
+        audit=replace(recent, collapses=[]),
     )
     if is_demo:
         return summary

@@ -72,4 +72,4 @@ def _summed(run: list[Request]) -> tuple[Request, Summed | None]:
         previous_end=run[0].previous_end,
         events=last.events | Preceding.PROMPT * has_prompt,
     )
-    return whole, Summed(len(run), last)
+    return whole, Summed(len(run), last.billed_passes[0])

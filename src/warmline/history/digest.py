@@ -21,7 +21,7 @@ from warmline.history.series import Series
 
 # Raise this with any change to the detector, to series.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 3
+RULES_VERSION = 4
 # Every long-context price starts above one of these prompt sizes.
 TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
 PAUSE_S = 240  # no beat is due, and no cache expires, within a shorter gap
@@ -71,7 +71,7 @@ class Digest(DigestHead, gc=False):
     is_subagent: bool
     tallies: list[Tally]
     shortfalls: list[Shortfall]
-    rebuilds: list[Request]
+    packed_rebuilds: bytes
     long_gaps: list[LongGap]
     visible_beats: int
     packed_pauses: bytes
@@ -82,6 +82,9 @@ class Digest(DigestHead, gc=False):
     @property
     def client(self) -> str:
         return self.tallies[0].client
+
+    def rebuilds(self) -> list[Request]:
+        return msgpack.decode(self.packed_rebuilds, type=list[Request])
 
     def pauses(self) -> list[GapSides]:
         """Each gap over `PAUSE_S`, and the open gap at the end of each thread."""
@@ -168,7 +171,7 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
             replace(each, request=_kept(each.request), previous=_kept(each.previous))
             for each in shortfalls.values()
         ],
-        rebuilds,
+        msgpack.encode(rebuilds),
         long_gaps,
         visible_beats,
         msgpack.encode(pauses),

@@ -50,6 +50,7 @@ def find_files(clients: Sequence[Client], places: Iterable[str], warnings: list[
     A file that is named as a place goes to the first client if none owns or recognises it.
     """
     files: list[File] = []
+    parsers = {client: parser_of(client) for client in clients}
     visited, pending = set(), [(place, owner_of(place, clients, True)) for place in places][::-1]
     while pending:
         path, client = pending.pop()
@@ -66,7 +67,7 @@ def find_files(clients: Sequence[Client], places: Iterable[str], warnings: list[
                         os.path.join(path, each.name),
                         client,
                         0,
-                        f"{parser_of(client)} {each.stamp}",
+                        f"{parsers[client]} {each.stamp}",
                         each.modified_at,
                     )
                     for each in parts
@@ -75,7 +76,7 @@ def find_files(clients: Sequence[Client], places: Iterable[str], warnings: list[
                 client, size = client or clients[0], status.st_size
                 if size > limits.MOST_FILE_BYTES:
                     raise limits.too_large("it", limits.MOST_FILE_BYTES)
-                stamp = f"{parser_of(client)} {size} {status.st_mtime_ns} {status.st_ctime_ns}"
+                stamp = f"{parsers[client]} {size} {status.st_mtime_ns} {status.st_ctime_ns}"
                 files.append(File(path, client, size, stamp, status.st_mtime))
             elif is_folder:
                 with os.scandir(path) as entries:

@@ -81,11 +81,9 @@ class History:
             if digest:
                 yield digest
 
-    def sources(self, since: float = 0, until: float = inf, project: str = "") -> Iterator[Source]:
-        for source in self._sources:
-            digest = source.digest
-            if digest.end >= since and digest.start < until and is_in(digest.project, project):
-                yield source
+    def sources(self, since: float = 0, until: float = inf, project: str = "") -> list[Source]:
+        found = [s for s in self._sources if s.digest.end >= since and s.digest.start < until]
+        return [s for s in found if is_in(s.digest.project, project)] if project else found
 
     def select(
         self, source: Source, since: float = 0, until: float = inf
@@ -137,7 +135,8 @@ class History:
             if file.path not in self.entries
         ]
         self._scan(jobs, keeps_deleted, progress or (lambda done, total: None))
-        self._sources = list(map(self._supplemented, sources_of(self.entries, self.transcript)))
+        found = sources_of(self.entries, self.transcript)
+        self._sources = [self._supplemented(each) if each.supplement else each for each in found]
 
     def _scan(self, jobs: list[Job], keeps_deleted: bool, progress: Progress) -> None:
         done, total = 0, sum(job.file.size for job in jobs)
@@ -152,8 +151,6 @@ class History:
         self.index.flush()
 
     def _supplemented(self, source: Source) -> Source:
-        if not source.supplement:
-            return source
         whole = self._adjusted(replace(source, copies=frozenset()))
         return replace(source, digest=whole or source.digest)
 
@@ -209,7 +206,7 @@ def _check_given_files(history: History, clients: Sequence[Client]) -> None:
 
     The files inside a folder are checked only if nothing in it held a request.
     """
-    is_empty = not any(history.sources())
+    is_empty = not history.sources()
     for path in history.files if is_empty else history.places:
         entry, file = history.entries.get(path), history.files.get(path)
         if not entry or not file or any(entry.digests):

@@ -54,25 +54,27 @@ class Source(Struct, frozen=True, gc=False):
 def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
     originals, copied_outputs = _assign_copies(_originals_first(entries))
     forerunners = cache(lambda: _Forerunners(entries, read))  # most histories have no lead
-    projects = {
-        source.digest.sessions[-1]: source.digest.project
-        for source in reversed(originals)
-        if not source.digest.is_subagent
-    }
+    projects = cache(lambda: _projects(originals))
     caching = _models_that_only_read(originals)
     for position, source in enumerate(originals):
         digest, project, predecessor = source.digest, None, None
         if digest.is_subagent:
-            project = projects.get(digest.sessions[0])
+            project = projects().get(digest.sessions[0])
             project = None if project == digest.project else project
         elif lead := entries[source.path].lead:
             predecessor = forerunners().find(source, lead)
-        outputs = _fuller_outputs(digest, copied_outputs.get(position))
+        copied = copied_outputs.get(position)
+        outputs = _fuller_outputs(digest, copied) if copied else {}
         missing = _never_read(digest, caching) if caching else []
         if outputs or predecessor or project or missing:
             yield replace(source, supplement=Supplement(outputs, predecessor, project, missing))
         else:
             yield source
+
+
+def _projects(sources: list[Source]) -> dict[str, str]:
+    mains = (each.digest for each in reversed(sources) if not each.digest.is_subagent)
+    return {digest.sessions[-1]: digest.project for digest in mains}
 
 
 def _models_that_only_read(sources: list[Source]) -> set[str]:
@@ -144,10 +146,8 @@ def _assign_copies(sources: list[Source]) -> tuple[list[Source], dict[int, Outpu
     return originals, copied
 
 
-def _fuller_outputs(digest: Digest, copied: Outputs | None) -> Outputs:
+def _fuller_outputs(digest: Digest, copied: Outputs) -> Outputs:
     """An original can be logged before its reply ends, while a copy has the final count."""
-    if not copied:
-        return {}
     return {key: copied[key] for key, output in _outputs(digest) if copied.get(key, 0) > output}
 
 

@@ -43,7 +43,7 @@ def why(advice: Recommendation) -> str:
             f"That takes {ENOUGH_REQUESTS} requests and {ENOUGH_PAUSES} breaks, in sessions on a "
             "model with a known price. Ask again after a day or two of work."
         )
-    amount = f"{dollars(abs(advice.gain_usd))} ({abs(advice.share_of_bill):.1%} of the bill)"
+    amount = f"{dollars(abs(advice.gain_usd))}, or {abs(advice.share_of_bill):.1%}"
     is_off = advice.verdict is Verdict.KEEP and not advice.advised.is_on
     effect = f"{'saves only' if is_off else 'saves'} {amount}"
     if advice.gain_usd < 0:

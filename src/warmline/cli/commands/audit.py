@@ -72,7 +72,7 @@ def command(
     with histories.opened(paths, demo, client) as history:
         beats = read_beats(now, history.warnings, since=since)
         advice = recommend(history, settings, now, is_own=not demo)
-        result = audit(history, settings.prices, beats, scope, by, advice)
+        result = audit(history, settings.prices, beats, scope, by, advice, lists_rebuilds=as_json)
     failure = limit and (breach(result, limit) or unchecked_data(history, scope))
     if as_json:
         from warmline.views.json import show_json

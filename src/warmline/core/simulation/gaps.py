@@ -9,7 +9,7 @@ from msgspec import Struct
 from warmline.core.cache import Price
 from warmline.core.collapse import SERVER_LABELS
 from warmline.core.forecast.evidence import CacheFinding, cache_finding, continues
-from warmline.core.request import MAIN, Request
+from warmline.core.request import MAIN, Pass, Request
 
 # For each session, the times at which real beats hit, in order.
 Renewals = Mapping[str, list[float]]
@@ -19,7 +19,7 @@ class Summed(Struct, frozen=True, gc=False):
     """Marks a request whose usage is the sum of several, from the middle of a burst of work."""
 
     requests: int
-    last: Request  # it gives the price, since the size of the sum would suggest a dearer tier
+    last: Pass  # it gives the price, since the size of the sum would suggest a dearer tier
 
 
 class TraceRow(Struct, frozen=True, gc=False):
