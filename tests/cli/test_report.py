@@ -196,9 +196,11 @@ def test_no_two_projects_share_a_label():
     assert {row[0] for row in places} == {*projects[:4], "~/blog"}
 
 
-def test_a_session_goes_by_its_name_unless_names_are_hidden(monkeypatch):
+def test_a_session_goes_by_its_name_unless_names_are_hidden():
     script = named_session(0)
-    monkeypatch.setattr(History, "names", {script.session: "fix the sekrit"})
+    for kind, field in (("custom-title", "customTitle"), ("agent-name", "agentName")):
+        script.rows.append({"type": kind, field: "fix the sekrit", "sessionId": script.session})
+    save(script)
     [[name, *_]], _ = table_rows(page())
 
     assert name == "fix the sekrit"

@@ -23,7 +23,8 @@ pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PAT
 
 DAY = 86_400
 DESKTOP, PHONE, SMALL_PHONE = 1366, 390, 320
-OPEN_ALL = "document.querySelectorAll('details').forEach(each => each.open = true)"
+OPEN_ALL = """Promise.all([...document.querySelectorAll('details:not([open])')].map(each =>
+    new Promise(opened => { each.addEventListener('toggle', opened); each.open = true })))"""
 both_sizes = pytest.mark.parametrize("width", [DESKTOP, PHONE])
 
 
@@ -58,7 +59,8 @@ def healthy_history():
 
 
 def expiry(seed, days_ago=1, tokens=50_000, **options):
-    script = Script(seed, at=time.time() - days_ago * DAY, **options).prompt().reply(tokens)
+    noon = time.mktime((*time.localtime()[:3], 12, 0, 0, 0, 0, -1))
+    script = Script(seed, at=noon - days_ago * DAY, **options).prompt().reply(tokens)
     return save(script.prompt(5000).reply(read=0))
 
 
@@ -152,14 +154,16 @@ def test_it_has_every_section_in_plain_words(browser, page):
 @both_sizes
 def test_what_beats_saved_is_in_the_headline_and_on_two_charts(browser, page, width):
     beaten_session()
-    net = dollars(warmline_json("log")["totals"]["net_usd"])
+    totals = warmline_json("log")["totals"]
+    net, saved = dollars(totals["net_usd"]), dollars(totals["saved_usd"])
     browser.open(page(), width)
 
     assert browser.texts(".figures .gain") == browser.texts("#savings .gain") == [net]
     assert series_drawn(browser, "#savings") == ["saved", "spent on beats"]
     assert series_drawn(browser, "#session-1").count("kept warm by a beat") == 1
     browser.click("#savings .peak")
-    assert re.search(r"saved (\$\S+) Net \1$", tip(browser, "#savings"))
+    # The beat's cost is in the same bar only if it fell in the same hour.
+    assert tip(browser, "#savings").endswith((f"{saved} Net {saved}", f"{saved} Net {net}"))
 
 
 def test_a_bar_is_as_tall_as_its_amount(browser, page):
@@ -271,7 +275,7 @@ def test_every_session_and_project_is_in_a_table_that_sorts_and_filters(browser,
 def test_a_session_s_row_opens_its_chart(browser, page):
     browser.open(page("--demo"))
     browser.click("#sessions tr:nth-child(3) a")
-    browser.picture(most_height=1)  # the chart is drawn with the next frame
+    browser.evaluate("new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))")
     assert 0 < browser.box("#session-3")["top"] < 400
     assert "expired" in series_drawn(browser, "#session-3")
 

@@ -78,10 +78,7 @@ class BarChart {
     const { bars } = this.view
     this.chart.data = {
       labels: bars.map(bar => bar.label),
-      datasets: this.data.series.map((series, n) => ({
-        data: bars.map(bar => bar.values?.[n] || null),
-        backgroundColor: () => colour(series.colour),
-      })),
+      datasets: this.data.series.map((_, n) => ({ data: bars.map(bar => bar.values?.[n] || null) })),
     }
     // The scale covers the whole view, so that it holds still while the reader pans.
     const heights = sign => bars.map(bar => (bar.values ?? []).reduce((sum, v) => sum + Math[sign](0, v), 0))
@@ -102,8 +99,9 @@ class BarChart {
     pan.hidden = fitting === view.bars.length
     if (centre !== undefined) pan.value = centre - Math.floor(fitting / 2)
     Object.assign(chart.options.scales.x, { min: pan.valueAsNumber, max: pan.valueAsNumber + fitting - 1 })
+    chart.data.datasets.forEach((dataset, n) => (dataset.backgroundColor = colour(this.data.series[n].colour)))
     chart.resize(plot.clientWidth, plot.clientHeight)
-    chart.update()
+    chart.update("none")
     this.pointer.hidden = !this.isInSight(view.marked)
     if (!this.pointer.hidden) {
       const height = view.bars[view.marked].values.reduce((sum, value) => sum + Math.max(0, value), 0)
@@ -147,4 +145,10 @@ class BarChart {
   }
 }
 
-for (const figure of document.querySelectorAll(".chart")) figure.barChart = new BarChart(figure)
+// A chart in a folded part is made when that part opens.
+for (const figure of document.querySelectorAll(".chart")) {
+  const make = () => (figure.barChart ??= new BarChart(figure))
+  const folded = figure.closest("details:not([open])")
+  if (folded) folded.ontoggle = make
+  else make()
+}
