@@ -8,6 +8,14 @@ from warmline.providers.registry import PriceBook
 DEPLOY = {"name": "deploy", "input_schema": {"type": "object"}}
 
 
+@pytest.fixture(autouse=True)
+def the_audit_agrees(world):
+    yield
+    live = [(each.cause, each.lost_tokens, each.evidence) for each in world.collapses]
+    audited = warmline_json("audit")["collapses"]
+    assert [(each["cause"], each["lost_tokens"], each["evidence"]) for each in audited] == live
+
+
 @pytest.mark.parametrize("say", ["Use build.", "Hello."])
 @pytest.mark.parametrize(
     ("change", "cause", "evidence"),

@@ -50,12 +50,28 @@ def python(program):
     return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
 
 
-def test_a_long_program_that_never_used_its_copy_is_warned_at_exit():
-    assert "needs both wrapped" in python(
-        "import anthropic, time, warmline.sdk\n"
-        "kept = warmline.sdk.keep_warm(anthropic.Anthropic(api_key='made-up'))\n"
-        "later = time.time() + 600; time.time = lambda: later"
-    )
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_copy_that_is_kept_unused_is_warned_of_in_time(world, caplog, monkeypatch, is_used):
+    """A framework whose async calls bypass its wrapped sync client looks like this."""
+    gc.collect()
+    assert unused.PATIENCE_S < PERIOD_S
+    monkeypatch.setattr(unused, "_has_had_call", False)
+    monkeypatch.setattr(unused, "_timer", None)
+    monkeypatch.setattr(unused, "PATIENCE_S", 120 if is_used else 0)
+    with keep_warm(anthropic.Anthropic(**world.options)) as client:
+        if is_used:
+            Agent(client, say="Hello.").ask()
+        unused._timer.join()
+        assert caplog.text.count("needs both wrapped") == (not is_used)
+
+
+@pytest.mark.parametrize(("say", "warnings"), [("Use build.", 1), ("Hello.", 0)])
+def test_a_spent_budget_is_warned_of_once_before_the_cache_expires(world, caplog, say, warnings):
+    warmline("config", "set", "daily_budget_usd", "0.01")
+    world.agent(say=say)
+    world.agent(say=say)
+    world.sleep(PERIOD_S)
+    assert caplog.text.count("config set daily_budget_usd") == warnings
 
 
 def test_an_old_sdk_is_refused_with_the_version_that_is_needed():

@@ -73,11 +73,11 @@ def test_usage_summed_over_server_passes_is_never_taken_for_the_prefix(world, is
     assert not world.collapses
 
 
-def test_a_request_with_no_marker_is_left_alone(world):
+def test_a_request_with_no_marker_gets_no_beats(world):
     world.agent(cache_control=None)
     world.sleep(600)
     assert not world.api.beats
-    assert not home().exists()
+    assert not world.reasons
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_neither_text_nor_key_is_stored_or_logged(world, caplog):
     agent.options["system"] = "More Marzipan"
     agent.answer("Marzipan")
     assert world.collapses
-    files = list(home().iterdir())
+    files = [path for path in home().rglob("*") if path.is_file()]
     stored = b"".join(path.read_bytes() for path in files) + caplog.text.encode()
     assert b"Marzipan" not in stored
     assert KEY.encode() not in stored

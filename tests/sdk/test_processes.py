@@ -100,8 +100,10 @@ world.sleep(290)
     ]
 
 
-def test_a_program_that_makes_no_call_starts_no_thread(api):
-    assert run(api, "import threading; print(threading.active_count())") == "1\n"
+def test_a_program_that_makes_no_call_has_only_a_timer_which_a_fork_ends(api):
+    names = "print(*(each.name for each in threading.enumerate()))"
+    program = f"import threading; {names}; os.fork() or os._exit(0); {names}"
+    assert run(api, program) == "MainThread warmline-unused\nMainThread\n"
     assert not home().exists()
 
 

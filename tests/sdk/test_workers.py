@@ -3,12 +3,14 @@
 import time
 from contextlib import contextmanager
 
+import anthropic
 import pytest
 
 from tests.support.agents import MARKER, Agent, settle_library
 from tests.support.bill import bill_usd, twin_bill_usd
 from tests.support.cache import weighing
-from warmline.sdk import worker
+from tests.support.command import warmline_json
+from warmline.sdk import keep_warm, worker
 
 
 class Workers:
@@ -84,6 +86,7 @@ def test_the_answer_may_reach_the_ledger_before_the_call_does(world, workers):
         workers.settle(order=[1])
     workers.sleep(3600)
     assert not world.api.beats
+    assert len(warmline_json("audit")["rebuilds"]) == 1
 
 
 def test_a_worker_that_has_exited_still_gets_the_credit(world, workers):
@@ -108,11 +111,33 @@ def test_a_prefix_that_both_workers_keep_warm_is_credited_once(world, workers):
     assert 0 < world.totals.net_usd <= really_saved_usd(world) + 1e-9
 
 
+def test_the_audit_and_the_backtest_follow_a_conversation_between_workers(world, workers):
+    """A worker that took these pauses for abandoned would give up on them after three."""
+    with keep_warm(anthropic.Anthropic(**world.options), observe_only=True) as client:
+        for _ in range(5):
+            (agent := Agent(client)).ask()
+            workers.sleep(480)
+            workers.ask(1, agent.answer)
+            workers.sleep(600)
+    assert [each["cause"] for each in warmline_json("audit")["collapses"]] == ["expired"] * 5
+    backtest = warmline_json("backtest")
+    assert (backtest["sessions"], backtest["headline"]["beats"]) == (5, 5)
+    assert backtest["headline"]["verdict"] == "pays"
+
+
+def test_the_audit_credits_the_first_workers_beats(world, workers):
+    agent = world.agent()
+    workers.sleep(480)
+    workers.ask(1, agent.answer)
+    workers.settle()
+    assert warmline_json("audit")["long_gaps"]["kept_warm"] == 1
+
+
 def test_no_tool_call_id_is_stored(world, workers, scratch_home):
     agent = world.agent()
     call_id = agent.reply.content[0].id
     workers.ask(1, agent.answer)
     workers.settle()
     assert world.read(lambda db: db.execute("SELECT count(*) FROM tool_calls").fetchone()) == (1,)
-    stored = b"".join(path.read_bytes() for path in (scratch_home / "warmline").iterdir())
+    stored = b"".join(path.read_bytes() for path in scratch_home.rglob("*") if path.is_file())
     assert call_id.encode() not in stored

@@ -57,7 +57,7 @@ client_option = click.option(
     default="",
     metavar="NAME",
     callback=lambda ctx, param, value: value.strip().lower(),
-    help="Only this coding agent: claude, codex, opencode or pi.",
+    help="Only this client: claude, codex, opencode, pi, or api for the library and proxy.",
 )
 demo_option = click.option("--demo", is_flag=True, help="Use a built-in, made-up history.")
 

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from warmline.clients.api.client import API, ledger_collapses
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE, open_index
 from warmline.clients.codex.client import CODEX
 from warmline.clients.opencode.client import OPENCODE
 from warmline.clients.pi.client import PI
 from warmline.errors import WarmlineError
 from warmline.history.client import Client
+from warmline.history.files import default_places
 from warmline.history.reader import History, Progress, load_history
 
-CLIENTS: dict[str, Client] = {each.name: each for each in (CLAUDE_CODE, CODEX, OPENCODE, PI)}
+CLIENTS: dict[str, Client] = {each.name: each for each in (CLAUDE_CODE, CODEX, OPENCODE, PI, API)}
 
 
 @contextmanager
@@ -27,4 +29,9 @@ def open_history(
     if client and client not in CLIENTS:
         raise WarmlineError(f"There is no client {client!r}. Choose from {', '.join(CLIENTS)}.")
     with open_index(indexed) as index:
-        yield load_history(list(CLIENTS.values()), index, paths, progress, CLIENTS.get(client))
+        # The request log deletes its oldest files to bound its size, so the index must follow.
+        index.forget_deleted(*default_places(API))
+        history = load_history(list(CLIENTS.values()), index, paths, progress, CLIENTS.get(client))
+        if not paths and client in ("", API.name):
+            history.ledger_collapses = ledger_collapses()
+        yield history

@@ -1,6 +1,8 @@
 """One attempt at a request, from its start to the last byte of its response."""
 
+import re
 from functools import cached_property
+from hashlib import blake2b
 
 import httpx2
 from msgspec import Struct
@@ -14,9 +16,13 @@ from warmline.sdk.beats import RepeatableRequest
 from warmline.sdk.lines import ConversationBlock
 from warmline.sdk.prompts import Prompt
 from warmline.sdk.replies import Reply
+from warmline.store.api_log import API_CLIENT
 
 CREDENTIAL_HEADERS = ("authorization", "x-api-key")
 SUBSCRIPTION_TOKEN = "sk-ant-oat"  # an API key can travel as a bearer token too
+# These programs keep a history of their own, which the audit reads.
+AUDITED_AGENTS = ("opencode/", "pi (", "pi/")
+_VERSION = re.compile(r"\d+\.\d+[\w.+-]{0,30}", re.ASCII)
 
 
 class Intent(Struct, frozen=True, kw_only=True):
@@ -63,6 +69,19 @@ class Call:
             return Reason.SUBSCRIPTION_TOKEN
         return self.prompt.obstacle or self._obstacle
 
+    @property
+    def has_own_history(self) -> bool:
+        return self._header("user-agent").startswith(AUDITED_AGENTS)
+
+    @property
+    def sdk_version(self) -> str | None:
+        """Anthropic's SDKs state their version in every request."""
+        version = self._header("x-stainless-package-version")
+        return version if _VERSION.fullmatch(version) else None
+
+    def _header(self, wanted: str) -> str:
+        return next((value for name, value in self.repeat.headers() if name == wanted), "")
+
     def as_request(self, reply: Reply, end: float) -> Request:
         """The call as a `Request`. Its line gives it a session and a thread later."""
         counts = reply.usage
@@ -75,7 +94,8 @@ class Call:
             model=reply.model,
             usage=usage_of(counts),
             provider=ANTHROPIC.name,
-            client="api",
+            client=API_CLIENT,
+            version=self.sdk_version,
             fast=counts.speed == "fast",
             us_only=counts.inference_geo == "us",
             is_headless=True,
@@ -84,6 +104,8 @@ class Call:
             miss_reason=reason.type if reason else None,
             tools=reply.awaited_tools,
             states_ttl=states_ttl(counts),
+            # The usage is part of the id because some gateways give every reply the same id.
+            message_id=blake2b(ascii((reply.id, counts)).encode(), digest_size=8).hexdigest(),
         )
         if counts.iterations and len(counts.iterations) > 1:
             adopt_passes(request, counts.iterations)

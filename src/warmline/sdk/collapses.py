@@ -4,7 +4,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.core.collapse import Cause, Change, Shortfall, find_shortfall
-from warmline.core.policy import Decision
 from warmline.core.request import Request
 from warmline.engine.transaction import Transaction
 from warmline.providers.registry import explain_shortfall
@@ -21,7 +20,6 @@ from warmline.wording.quantities import dollars, tokens
 
 class LostPrefix(Struct, frozen=True):
     shortfall: Shortfall
-    stop: Decision | None  # why the gap's beats ended or never began
 
     def record(self, work: Transaction) -> ApiCollapse:
         """Call this before `record_request`, while the ledger still has the gap that has ended."""
@@ -29,9 +27,6 @@ class LostPrefix(Struct, frozen=True):
         thread = work.thread(previous.session, previous.thread)
         beaten_at = thread.renewed_at if thread and thread.renewed_at > previous.start else None
         explanation = explain_shortfall(loss, beaten_at)
-        why_lost = evidence(loss, explanation, beaten_at)
-        if explanation.cause is Cause.EXPIRED and self.stop:
-            why_lost += f"; no beat: {why(self.stop)}"
         price = work.settings.prices.price_of(request)
         collapse = ApiCollapse(
             session=previous.session,
@@ -42,9 +37,9 @@ class LostPrefix(Struct, frozen=True):
             cause=explanation.cause,
             lost_tokens=loss.lost_tokens,
             cost_usd=price.overpaid_usd(loss.lost_tokens, request.usage) if price else None,
-            evidence=why_lost,
+            evidence=evidence(loss, explanation, beaten_at),
         )
-        save_api_collapse(work.db, collapse)
+        save_api_collapse(work.db, collapse, work.owner.id)
         return collapse
 
 
@@ -64,7 +59,10 @@ def find_lost_prefix(
         return None
     head_tokens = max((head.tokens for head in line.heads), default=0)
     changes = _changes(line, prefix, reply)
-    return LostPrefix(replace(shortfall, head_tokens=head_tokens, changes=changes), line.stop)
+    if line.stop and request.start > line.expires_at:
+        # An uncertain change is shown after the clock's evidence, and only if no other is certain.
+        changes.append(Change(Cause.EXPIRED, f"no beat: {why(line.stop)}", is_certain=False))
+    return LostPrefix(replace(shortfall, head_tokens=head_tokens, changes=changes))
 
 
 def _changes(line: Line, prefix: MarkedPrefix | None, reply: Reply) -> list[Change]:

@@ -23,6 +23,19 @@ WAYS_OUT = {
     Reason.SERVER_THREAD: "",
     Reason.SUBSCRIPTION_TOKEN: "",
 }
+# The stops that may hold for every conversation, each with the way out if its sentence names none.
+ALARMING_STOPS = {
+    Reason.OVER_BUDGET: "raise it with `warmline config set daily_budget_usd`",
+    Reason.UNPRICED: "",
+    Reason.FREE_WRITES: "set beat_unpriced to send beats all the same",
+    Reason.NEAR_RATE_LIMIT: "",
+    Reason.PAUSED: "",
+    Reason.MISSED: "see `warmline log`",
+    Reason.KEEPS_MISSING: "",
+    Reason.REFUSED: "see `warmline log`",
+    Reason.FAILED: "see `warmline log`",
+    Reason.TOO_LATE: "if a tool blocks the event loop, run it with asyncio.to_thread",
+}
 
 
 @lru_cache(maxsize=64)
@@ -39,8 +52,17 @@ def warn_of_no_beats(obstacle: Reason | None, request: Request, has_seen_marker:
             'Add cache_control={"type": "ephemeral"} to your requests.'
         )
     elif obstacle and obstacle in WAYS_OUT and request.tools and usage.cached_tokens:
-        decision = Decision(Action.STOP, obstacle, detail=WAYS_OUT[obstacle])
-        warn_once(f"a conversation gets no beats: {why(decision)}.")
+        _warn_of(obstacle, WAYS_OUT[obstacle])
+
+
+def warn_of_stop(reason: Reason) -> None:
+    if reason in ALARMING_STOPS:
+        _warn_of(reason, ALARMING_STOPS[reason])
+
+
+def _warn_of(reason: Reason, way_out: str) -> None:
+    decision = Decision(Action.STOP, reason, detail=way_out)
+    warn_once(f"a conversation gets no beats: {why(decision)}.")
 
 
 def warn_of_end(cause: EndCause) -> None:

@@ -11,6 +11,7 @@ from warmline.core.reasons import Reason
 from warmline.core.request import Request
 from warmline.engine.transaction import Transaction
 from warmline.sdk.lines import EndCause, Line
+from warmline.sdk.stops import review
 from warmline.store.tool_calls import save_answered
 
 
@@ -48,4 +49,4 @@ class Handover(Struct, frozen=True):
         thread = work.record_request(
             request, write_ttl_s=self.write_ttl_s, unaided_tokens=unaided_tokens
         )
-        work.review(work.apply(thread, Halted(Reason.CLOSED, EndCause.MOVED)))
+        review(work, work.apply(thread, Halted(Reason.CLOSED, EndCause.MOVED)))

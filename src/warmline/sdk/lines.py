@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from uuid import uuid4
 
 from warmline.core.policy import Decision
@@ -59,6 +60,19 @@ class Head:
 
 
 @dataclass(eq=False, slots=True)
+class Logged:
+    """A request as the request log has it."""
+
+    request: Request
+    file: Path | None = None  # None until it is written
+    has_paused: bool = False  # the gap after it has lasted long enough for a beat
+
+
+def new_thread_name() -> str:
+    return uuid4().hex[:8]
+
+
+@dataclass(eq=False, slots=True)
 class Line:
     """A cached prefix, which grows with its conversation. Conversations can share one at first."""
 
@@ -67,7 +81,7 @@ class Line:
     latest: Request
     session: str
     ttl_s: int
-    name: str = field(default_factory=lambda: uuid4().hex[:8])
+    name: str = field(default_factory=new_thread_name)
     prefix_tokens: int | None = None  # None where the usage does not show it
     had_beat: bool = False  # in this gap
     expires_at: float = 0
@@ -86,6 +100,7 @@ class Line:
     end_cause: EndCause | None = None
     inherited_tokens: int = 0  # what others keep warm, as the last process to have it knew
     is_lost: bool = False  # it expired while a turn was waiting
+    logged: Logged | None = None  # its own latest request
 
     def update_ttl(self, prefixes: list[MarkedPrefix], usage: Usage) -> None:
         """Set the TTL to that of the last marker, unless the usage shows a shorter write."""

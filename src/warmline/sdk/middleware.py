@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Protocol, Self, TypeVar, cast
 
@@ -21,7 +20,7 @@ from anthropic import (
 from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
 from warmline.sdk.calls import Call, Intent
-from warmline.sdk.faults import logging_errors
+from warmline.sdk.faults import logging_errors, warn_once
 from warmline.sdk.intents import current_label, current_scope
 from warmline.sdk.reporter import BodyRecorder, CallReporter
 from warmline.sdk.sdk_request import SdkRequest
@@ -63,7 +62,8 @@ class KeepWarm(Middleware):
     def __init__(self, is_client_closed: Callable[[], bool], observe_only: bool) -> None:
         self._is_client_closed, self.observe_only = is_client_closed, observe_only
         self._obstacle = Reason.OBSERVING if observe_only else None
-        watch_for_calls(self)
+        with logging_errors("watch for calls"):
+            watch_for_calls(self)
 
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
         if not _creates_message(request):
@@ -80,8 +80,10 @@ class KeepWarm(Middleware):
         if not _creates_message(request):
             return await call_next(request)
         loop = None
-        with suppress(RuntimeError):  # trio has no asyncio loop, so its calls get no beats
+        try:
             loop = asyncio.get_running_loop()
+        except RuntimeError:
+            warn_once("calls under trio get no beats. Use asyncio, or `warmline proxy`.")
         repeat = SdkRequest(request, call_next, self._is_client_closed, loop)
         with _begin(repeat, self._obstacle if loop else Reason.UNREPEATABLE) as reporter:
             response = await call_next(request)

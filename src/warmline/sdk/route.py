@@ -12,12 +12,14 @@ from uuid import uuid4
 from warmline.core.events import Answer, FactsReported, Halted, WaitChanged
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
-from warmline.core.thread import Beat, BeatShape, Facts, Owner, Thread
+from warmline.core.thread import Beat, BeatShape, Facts, Owner, Prospect, Thread
 from warmline.engine.transaction import Plan, Transaction, transaction
 from warmline.sdk.beats import BeatAttempt
 from warmline.sdk.collapses import announce
-from warmline.sdk.faults import warn_once
+from warmline.sdk.faults import warn_of_stop, warn_once
 from warmline.sdk.lines import EndCause, Line
+from warmline.sdk.return_likelihood import LONG_PAUSE
+from warmline.sdk.stops import review
 from warmline.sdk.traffic import Traffic
 from warmline.store import threads, tool_calls
 from warmline.store.rate_limits import RateLimitReading, forget_readings, save_reading
@@ -29,6 +31,8 @@ MOST_IN_A_TRANSACTION = 500
 MOST_BEATS_AT_ONCE = 500
 # The newest requests that nothing waits for are kept, up to this size, in case a hold comes.
 MOST_SPARE_BYTES = 64 * 2**20
+# How often to look for other processes' answers to lines that have expired.
+LATE_ANSWERS_S = 60
 
 TrafficEvent = Callable[[Traffic], None]
 
@@ -51,10 +55,11 @@ class LibraryRoute:
         self._spare: OrderedDict[Line, int] = OrderedDict()
         self._spare_bytes = 0
         self._is_first, self._is_closed = True, False
+        self._late_answers_at = 0.0
 
     @property
     def has_news(self) -> bool:
-        return bool(self.traffic.entries or self.registry.changed)
+        return bool(self.traffic.entries or self.registry.changed or self.traffic.log.queue)
 
     @property
     def wake_at(self) -> float:
@@ -69,7 +74,9 @@ class LibraryRoute:
         for line in list(self.registry.warm):
             if line.repeat and line.repeat.is_orphaned:
                 self.traffic.end(line, EndCause.CLIENT_CLOSED)
-            elif now >= line.expires_at and not line.sending:
+                continue
+            self.traffic.note_pause(line, now)
+            if now >= line.expires_at and not line.sending:
                 self.traffic.expire(line)
         for line in self.sending:
             if line.sending and (now >= line.expires_at or line not in self.registry.warm):
@@ -95,12 +102,14 @@ class LibraryRoute:
             changed.update(dict.fromkeys(due))  # so that they are not forgotten after a failure
         with transaction(self.owner, clock) as work:
             self._report_account(work)
+            self._note_late_answers(work)
             collapses = [collapse for entry in taken if (collapse := entry(work))]
             plans = [
                 (line, plan)
                 for position, line in enumerate(lines)
                 if (plan := self._review(work, line, may_send=position < room))
             ]
+            self.traffic.log.write(self.traffic.project, work.now)
         for _ in taken:
             entries.popleft()
         for line in lines:
@@ -129,6 +138,19 @@ class LibraryRoute:
         if problem := work.situations.settings_problem:
             warn_once(f"{problem} No beats are sent until it is fixed.")
 
+    def _note_late_answers(self, work: Transaction) -> None:
+        """A return that came to another process is no loss, even if the line had expired."""
+        if work.now < self._late_answers_at:
+            return
+        self._late_answers_at = work.now + LATE_ANSWERS_S
+        for line in list(self.registry.ended):
+            is_recent = work.now < line.latest.start + 2 * LONG_PAUSE[1] * line.ttl_s
+            if line.is_lost and line.tool and is_recent:
+                self._note_answers(work, line)
+
+    def _note_answers(self, work: Transaction, line: Line) -> None:
+        self.traffic.note_answers(line, tool_calls.answered(work.db, line.session, line.name))
+
     def _review(self, work: Transaction, line: Line, may_send: bool) -> Plan | None:
         """Report a line's facts to the machine. Returns the machine's plan if the line is warm."""
         self._spare_bytes -= self._spare.pop(line, 0)
@@ -139,7 +161,7 @@ class LibraryRoute:
         thread = work.thread(line.session, line.name)
         if thread is None:
             return None
-        self.traffic.note_answers(line, tool_calls.answered(work.db, line.session, line.name))
+        self._note_answers(work, line)
         if thread.owner.id != self.owner.id:  # the process that got the answer has ended the gap
             self.traffic.end(line, EndCause.MOVED)
         if line not in self.registry.warm:
@@ -158,7 +180,7 @@ class LibraryRoute:
         thread = work.apply(work.apply(thread, FactsReported(facts)), WaitChanged(waits_on))
         if line.obstacle:
             thread = work.apply(thread, Halted(line.obstacle))
-        return work.review(thread, may_send=may_send)
+        return review(work, thread, may_send)
 
     def _report_end(self, work: Transaction, line: Line, thread: Thread) -> None:
         cause = line.end_cause
@@ -167,7 +189,7 @@ class LibraryRoute:
         was_beating = thread.logged_reason and (cause or line.stop is None)
         is_cut_short = line.tool and cause not in (None, EndCause.FINISHED, EndCause.MOVED)
         if thread.beat or was_beating or is_cut_short:
-            work.review(thread)
+            review(work, thread)
         # Another process may yet get the answer, and needs the thread to credit its beats.
         is_needed = self._is_closed and thread.beats and work.now < thread.expires_at
         if line not in self.registry.ended and not (line.sending or is_needed):
@@ -178,6 +200,8 @@ class LibraryRoute:
         line.expires_at = thread.expires_at
         if decision:
             line.stop = decision if decision.action is Action.STOP else None
+        if line.stop and thread.facts.prospect is not Prospect.NONE:
+            warn_of_stop(line.stop.reason)
         if plan.wake and plan.wake.at != line.wake_at:
             heappush(self._timers, (plan.wake.at, next(self._order), line))
         line.wake_at = plan.wake.at if plan.wake else None
@@ -212,7 +236,7 @@ class LibraryRoute:
             if answer.usage:  # the line must not be swept before the machine has seen the answer
                 line.expires_at = max(line.expires_at, answer.start + line.ttl_s)
                 line.had_beat = True
-                traffic.baseline.note_beat(line.markers, answer.start)
+                traffic.note_beat(line, answer.start)
             traffic.rate_limit = limit or traffic.rate_limit
             traffic.entries.append(lambda work: work.settle(beat, answer))
 

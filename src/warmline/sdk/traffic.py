@@ -8,18 +8,22 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from warmline.core.cache import is_miss
+from warmline.core.collapse import Shortfall
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
-from warmline.core.request import Request
+from warmline.core.request import Expectation, Preceding, Request
+from warmline.core.thread import Prospect
+from warmline.core.timing import QUIET_S
 from warmline.engine.transaction import Transaction
 from warmline.sdk.baseline import MarkerBaseline
 from warmline.sdk.calls import Call, Received
 from warmline.sdk.collapses import find_lost_prefix
 from warmline.sdk.faults import warn_of_end, warn_of_no_beats, warn_once
 from warmline.sdk.handover import Handover, tool_call_key
-from warmline.sdk.lines import ConversationBlock, EndCause, Line, Turn
+from warmline.sdk.lines import ConversationBlock, EndCause, Line, Turn, new_thread_name
 from warmline.sdk.registry import MOST_WARM_LINES, Registry
 from warmline.sdk.replies import Reply, read_rate_limit, read_reply
+from warmline.sdk.request_log import RequestLog
 from warmline.sdk.return_likelihood import LONG_PAUSE, ReturnLikelihood
 from warmline.store.api_collapses import ApiCollapse
 from warmline.store.rate_limits import RateLimitReading
@@ -30,6 +34,8 @@ LedgerEntry = Callable[[Transaction], ApiCollapse | None]
 
 # While the ledger cannot be written, the oldest entries beyond this many are dropped.
 MOST_ENTRIES = 100_000
+# The session of the requests that cache nothing, and that the program has not named.
+UNCACHED_SESSION = "uncached"
 
 
 class Traffic:
@@ -39,6 +45,7 @@ class Traffic:
         self.likelihood = ReturnLikelihood()
         self.baseline = MarkerBaseline()
         self.entries: deque[LedgerEntry] = deque(maxlen=MOST_ENTRIES)
+        self.log = RequestLog()
         self.rate_limit: RateLimitReading | None = None
         self._under_way: Counter[int] = Counter()  # the number of open calls, by prefix key
         self._has_seen_marker = False
@@ -85,15 +92,26 @@ class Traffic:
         turn = self.registry.continued(call.prompt, call.start, self.likelihood.holds)
         if turn and turn.line.account != received.account:
             turn = None
-        line = self._line_for(call, received.account, request, turn, reply)
-        self._hand_over(call, received.account, request, line, turn)
+        prefix = call.prompt.prefix
+        same = self.registry.line(received.account, prefix.key) if prefix else None
+        matched = same or (turn.line if turn else None)
+        before = matched.logged if matched else None
+        loss = self._record_return(matched, call, request, reply) if matched else None
+        line = self._line_for(call, received.account, request, turn, same)
+        answers = self._hand_over(call, received.account, request, line, turn)
+        awaits = tool_call_key(received.account, reply.calls[0].id) if reply.calls else ""
         if line:
             # On a shared line, a later request may end first.
             if request.start >= line.latest.start or line.obstacle is Reason.CLOCK_JUMPED:
                 self._renew(line, call, reply, request)
                 line.request_bytes = received.request_bytes
                 self.registry.share_heads(line, call.prompt, is_first=turn is None)
-            self._open_turn(line, call, reply, received.end)
+            self._open_turn(line, call, reply, received.end, awaits)
+        if not call.has_own_history:
+            named = self._for_the_log(request, call, line, matched)
+            logged = self.log.add(named, before, loss, awaits, answers)
+            if line and line.latest is request:
+                line.logged = logged
         if self.likelihood.holds:
             self._renew_held_line(call, received.account, request)
 
@@ -146,6 +164,26 @@ class Traffic:
                 self.likelihood.count_return(line, at)
                 self._finish(turn, EndCause.MOVED)
 
+    def note_pause(self, line: Line, now: float) -> None:
+        """Log what is expected of a line when its first beat nears, so a backtest can play it."""
+        logged = line.logged
+        if not logged or logged.has_paused or now < logged.request.start + QUIET_S:
+            return
+        logged.has_paused = True
+        prospect, _, held_until = self.likelihood.of(line)
+        is_awaited = prospect is not Prospect.NONE or held_until > 0
+        if is_awaited and line.obstacle in (None, Reason.OBSERVING):
+            is_certain = prospect is Prospect.CERTAIN
+            self.log.add_pause(
+                logged, Expectation(line.shared_tokens, True, is_certain, held_until)
+            )
+
+    def note_beat(self, line: Line, start: float) -> None:
+        self.baseline.note_beat(line.markers, start)
+        logged = line.logged
+        if logged and logged.request.expectation and start > logged.request.start:
+            self.log.add_pause(logged, replace(logged.request.expectation, renewed_at=start))
+
     def note_clock_step(self) -> None:
         """Stop beats after the clock was set back, since no line's or open call's age is known."""
         self._clock_steps += 1
@@ -176,23 +214,37 @@ class Traffic:
 
     def _hand_over(
         self, call: Call, account: str, request: Request, line: Line | None, turn: Turn | None
-    ) -> None:
-        """Tell the ledger of an answer to a tool call that another process may be waiting for."""
+    ) -> str:
+        """Report an answer to a tool call that another process may await, and return its key."""
         call_id = next(iter(call.prompt.call_ids), None)
-        if call_id and call.prompt.prefix and not (turn and call_id in turn.keys):
-            own = (line.session, line.name) if line else None
-            key, tokens = tool_call_key(account, call_id), call.unaided.tokens
-            self.entries.append(Handover(key, request, call.ttl_s, tokens, own, line).record)
+        if not (call_id and call.prompt.prefix) or (turn and call_id in turn.keys):
+            return ""
+        own = (line.session, line.name) if line else None
+        key, tokens = tool_call_key(account, call_id), call.unaided.tokens
+        self.entries.append(Handover(key, request, call.ttl_s, tokens, own, line).record)
+        return key
+
+    def _for_the_log(
+        self, request: Request, call: Call, line: Line | None, matched: Line | None
+    ) -> Request:
+        """A copy of the request, under the names that the ledger gives its beats."""
+        named = line or matched
+        return replace(
+            request,
+            session=named.session if named else call.intent.name or UNCACHED_SESSION,
+            thread=named.name if named else new_thread_name(),
+            project=self.project,
+            ttl_s=line.ttl_s if line else None,
+            states_ttl=True,
+            expectation=Expectation(line.shared_tokens if line else 0),
+        )
 
     def _line_for(
-        self, call: Call, account: str, request: Request, turn: Turn | None, reply: Reply
+        self, call: Call, account: str, request: Request, turn: Turn | None, same: Line | None
     ) -> Line | None:
-        """Find the line with this prefix, or extend the turn's line to it, or start a new line."""
+        """Take the line with the same prefix, or extend the turn's line, or start a new one."""
         registry, prefix = self.registry, call.prompt.prefix
-        same = registry.line(account, prefix.key) if prefix else None
         former = turn.line if turn else None
-        if matched := same or former:
-            self._record_return(matched, call, request, reply)
         if turn:
             registry.close_turn(turn)
         is_cached = prefix and request.usage.cached_tokens
@@ -212,12 +264,16 @@ class Traffic:
         session = call.intent.name or str(uuid4())
         return Line(account, prefix, request, session, prefix.ttl_s)
 
-    def _record_return(self, line: Line, call: Call, request: Request, reply: Reply) -> None:
+    def _record_return(
+        self, line: Line, call: Call, request: Request, reply: Reply
+    ) -> Shortfall | None:
         """Count the return that ends a line's gap, and record a collapse if there was one."""
         self.likelihood.count_return(line, request.start)
-        is_rebuild = reply.is_compacted or line.obstacle is Reason.COMPACTED
-        if not is_rebuild and (lost := find_lost_prefix(line, request, call.prompt.prefix, reply)):
+        if reply.is_compacted or line.obstacle is Reason.COMPACTED:
+            request.events |= Preceding.COMPACTION
+        if lost := find_lost_prefix(line, request, call.prompt.prefix, reply):
             self.entries.append(lost.record)
+        return lost.shortfall if lost else None
 
     def _charge_for_lapse(self, call: Call, request: Request, account: str) -> None:
         """Lower a saving if beats made a return skip a shorter cache entry, which then expired."""
@@ -290,12 +346,12 @@ class Traffic:
 
         self.entries.append(enter)
 
-    def _open_turn(self, line: Line, call: Call, reply: Reply, end: float) -> None:
+    def _open_turn(self, line: Line, call: Call, reply: Reply, end: float, key: str) -> None:
         call_ids = [each.id for each in reply.calls]
         keys = call.prompt.continuation_keys(reply.id, call_ids, reply.text)
         tool = next(iter(reply.awaited_tools), None)
-        if call_ids:
-            key, request = tool_call_key(line.account, call_ids[0]), line.latest
+        if key:
+            request = line.latest
             keys.append(key)
             self.entries.append(lambda work: save_awaited(work.db, key, request))
         self._prune(line, end)
@@ -330,4 +386,6 @@ def _obstacle(call: Call, reply: Reply, request: Request) -> Reason | None:
         return Reason.COMPACTED
     if request.first_model != request.model or any(b.type == "fallback" for b in reply.content):
         return Reason.MODEL_CHANGED
-    return call.obstacle or (Reason.UNREPEATABLE if reply.hides_passes else None)
+    if reply.hides_passes and call.obstacle in (None, Reason.OBSERVING):
+        return Reason.UNREPEATABLE
+    return call.obstacle

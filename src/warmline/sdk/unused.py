@@ -1,45 +1,57 @@
-"""Warns a program that has called `keep_warm` but sends its requests through another client."""
+"""Warns a program that has called `keep_warm` but sends its requests through another client.
 
-import atexit
+The library cannot see those requests, so it goes by the lack of its own.
+"""
+
 import os
-import time
+import threading
 import weakref
 
-from warmline.providers.anthropic.rules import TTL_5M
 from warmline.sdk.faults import warn_once
 
+# This is well before the first cache can expire, and after most programs have made a call.
+PATIENCE_S = 120
+
 _has_had_call = False
-_first_wrapped_at: float | None = None
+_timer: threading.Timer | None = None
 
 
 def note_call() -> None:
     global _has_had_call
-    _has_had_call = True
+    if not _has_had_call:
+        _has_had_call = True
+        if _timer:
+            _timer.cancel()
 
 
 def watch_for_calls(middleware: object) -> None:
-    """Warn if this middleware is dropped before the process has made a call through any."""
-    global _first_wrapped_at
-    _first_wrapped_at = _first_wrapped_at or time.time()
-    if not _has_had_call:
-        weakref.finalize(middleware, _warn_if_unused).atexit = False
+    """Warn if this middleware is dropped, or some time passes, before any has had a call."""
+    global _timer
+    if _has_had_call:
+        return
+    weakref.finalize(middleware, _warn_if_unused).atexit = False
+    if _timer is None:
+        timer = threading.Timer(PATIENCE_S, _warn_if_unused)
+        timer.name, timer.daemon = "warmline-unused", True
+        timer.start()
+        _timer = timer
 
 
 def _warn_if_unused() -> None:
     if not _has_had_call:
         warn_once(
-            "no call has gone through keep_warm, so nothing is kept warm. Use the copy that it "
-            "returns: client = keep_warm(client). A framework that has a sync and an async client, "
-            "as LangChain does, needs both wrapped."
+            "no call has gone through keep_warm yet. If this program has made any, they are not "
+            "kept warm. Use the copy that it returns: client = keep_warm(client). A framework "
+            "that has a sync and an async client, as LangChain does, needs both wrapped."
         )
 
 
-@atexit.register
-def _warn_at_exit() -> None:
-    """A process that ends sooner than a cache does has lost nothing."""
-    if _first_wrapped_at and time.time() > _first_wrapped_at + TTL_5M:
-        _warn_if_unused()
+def _before_fork() -> None:
+    """The children may be making the calls. A fork is safest with no other thread running."""
+    note_call()
+    if _timer and _timer is not threading.current_thread():
+        _timer.join(1)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_parent=note_call)  # its children may be making the calls
+    os.register_at_fork(before=_before_fork)

@@ -5,16 +5,21 @@ import os
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from multiprocessing import parent_process
 from multiprocessing.util import Finalize
 from queue import Empty, SimpleQueue
 
+from warmline.core.timing import DAY_S
 from warmline.engine.clock import ClockWatch
 from warmline.errors import WarmlineError
 from warmline.sdk.faults import logging_errors, warn_once
+from warmline.sdk.metrics import publish_metrics
 from warmline.sdk.route import LibraryRoute, TrafficEvent
 from warmline.sdk.traffic import Traffic
+from warmline.store.api_totals import ApiTotals, api_totals
 from warmline.store.controls import orders_stamp
+from warmline.store.database import reading
 
 # Changes are collected for this long, so that busy traffic shares transactions.
 GATHER_S = 0.2
@@ -38,6 +43,7 @@ class Worker:
         self._sweep_at = self._write_at = self._retry_at = 0.0  # on the monotonic clock
         self._controls_stamp: object = None
         self._clock = ClockWatch()
+        self._made_at = time.time()
 
     def post(self, event: TrafficEvent) -> None:
         if self._started.acquire(blocking=False):
@@ -64,11 +70,18 @@ class Worker:
             self._events.put(self._close)
             self._thread.join(EXIT_WAIT_S)
 
+    def totals(self) -> ApiTotals:
+        """This process's own figures, so that those of several processes add up."""
+        with self.in_ledger, reading() as db:
+            return api_totals(db, self.route.owner.id, self._made_at - DAY_S)
+
     def _close(self, traffic: Traffic) -> None:
         self._is_closed, self._retry_at = True, 0
         self.route.close()
 
     def _run(self) -> None:
+        with logging_errors("publish its metrics"):
+            _publish_metrics_once()
         while not self._is_closed or self.route.has_news or not self._events.empty():
             self._take_events()
             with logging_errors("keep its records"):
@@ -147,6 +160,12 @@ _worker = Worker()
 
 def current_worker() -> Worker:
     return _worker
+
+
+@cache
+def _publish_metrics_once() -> None:
+    """A forked child inherits the instruments, which then give its own worker's figures."""
+    publish_metrics(lambda: _worker.totals())
 
 
 def flush(timeout_s: float = 10) -> bool:

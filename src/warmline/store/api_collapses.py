@@ -1,4 +1,4 @@
-"""Collapses in API traffic, stored as they happen because there is no transcript to audit."""
+"""Collapses in API traffic, stored as they happen for `warmline log` and the metrics."""
 
 from sqlite3 import Connection
 
@@ -7,6 +7,9 @@ from msgspec.structs import astuple
 
 from warmline.core.collapse import Cause
 from warmline.store.ledger import records
+
+# The audit and the exports find every other collapse in the request log.
+UNLOGGED = "owner IS NULL"
 
 
 class ApiCollapse(Struct, frozen=True, kw_only=True):
@@ -25,14 +28,15 @@ _FIELDS = ApiCollapse.__struct_fields__
 _COLUMNS = ", ".join(_FIELDS)
 
 
-def save_api_collapse(db: Connection, collapse: ApiCollapse) -> None:
-    slots = ", ".join("?" * len(_FIELDS))
-    db.execute(f"INSERT INTO api_collapses ({_COLUMNS}) VALUES ({slots})", astuple(collapse))
+def save_api_collapse(db: Connection, collapse: ApiCollapse, owner: str | None = None) -> None:
+    values = (*astuple(collapse), owner)
+    slots = ", ".join("?" * len(values))
+    db.execute(f"INSERT INTO api_collapses ({_COLUMNS}, owner) VALUES ({slots})", values)
 
 
-def api_collapses(db: Connection, since: float = 0, session: str = "") -> list[ApiCollapse]:
-    """The collapses since a time, oldest first. `session` is an id or the start of one."""
-    return api_collapses_where(db, "time >= ? AND instr(session, ?) = 1", since, session)
+def unlogged_collapses(db: Connection) -> list[ApiCollapse]:
+    """The collapses from before requests were logged, oldest first."""
+    return api_collapses_where(db, UNLOGGED)
 
 
 def api_collapses_where(db: Connection, where: str, *values: object) -> list[ApiCollapse]:

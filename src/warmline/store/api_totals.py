@@ -1,10 +1,14 @@
-"""Sums over all that the ledger has of API traffic."""
+"""Sums over what the ledger has of API traffic, and the processes that it comes from."""
 
 from sqlite3 import Connection
 
-from msgspec import Struct
+from msgspec import Struct, json
 
+from warmline.core.reasons import Reason
+from warmline.core.thread import Thread
 from warmline.store.threads import SDK_ROUTE
+
+EVERY_OWNER = f"{SDK_ROUTE}:*"
 
 
 class ApiTotals(Struct, frozen=True, kw_only=True):
@@ -16,32 +20,40 @@ class ApiTotals(Struct, frozen=True, kw_only=True):
     stops: dict[str, int]  # by reason
 
 
-# A decision does not name its route. Only API traffic has threads named by eight hex digits.
-_API_THREAD = "[0-9a-f]" * 8
+def count_stop(db: Connection, owner: str, reason: Reason) -> None:
+    db.execute(
+        "INSERT INTO api_stops VALUES (?, ?, 1)"
+        " ON CONFLICT (owner, reason) DO UPDATE SET count = count + 1",
+        (owner, reason),
+    )
 
 
-def api_totals(db: Connection) -> ApiTotals:
-    answered = "SELECT outcome, count(*) FROM beats WHERE route = ? AND state = 'answered'"
+def api_totals(db: Connection, owner: str = EVERY_OWNER, since: float = 0) -> ApiTotals:
+    """`since` only saves work: give a time before the owner's first beat."""
+    beats, values = "FROM beats WHERE time >= ? AND owner GLOB ?", (since, owner)
+    answered = f"SELECT outcome, count(*) {beats} AND state = 'answered' GROUP BY 1"
     lost_beats, spent_usd = db.execute(
-        "SELECT total(state = 'lost'), total(cost_usd) FROM beats"
-        " WHERE route = ? AND state IN ('answered', 'lost')",
-        (SDK_ROUTE,),
+        f"SELECT total(state = 'lost'), total(cost_usd) {beats} AND state IN ('answered', 'lost')",
+        values,
     ).fetchone()
     (saved_usd,) = db.execute(
         "SELECT total(saved_usd) FROM returns WHERE (session, thread, gap_start) IN"
-        " (SELECT session, thread, gap_start FROM beats WHERE route = ?)",
-        (SDK_ROUTE,),
+        f" (SELECT session, thread, gap_start {beats})",
+        values,
     ).fetchone()
-    stops = db.execute(
-        "SELECT json_extract(decision, '$.reason'), count(*) FROM decisions"
-        " WHERE thread GLOB ? AND json_extract(decision, '$.action') = 'stop' GROUP BY 1",
-        (_API_THREAD,),
-    )
+    collapses = "SELECT cause, count(*) FROM api_collapses WHERE owner GLOB ? GROUP BY 1"
+    stops = "SELECT reason, sum(count) FROM api_stops WHERE owner GLOB ? GROUP BY 1"
     return ApiTotals(
-        beats=dict(db.execute(f"{answered} GROUP BY 1", (SDK_ROUTE,))),
+        beats=dict(db.execute(answered, values)),
         lost_beats=int(lost_beats),
         spent_usd=spent_usd,
         saved_usd=saved_usd,
-        collapses=dict(db.execute("SELECT cause, count(*) FROM api_collapses GROUP BY 1")),
-        stops=dict(stops),
+        collapses=dict(db.execute(collapses, (owner,))),
+        stops=dict(db.execute(stops, (owner,))),
     )
+
+
+def latest_api_threads(db: Connection) -> list[Thread]:
+    """For each process that has followed API traffic, the thread whose cache lasts longest."""
+    query = "SELECT state, max(expires_at) FROM threads WHERE owner GLOB ? GROUP BY owner"
+    return [json.decode(state, type=Thread) for state, _ in db.execute(query, (EVERY_OWNER,))]

@@ -12,8 +12,9 @@ from tests.support.agents import MARKER, PERIOD_S, Agent
 from tests.support.bill import bill_usd, twin_bill_usd
 from tests.support.cache import weighing
 from tests.support.client import KEY, wait_for
-from tests.support.command import warmline
+from tests.support.command import warmline, warmline_json
 from tests.support.proxy import proxy_to
+from warmline.sdk import keep_warm
 from warmline.store.paths import home
 
 
@@ -125,6 +126,7 @@ def test_each_key_is_beaten_with_its_own_request(world, client, marks_only_the_s
     [
         ({"Authorization": "Bearer sk-ant-oat01-made-up"}, "subscription's token"),
         ({"X-Claude-Code-Session-Id": "one"}, "`warmline install` keeps it warm"),
+        ({"User-Agent": "claude-cli/2.0.1 (external, cli)"}, "`warmline install` keeps it warm"),
     ],
 )
 def test_a_subscription_and_claude_code_pass_with_no_beats(world, client, caplog, headers, warning):
@@ -208,6 +210,29 @@ def test_metrics_match_the_ledger_and_nothing_kept_has_a_key_or_a_prompt(world, 
     kept += (text + caplog.text).encode()
     assert b"Marzipan" not in kept
     assert KEY.encode() not in kept
+
+
+@pytest.mark.parametrize(
+    ("headers", "versions"),
+    [
+        ({"X-Stainless-Package-Version": "1.25.0"}, ["1.25.0"]),
+        ({"X-Stainless-Package-Version": "=Marzipan"}, ["unknown"]),
+        ({"X-Claude-Code-Session-Id": "one"}, []),
+        ({"User-Agent": "opencode/1.18.0"}, []),
+        ({"User-Agent": "pi (linux 6.1; x64)"}, []),
+    ],
+)
+def test_traffic_is_history_unless_its_program_keeps_one(world, start, headers, versions):
+    asked(world, start(observe_only=True), extra_headers=headers)
+    groups = warmline_json("audit", "--by", "version")["groups"]
+    assert [each["name"] for each in groups] == versions
+
+
+def test_a_request_through_both_the_library_and_the_proxy_is_one_request(world, start):
+    agent = asked(world, keep_warm(start(observe_only=True)))
+    world.sleep(480)
+    answered(world, agent)
+    assert warmline_json("audit")["requests"] == 2
 
 
 def test_a_request_of_several_megabytes_is_forwarded_and_repeated(world, client):

@@ -21,21 +21,26 @@ from warmline.clients.claude_code.plugin_files import (
 )
 from warmline.clients.claude_code.program import Version, dotted
 from warmline.clients.claude_code.settings import ClientSettings, short
+from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Request
-from warmline.core.thread import Beat, BeatOutcome
+from warmline.core.thread import Beat, BeatOutcome, Thread
 from warmline.engine.daemon.instance import is_watching
+from warmline.engine.processes import is_running
 from warmline.errors import WarmlineError
 from warmline.routes.plugin import mod
 from warmline.store import ledger, threads
+from warmline.store.api_log import log_files
+from warmline.store.api_totals import latest_api_threads
 from warmline.store.controls import Control, Mode, Target, TargetKind, controls
 from warmline.store.damage import damage_notices
 from warmline.store.database import check_ledger, reading
 from warmline.store.enrolments import enrolment_paths
 from warmline.store.paths import home
 from warmline.store.settings import Settings
-from warmline.wording.quantities import count, dollars, duration, short_id, tokens
+from warmline.wording.quantities import count, dollars, duration, first_few, short_id, tokens
 
 REPORTS_WITHIN_S = 60
+MOST_PROCESSES = 5
 INSTALL = "Run `warmline install`."
 
 
@@ -148,6 +153,38 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
         )
 
 
+def check_api(now: float) -> Iterator[Check]:
+    """Checks the library and the proxy, if either has been used on this machine."""
+    latest: list[Thread] = []
+    times = []
+    with suppress(WarmlineError, OSError), reading() as db:  # `check_store` reports the error
+        latest = latest_api_threads(db)
+        times += [thread.requested_at for thread in latest]
+    with suppress(OSError):
+        times += [path.stat().st_mtime for path in log_files()]
+    if not times:
+        return
+    running = [thread for thread in latest if is_running(thread)]
+    pids = [
+        f"pid {thread.owner.pid}" + " (only observing)" * (thread.halt is Reason.OBSERVING)
+        for thread in running
+    ]
+    detail = (
+        f"Following {first_few(pids, MOST_PROCESSES)}" if pids else "No process has a conversation"
+    )
+    yield Check(
+        "api", Verdict.OK, f"{detail}; last active {duration(max(0, now - max(times)))} ago"
+    )
+
+
+def checks_for_api_alone(week: Week, now: float) -> list[Check]:
+    """All the checks for a machine that has API traffic and does not use Claude Code, or none."""
+    uses_claude = week.runs or marketplace_path().exists() or installed_hook_routes()
+    if uses_claude or not (api := list(check_api(now))):
+        return []
+    return [*api, check_last_beat(LedgerRows((), now), now, can_try=False), *check_store()]
+
+
 def check_hooks(settings: ClientSettings) -> Check:
     if ban := settings.hook_ban():
         fix = "Remove it." if ban.name == "disableAllHooks" else "Ask your administrator."
@@ -158,7 +195,7 @@ def check_hooks(settings: ClientSettings) -> Check:
     return Check("hooks", Verdict.OK, "Not disabled by any setting")
 
 
-def check_last_beat(records: LedgerRows, now: float) -> Check:
+def check_last_beat(records: LedgerRows, now: float, can_try: bool = True) -> Check:
     if Control(Target(TargetKind.ALL), Mode.PAUSE) in records.orders:
         has_exceptions = any(order.mode is not Mode.PAUSE for order in records.orders)
         detail = (
@@ -168,9 +205,8 @@ def check_last_beat(records: LedgerRows, now: float) -> Check:
     # A beat that has only just left may yet be answered.
     beats = [b for b in records.beats if not b.is_pending or b.time < now - REPORTS_WITHIN_S]
     if not beats:
-        return Check(
-            "beats", Verdict.OK, "None in the last 7 days; `warmline doctor --beat` tries one"
-        )
+        hint = "; `warmline doctor --beat` tries one" * can_try
+        return Check("beats", Verdict.OK, f"None in the last 7 days{hint}")
     return judge_beat(beats[-1], f"The last, {duration(now - beats[-1].time)} ago,")
 
 

@@ -26,7 +26,9 @@ from warmline.errors import WarmlineError
     show_default=True,
     help="The address to listen on. Keys arrive unencrypted, so put TLS in front of any other.",
 )
-@click.option("--observe-only", is_flag=True, help="Explain lost caches, and send no beats.")
+@click.option(
+    "--observe-only", is_flag=True, help="Send no beats; only log for audit and backtest."
+)
 @click.option(
     "--max-held-mb",
     type=click.IntRange(min=128),

@@ -11,6 +11,7 @@ from yarl import URL
 
 from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
+from warmline.sdk.beats import BEAT_HEADERS
 from warmline.sdk.calls import Call, Intent
 from warmline.sdk.faults import logging_errors, warn_once
 from warmline.sdk.proxy.headers import ask_for_readable_reply, intent_of, passed_on, tenant_of
@@ -111,7 +112,11 @@ async def _relay(
 def _is_followed(request: web.Request) -> bool:
     if (request.method, request.path) != ("POST", "/v1/messages"):
         return False
-    if "x-claude-code-session-id" in request.headers:
+    if BEAT_HEADERS.keys() & map(str.lower, request.headers):
+        warn_once("a program uses both keep_warm and the proxy, so both send beats. Use one.")
+        return False
+    is_claude_cli = request.headers.get("user-agent", "").startswith("claude-cli/")
+    if is_claude_cli or "x-claude-code-session-id" in request.headers:
         warn_once("Claude Code gets no beats from the proxy. `warmline install` keeps it warm.")
         return False
     if request.headers.get("content-encoding", "identity") != "identity":

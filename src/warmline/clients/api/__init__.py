@@ -1,0 +1,1 @@
+"""The requests that warmline's own library and proxy have logged."""

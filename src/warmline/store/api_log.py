@@ -1,0 +1,82 @@
+"""The request log: files of JSON lines that hold the requests of API traffic, and no text.
+
+The library and the proxy append to it, and clients/api reads it as a history. A file holds one
+project's requests, from every process. Writers must hold the ledger's write lock.
+"""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from zlib import crc32
+
+from msgspec import Struct, json
+
+from warmline.core.collapse import Change
+from warmline.core.request import Expectation, Request
+from warmline.store.paths import home, touch_private
+
+API_CLIENT = "api"  # as in `Request.client`
+FILE_NAME = re.compile(r"api-([0-9a-f]{8})-(\d{10})\.jsonl")  # a project, and when it was begun
+FULL_FILE_BYTES = 4 << 20  # a report reads a file again whole whenever it has grown
+MOST_BYTES = 128 << 20
+MOST_FILES = 1000
+
+
+class ApiRow(Struct, omit_defaults=True, gc=False):
+    """A request or, with an `expectation`, news of the pause that follows a request."""
+
+    api_request: str  # the request's id
+    request: Request | None = None
+    follows: str = ""  # the id of the request before it in this process
+    earlier: Request | None = None  # a copy of that request, if it is in another file
+    changes: list[Change] | None = None  # how the two differ, if the cache was lost
+    # Digests of tool-call ids, which link the requests of different processes.
+    awaits: str = ""
+    answers: str = ""
+    expectation: Expectation | None = None
+
+
+def log_folder() -> Path:
+    return home() / "api"
+
+
+def log_files() -> list[Path]:
+    """The files of each project, oldest first."""
+    return sorted(path for path in log_folder().glob("api-*") if FILE_NAME.fullmatch(path.name))
+
+
+def begun_at(path: str | Path) -> int:
+    """When a file was begun, or 0 if it has been renamed."""
+    match = FILE_NAME.fullmatch(os.path.basename(path))
+    return int(match[2]) if match else 0
+
+
+def current_file(project: str, now: float) -> Path:
+    prefix = f"api-{crc32(project.encode()):08x}-"
+    latest = next((path for path in reversed(log_files()) if path.name.startswith(prefix)), None)
+    if latest and latest.stat().st_size < FULL_FILE_BYTES:
+        return latest
+    # The names stay in order even if the clock has been set back.
+    return log_folder() / f"{prefix}{max(int(now), begun_at(latest or '') + 1):010}.jsonl"
+
+
+def append_rows(path: Path, rows: list[ApiRow]) -> None:
+    with touch_private(path).open("r+b") as file:
+        # A write that was cut short must not spoil the next row, so its start is removed.
+        end = file.seek(0, os.SEEK_END)
+        file.seek(max(0, end - 1))
+        if file.read(1) not in (b"", b"\n"):
+            file.truncate(file.seek(path.read_bytes().rfind(b"\n") + 1))
+        file.write(json.Encoder().encode_lines(rows))
+
+
+def delete_oldest_files() -> None:
+    files = [(path.stat(), path) for path in log_files()]
+    files.sort(key=lambda each: (each[0].st_mtime_ns, each[1]), reverse=True)
+    size = 0
+    for number, (status, path) in enumerate(files):
+        size += status.st_size
+        if size > MOST_BYTES or number >= MOST_FILES:
+            with suppress(PermissionError):  # Windows cannot delete a file that a report has open
+                path.unlink()

@@ -1,0 +1,265 @@
+"""API traffic is a history, on a machine that has no Claude Code."""
+
+import csv
+import io
+import os
+import sqlite3
+from contextlib import closing
+
+import anthropic
+import pytest
+
+from tests.support.agents import MARKER, Agent
+from tests.support.bill import bill_usd, twin_bill_usd
+from tests.support.cache import weighing
+from tests.support.client import KEY
+from tests.support.command import warmline, warmline_json
+from warmline.history.index import index_path
+from warmline.sdk import finish, hold, keep_warm, label, worker
+from warmline.store import api_log
+from warmline.store.database import ledger_path
+from warmline.store.migrations import first_tables
+from warmline.store.paths import home, touch_private
+
+
+@pytest.fixture
+def observer(world):
+    with keep_warm(anthropic.Anthropic(**world.options), observe_only=True) as client:
+        yield client
+
+
+def exported(table, *options):
+    result = warmline("export", "--csv", "--table", table, *options)
+    return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+def said(*args):
+    return " ".join(warmline(*args).stdout.split())
+
+
+def lose_a_cache(world, client, **options):
+    (agent := Agent(client, **options)).ask()
+    world.sleep(480)
+    agent.answer()
+    world.settle()
+    return agent
+
+
+def live_a_day(world, client):
+    """Returns the calls of conversations that run two at a time, all under one label."""
+    first = len(world.api.calls)
+    with label("builds"):
+        for pause_s in (480, 20, 700, 400, 1000, 480):
+            agents = [Agent(client), Agent(client)]
+            for agent in agents:
+                agent.ask()
+            world.sleep(pause_s)
+            for agent in agents:
+                agent.answer()
+            world.sleep(600)
+    return world.api.calls[first:]
+
+
+def test_observe_then_backtest_then_switch_on(world, observer):
+    observed = live_a_day(world, observer)
+    audit, backtest = warmline_json("audit"), warmline_json("backtest", "--client", "api")
+    assert (audit["requests"], audit["beats"], audit["toll"]["collapses"]) == (24, 0, 10)
+    assert [audit["bill_usd"], backtest["bill_usd"]] == pytest.approx([bill_usd(observed)] * 2)
+    forecast = backtest["headline"]
+    assert (backtest["sessions"], forecast["verdict"]) == (12, "pays")
+    assert warmline_json("summary")["backtest"] == forecast
+
+    beaten = live_a_day(world, world.client)
+    saved_usd = twin_bill_usd(beaten) - bill_usd(beaten)
+    assert twin_bill_usd(beaten) == pytest.approx(bill_usd(observed))
+    assert forecast["beats"] == len(world.api.beats)
+    # The backtest holds some of each prize back, for evictions that the stand-in never makes.
+    assert 0.9 * saved_usd < forecast["net_usd"] <= saved_usd
+    print(bill_usd(observed), bill_usd(beaten), saved_usd, forecast)
+
+    audit = warmline_json("audit")
+    assert (audit["toll"]["collapses"], audit["long_gaps"]["kept_warm"]) == (10, 10)
+    assert audit["beats"] == len(world.api.beats)
+    # A cache that real beats kept warm is not taken for one that needs none.
+    both_days = warmline_json("backtest")["headline"]
+    assert both_days["net_usd"] == pytest.approx(2 * forecast["net_usd"], rel=0.05)
+
+
+def abandons_a_tool(world, agent):
+    agent.ask()
+
+
+def ends_in_plain_words(world, agent):
+    agent.messages[0]["content"] = weighing(100_000)
+    agent.ask()
+
+
+def finishes(world, agent):
+    finish(agent.ask())
+
+
+def holds(world, agent):
+    agent.messages[0]["content"] = weighing(100_000)
+    with hold(agent.ask()):
+        world.sleep(5000)
+    agent.answer()
+
+
+def thinks_on_a_budget(world, agent):
+    agent.options["thinking"] = {"type": "enabled", "budget_tokens": 1024}
+    agent.ask()
+    world.sleep(480)
+    agent.answer()
+
+
+@pytest.mark.parametrize(
+    "program", [abandons_a_tool, ends_in_plain_words, finishes, holds, thinks_on_a_budget]
+)
+def test_the_backtest_sends_the_beats_that_the_library_would(world, observer, program):
+    program(world, Agent(observer))
+    world.sleep(7200)
+    forecast = warmline_json("backtest")["headline"]["beats"]
+    world.api.cache.entries.clear()
+    worker.current_worker().close()
+    worker.restart()
+    program(world, Agent(world.client))
+    world.sleep(7200)
+    assert forecast == len(world.api.beats)
+    assert bool(forecast) == (program in (abandons_a_tool, holds))
+
+
+def test_every_command_covers_it_and_nothing_kept_has_a_key_or_a_prompt(world, observer, tmp_path):
+    with label("ticket-42"):
+        agent = lose_a_cache(world, observer, say="Use build. Marzipan", system="Marzipan")
+        agent.options["system"] = "More Marzipan"
+        agent.answer("Marzipan")
+    with label("ticket-4"):
+        Agent(observer, say="Marzipan", cache_control=None).ask()
+    world.settle()
+
+    audit = warmline_json("audit", "--client", "api", "--by", "client")
+    assert [(each["name"], each["requests"]) for each in audit["groups"]] == [("api", 4)]
+    assert audit["bill_usd"] == pytest.approx(bill_usd(world.api.calls))
+    assert {each["version"] for each in audit["collapses"]} == {anthropic.__version__}
+    assert warmline_json("audit", home() / "api")["toll"] == audit["toll"]
+    assert warmline_json("audit", "--client", "claude")["requests"] == 0
+    gates = [warmline("audit", "--fail-over", usd, "--cause", "broken") for usd in (0.4, 0.5)]
+    assert [each.exit_code for each in gates] == [1, 0]
+    assert "system block 1 changed" in said("show", "ticket-42")
+    assert "1 request " in said("show", "ticket-4")
+    assert sum(float(row["cost_usd"]) for row in exported("requests")) == pytest.approx(
+        audit["bill_usd"]
+    )
+    assert warmline("report", "-o", page := tmp_path / "report.html").exit_code == 0
+    assert "ticket-42" in page.read_text()
+    screens = said() + said("audit") + said("backtest") + said("show", "ticket-42")
+    assert not any(word in screens for word in ("Claude Code", "warmline install", "subagent"))
+
+    kept = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"ticket-42" in kept
+    assert not any(secret.encode() in kept for secret in ("Marzipan", KEY, agent.reply.id))
+
+
+@pytest.mark.parametrize("options", [(), ("--client", "api"), ("--client", "claude")])
+def test_collapses_from_before_the_log_count_once_in_audit_and_export(world, observer, options):
+    with closing(sqlite3.connect(touch_private(ledger_path()))) as db:
+        db.executescript(f"{first_tables.STEP} PRAGMA user_version = 1; PRAGMA journal_mode = WAL;")
+        row = (
+            "old",
+            "0a1b2c3d",
+            "/old",
+            "claude-opus-4-8",
+            world.now() - 9000,
+            "expired",
+            9,
+            2,
+            "",
+        )
+        db.execute("INSERT INTO api_collapses VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        db.commit()
+    assert "1 collapse cost $2.00" in said("audit")
+    lose_a_cache(world, observer)
+    audit, rows = warmline_json("audit", "--by", "model", *options), exported("collapses", *options)
+    assert audit["toll"]["collapses"] == len(rows) == (0 if "claude" in options else 2)
+    assert audit["toll"]["cost_usd"] == pytest.approx(sum(float(row["waste_usd"]) for row in rows))
+    assert sum(group["toll"]["collapses"] for group in audit["groups"]) == len(rows)
+
+
+def test_a_conversation_is_whole_across_files(world, observer, monkeypatch):
+    monkeypatch.setattr(api_log, "FULL_FILE_BYTES", 1)
+    (slow := Agent(observer)).ask()
+    world.sleep(10)
+    (quick := Agent(observer)).ask()
+    for agents in ([quick], [slow, quick]):
+        world.sleep(480)
+        for agent in agents:
+            agent.answer("Use build." if len(agents) == 1 else "Done.")
+    world.settle()
+    audit = warmline_json("audit")
+    assert len(api_log.log_files()) >= 4
+    assert (audit["requests"], len(audit["rebuilds"]), audit["toll"]["collapses"]) == (5, 2, 3)
+    assert audit["bill_usd"] == pytest.approx(bill_usd(world.api.calls))
+    assert warmline_json("backtest")["headline"]["beats"] == 5
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MOST_BYTES", 3000), ("MOST_FILES", 3)])
+def test_the_oldest_requests_go_from_the_log_and_the_index(world, monkeypatch, limit, most):
+    monkeypatch.setattr(api_log, "FULL_FILE_BYTES", 1)
+    monkeypatch.setattr(api_log, limit, most)
+    for _ in range(12):
+        world.agent(10, say="Hello.")
+        world.sleep(1)
+        audit = warmline_json("audit")
+    files = api_log.log_files()
+    assert sum(path.stat().st_size for path in files) <= 3000
+    assert 3 <= audit["requests"] == len(files) < 12
+    assert warmline_json("audit", "--since", "1d")["end"] == audit["end"]
+    with closing(sqlite3.connect(index_path())) as db:
+        assert db.execute("SELECT count(*) FROM requests").fetchone() == (len(files),)
+
+
+def test_a_write_that_was_cut_short_spoils_no_other_row(world):
+    agent = world.agent()
+    world.settle()
+    [path] = api_log.log_files()
+    path.write_bytes(path.read_bytes() + path.read_bytes()[:50])
+    for requests in (1, 2):
+        audit = warmline_json("audit")
+        assert (audit["requests"], audit["skipped_lines"]) == (requests, 0)
+        agent.answer()
+        world.settle()
+
+
+def test_beats_go_on_if_the_log_cannot_be_written(world, caplog):
+    touch_private(api_log.log_folder())
+    lose_a_cache(world, world.client)
+    assert [beat.outcome for beat in world.beats] == ["hit"]
+    assert caplog.text.count("will lack these requests") == 1
+
+
+def test_questions_on_a_shared_prompt_are_no_collapses_in_a_file_with_no_write(world):
+    system = [{"type": "text", "text": weighing(20_000), "cache_control": MARKER}]
+    with anthropic.Anthropic(**world.options) as elsewhere:
+        Agent(elsewhere, 10, system=system, cache_control=None).ask()
+    for _ in range(3):
+        world.agent(30_000, say="Hello.", system=system, cache_control=None)
+    world.settle()
+    audit = warmline_json("audit")
+    assert (audit["requests"], audit["collapses"]) == (3, [])
+
+
+def test_doctor_shows_the_process_and_asks_for_no_claude_code(world, observer, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert warmline("doctor").exit_code == 1
+    Agent(observer).ask()
+    world.settle()
+    result = warmline("doctor")
+    assert result.exit_code == 0
+    assert f"pid {os.getpid()} (only observing)" in result.stdout
+    assert not any(word in result.stdout.lower() for word in ("claude", "install"))
+    worker.current_worker().close()
+    assert [(each["name"], each["verdict"]) for each in warmline_json("doctor")["checks"]] == [
+        ("api", "ok"),
+        ("beats", "ok"),
+        ("store", "ok"),
+    ]
