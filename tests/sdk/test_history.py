@@ -67,7 +67,8 @@ def test_observe_then_backtest_then_switch_on(world, observer):
     assert [audit["bill_usd"], backtest["bill_usd"]] == pytest.approx([bill_usd(observed)] * 2)
     forecast = backtest["headline"]
     assert (backtest["sessions"], forecast["verdict"]) == (12, "pays")
-    assert warmline_json("summary")["backtest"] == forecast
+    assert f"16 beats would have saved ${forecast['net_usd']:.2f}" in said("backtest")
+    assert warmline_json("summary")["audit"]["toll"] == audit["toll"]
 
     beaten = live_a_day(world, world.client)
     saved_usd = twin_bill_usd(beaten) - bill_usd(beaten)
@@ -75,7 +76,6 @@ def test_observe_then_backtest_then_switch_on(world, observer):
     assert forecast["beats"] == len(world.api.beats)
     # The backtest holds some of each prize back, for evictions that the stand-in never makes.
     assert 0.9 * saved_usd < forecast["net_usd"] <= saved_usd
-    print(bill_usd(observed), bill_usd(beaten), saved_usd, forecast)
 
     audit = warmline_json("audit")
     assert (audit["toll"]["collapses"], audit["long_gaps"]["kept_warm"]) == (10, 10)
@@ -177,7 +177,7 @@ def test_collapses_from_before_the_log_count_once_in_audit_and_export(world, obs
         )
         db.execute("INSERT INTO api_collapses VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         db.commit()
-    assert "1 collapse cost $2.00" in said("audit")
+    assert "1 cache collapse cost $2.00" in said("audit")
     lose_a_cache(world, observer)
     audit, rows = warmline_json("audit", "--by", "model", *options), exported("collapses", *options)
     assert audit["toll"]["collapses"] == len(rows) == (0 if "claude" in options else 2)

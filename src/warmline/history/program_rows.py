@@ -9,7 +9,7 @@ from warmline.core.simulation.gaps import TraceRow
 
 
 def program_rows(requests: Sequence[Request], until: float) -> Iterator[TraceRow]:
-    """Makes each conversation a session of its own. The requests must be in order of time.
+    """Makes each conversation a session of its own.
 
     One label can name many conversations, and one conversation can move between processes.
     """
@@ -27,7 +27,7 @@ def _conversations(requests: Sequence[Request]) -> dict[str, list[Request]]:
     """Where a conversation forks, the first branch continues it and the others start anew."""
     lines: dict[str, list[Request]] = {}
     by_end: dict[float | None, list[Request]] = {}
-    for each in requests:
+    for each in sorted(requests, key=lambda each: each.start):
         line = by_end.pop(each.previous_end, None)
         if line is None:
             name = each.session
