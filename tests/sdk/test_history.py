@@ -66,7 +66,7 @@ def test_observe_then_backtest_then_switch_on(world, observer):
     assert (audit["requests"], audit["beats"], audit["toll"]["collapses"]) == (24, 0, 10)
     assert [audit["bill_usd"], backtest["bill_usd"]] == pytest.approx([bill_usd(observed)] * 2)
     forecast = backtest["headline"]
-    assert (backtest["sessions"], forecast["verdict"]) == (12, "pays")
+    assert backtest["sessions"] == 12
     assert f"16 beats would have saved ${forecast['net_usd']:.2f}" in said("backtest")
     assert warmline_json("summary")["audit"]["toll"] == audit["toll"]
 

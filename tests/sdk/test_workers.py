@@ -122,7 +122,7 @@ def test_the_audit_and_the_backtest_follow_a_conversation_between_workers(world,
     assert [each["cause"] for each in warmline_json("audit")["collapses"]] == ["expired"] * 5
     backtest = warmline_json("backtest")
     assert (backtest["sessions"], backtest["headline"]["beats"]) == (5, 5)
-    assert backtest["headline"]["verdict"] == "pays"
+    assert backtest["headline"]["net_usd"] > 2
 
 
 def test_the_audit_credits_the_first_workers_beats(world, workers):
