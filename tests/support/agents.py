@@ -13,7 +13,7 @@ from tests.support.client import KEY
 from warmline.sdk import flush, keep_warm
 from warmline.sdk.worker import current_worker
 from warmline.store import ledger
-from warmline.store.api_collapses import api_collapses
+from warmline.store.api_collapses import api_collapses_where
 from warmline.store.database import reading
 
 MODEL = "claude-opus-5-6"
@@ -131,6 +131,6 @@ class World:
             return query(db, *args)
 
     beats = property(lambda self: self.read(ledger.beats))
-    collapses = property(lambda self: self.read(api_collapses))
+    collapses = property(lambda self: self.read(api_collapses_where, "true"))
     totals = property(lambda self: self.read(ledger.totals, self.now()))
     reasons = property(lambda self: [each.decision.reason for each in self.read(ledger.decisions)])

@@ -141,6 +141,7 @@ def audit(
 ) -> Audit:
     digests = list(history.digests(scope.since, scope.until, scope.project))
     collapses = [collapse_of(one, beats, prices) for each in digests for one in each.shortfalls]
+    collapses += [c for c in history.ledger_collapses if scope.covers(c.project, c.time)]
     collapses.sort(key=attrgetter("time", "session", "thread"))
     listed = digests if lists_rebuilds else ()
     rebuilds = [rebuild_of(one, prices) for each in listed for one in each.rebuilds()]
@@ -227,7 +228,7 @@ def _namer(by: str, digests: list[Digest]) -> _Namer:
     if by == "model":
         used = {(tally.provider, tally.model) for each in digests for tally in each.tallies}
         names = {model: PROVIDERS[seller].cache_name(model) for seller, model in used}
-        return lambda project, each: names[each.model]
+        return lambda project, each: names.get(each.model, each.model)
     if by == "day":
         return lambda project, each: time.strftime("%Y-%m-%d", time.localtime(each.time))
     if by == "client":
@@ -269,6 +270,7 @@ def _bills(
 
 def _groups(bills: dict[str, _Bill], collapses: list[Collapse], name_of: _Namer) -> list[Group]:
     members = grouped(collapses, lambda each: name_of(each.project, each))
+    bills = {name: _Bill() for name in members} | bills
     return [
         Group(
             name,

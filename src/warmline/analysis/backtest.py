@@ -73,6 +73,7 @@ def backtest(
     simulation = Simulation(history, history.world, question.chooses_ttls)
     gaps, evidence = history.gaps, history.world.evidence
     top = simulation.headline()
+    compacts = bool(history.world.idle_compaction) and any(not g.request.expectation for g in gaps)
     if top and not (comparison or question.ttl_s or question.chooses_ttls):
         comparison = compare(history)
     ttl = duration(question.ttl_s) if question.ttl_s else None
@@ -84,9 +85,7 @@ def backtest(
         end=gaps[-1].request.start if gaps else None,
         ttl="auto" if question.chooses_ttls else ttl,
         price_as=question.price_as,
-        assumed=Assumed(
-            evidence.survival, round(evidence.head_tokens), bool(history.world.idle_compaction)
-        ),
+        assumed=Assumed(evidence.survival, round(evidence.head_tokens), compacts),
         bill_usd=simulation.bill_usd,
         headline=top,
         policies=simulation.outcomes() if top else [],

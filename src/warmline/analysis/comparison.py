@@ -16,7 +16,8 @@ def compare(history: PricedHistory) -> Comparison | None:
         fixed = history.on_ttl(ttl_s)
         off = Option(Setup(False, duration(ttl_s)), round(fixed.whole_bill_usd, 6))
         options += [off, _with_beats(fixed, duration(ttl_s))]
-    options.append(_with_beats(Simulation(history, history.world, chooses_ttls=True), AUTO))
+    if not all(gap.request.expectation for gap in gaps):  # a program sets its own TTL
+        options.append(_with_beats(Simulation(history, history.world, chooses_ttls=True), AUTO))
     return Comparison(
         start=history.rows[0].request.start,
         end=history.rows[-1].request.start,

@@ -44,6 +44,7 @@ class Timeline(Struct, frozen=True):
     collapses: list[Collapse]
     threads: list[ThreadLine]
     name: str | None = None  # if the user gave it one
+    client: str = ""
 
 
 def timeline(
@@ -99,6 +100,7 @@ def timeline(
         collapses,
         threads,
         history.names.get(session),
+        latest.client,
     )
 
 

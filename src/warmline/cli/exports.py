@@ -47,7 +47,11 @@ class Export(NamedTuple):
                 history = stack.enter_context(histories.opened(self.paths, self.demo, self.client))
                 rows = self._rows(settings, read_beats(now, history.warnings))
                 kind, table = history_table(history, rows, name)
-                if name == "collapses" and not (self.paths or self.demo or self.client):
+                if (
+                    name == "collapses"
+                    and not (self.paths or self.demo)
+                    and self.client in ("", "api")
+                ):
                     table = chain(table, api_collapse_rows(rows))
             elif self.demo:
                 raise WarmlineError(f"The demo has no {name}. Leave out --demo for your own.")

@@ -65,6 +65,8 @@ def _in_default_places(name: str, index: Index) -> Opened:
             raise
         if not name:
             return others, _latest(others)[1]
+        if name in sessions:  # a label can be the start of another
+            return others, name
         claude_sessions.require_one(sessions, name)
         return others, sessions.pop()
     if not name:

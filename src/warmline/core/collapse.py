@@ -216,7 +216,8 @@ def _suspects(
         Suspect.PAUSE: not is_lifetime_known and age_s > SHORT_PAUSE_S,
         Suspect.MICROCOMPACTION: events & Preceding.MICROCOMPACTION,
         Suspect.UPGRADE: previous.version and request.version not in (None, previous.version),
-        Suspect.RESUME: events & Preceding.RESUME or previous.session != request.session,
+        Suspect.RESUME: events & Preceding.RESUME
+        or (previous.session != request.session and not request.expectation),
         Suspect.REWIND: shortfall.is_branch or events & Preceding.REWIND,
         Suspect.LOOKBACK: rules.lookback_blocks and new_blocks >= rules.lookback_blocks,
         Suspect.TTL_CHANGE: previous.ttl_s and request.ttl_s not in (None, previous.ttl_s),

@@ -89,6 +89,16 @@ class Preceding:
     INPUT: Final = PROMPT | TOOL_RESULT | OTHER_INPUT
 
 
+class Expectation(Struct, frozen=True, array_like=True, gc=False):
+    """What the library or the proxy knew of the pause after a program's request."""
+
+    head_tokens: int = 0  # what would stay cached with no beats
+    is_awaited: bool = False  # a return was expected when the first beat neared
+    is_certain: bool = False
+    held_until: float = 0
+    renewed_at: float = 0  # the start of the last real beat
+
+
 class Request(Struct, array_like=True, gc=False):
     """One API call, whether a live route, a history or a trace reports it.
 
@@ -125,6 +135,7 @@ class Request(Struct, array_like=True, gc=False):
     previous_end: float | None = None  # identifies that request outside the series
     states_ttl: bool = False  # old clients and gateways do not split writes by lifetime
     message_id: str = ""
+    expectation: Expectation | None = None  # set for all API traffic, and for nothing else
 
     @property
     def is_beat(self) -> bool:

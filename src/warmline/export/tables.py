@@ -11,7 +11,7 @@ from typing import TextIO
 from warmline.export.rows import BeatRow, CollapseRow, ExportRow, RequestRow, ReturnRow, RowMaker
 from warmline.history.reader import History
 from warmline.store import ledger
-from warmline.store.api_collapses import api_collapses
+from warmline.store.api_collapses import unlogged_collapses
 from warmline.store.database import reading
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at each one.
@@ -37,7 +37,7 @@ def history_table(
 
 def api_collapse_rows(rows: RowMaker) -> Iterable[ExportRow]:
     with reading() as db:
-        return rows.of_api_collapses(api_collapses(db, rows.scope.since))
+        return rows.of_api_collapses(unlogged_collapses(db))
 
 
 def ledger_table(

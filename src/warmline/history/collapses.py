@@ -64,8 +64,8 @@ class Beats:
             return None
         hits = (
             beat.time
-            for session in {previous.session, request.session}
-            for beat in self.between(session, request.thread, previous.start, request.start)
+            for line in {(previous.session, previous.thread), (request.session, request.thread)}
+            for beat in self.between(*line, previous.start, request.start)
             if beat.outcome is BeatOutcome.HIT
         )
         return max(hits, default=None)

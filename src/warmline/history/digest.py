@@ -154,10 +154,12 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
             pauses.append((_kept(opener), _kept(request)))
         if opener.ttl_s and gap_s > opener.ttl_s and not is_rebuild:
             gap = (opener.start, request.start, index in shortfalls, opener is not previous)
-            long_gaps.append(LongGap(request.session, request.thread, *gap))
+            beaten = opener if opener.expectation else request  # a program can change processes
+            long_gaps.append(LongGap(beaten.session, beaten.thread, *gap))
     # A compaction can cut the chain, so a thread's last request is found by order instead.
     latest = {each.thread: index for index, each in enumerate(requests)}
-    pauses += [(_kept(_before_beats(requests, i)), None) for i in latest.values() if i in indexes]
+    own = set(indexes)
+    pauses += [(_kept(_before_beats(requests, i)), None) for i in latest.values() if i in own]
     starts, tallies = [request.start for request in chosen], _tallies(chosen)
     return Digest(
         min(starts),

@@ -150,6 +150,18 @@ class Index:
         """Replace a file's entry on closing, unless another run has read the file again by then."""
         self._amended[path] = stamp, entry
 
+    def forget_deleted(self, folder: str) -> None:
+        """Drops the records of this folder's deleted files."""
+        query = "SELECT path FROM requests WHERE path > ? AND path < ?"
+        bounds = [os.fsencode(folder + each) for each in (os.sep, chr(ord(os.sep) + 1))]
+        gone = [
+            row for row in self._select(query, bounds, lambda *r: r) if not os.path.exists(*row)
+        ]
+        if gone and self._db and self._can_write:
+            with suppress(sqlite3.Error), self._db:  # the next report tries again
+                for table in ("requests", "cursors", "digests"):
+                    self._db.executemany(f"DELETE FROM {table} WHERE path = ?", gone)
+
     def flush(self) -> None:
         if not self._unsaved or not self._can_write or not self._path:
             return

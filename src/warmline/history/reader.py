@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from warmline.core.request import Request
 from warmline.errors import WarmlineError
 from warmline.history.client import Client, Transcript
+from warmline.history.collapses import Collapse
 from warmline.history.digest import Digest, Entry, digest_of
 from warmline.history.files import (
     File,
@@ -50,6 +51,7 @@ class History:
         self.places: list[str] = []
         self.entries: dict[str, Entry] = {}
         self.files: dict[str, File] = {}  # a deleted transcript has an entry but no file
+        self.ledger_collapses: list[Collapse] = []  # of API requests that were never logged
         self._stamps: dict[str, str] = {}  # of each file, when its entry was made
         self._sources: list[Source] = []
 

@@ -65,6 +65,8 @@ class Series:
 
         That is the whole prompt if the endpoint caches but reports no writes, as some gateways do.
         """
+        if request.expectation:  # the library has judged it by the same figure
+            return request.prefix_tokens
         model, usage = request.model, request.last_usage
         if model not in self.hides_writes:
             self.hides_writes[model] = not rules_of(request).reports_writes or (
@@ -106,6 +108,8 @@ def settle_ttls(requests: Sequence[Request]) -> None:
     """Give each request the lifetime of the latest write on its chain that stated one."""
     for index, request in enumerate(requests):
         rules, usage, previous = PROVIDERS[request.provider].rules, request.usage, request.previous
+        if request.expectation:  # the library saw its markers
+            continue
         if not rules.is_lifetime_certain:
             request.ttl_s = None
             continue

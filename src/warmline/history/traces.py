@@ -22,6 +22,7 @@ from warmline.core.simulation.gaps import TraceRow
 from warmline.core.timing import QUIET_S
 from warmline.errors import WarmlineError
 from warmline.history.bursts import sum_bursts
+from warmline.history.program_rows import program_rows
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.registry import rules_of
 
@@ -164,7 +165,11 @@ def trace_rows(
 
     Requests to a cache that no beat is known to renew are left out.
     """
-    played = (each for each in logged if not each.is_beat and rules_of(each).read_renews)
+    played: list[Request] = []
+    of_programs: list[Request] = []
+    for each in logged:
+        if not each.is_beat and rules_of(each).read_renews:
+            (of_programs if each.expectation else played).append(each)
     found = list(sum_bursts(played, until) if sums_bursts else ((each, None) for each in played))
     sums = {id(each): summed for each, summed in found if summed}
     requests = sorted((each for each, _ in found), key=lambda each: each.start)
@@ -179,10 +184,11 @@ def trace_rows(
         for each, row in zip(line, _main_rows(line, ended_by, until), strict=True)
     }
     in_order = (rows.get(id(each)) or TraceRow(each) for each in requests if each.start < until)
-    return [
+    own = [
         replace(row, summed=summed) if (summed := sums.get(id(row.request))) else row
         for row in in_order
     ]
+    return sorted([*own, *program_rows(of_programs, until)], key=lambda row: row.request.start)
 
 
 def _main_rows(line: list[Request], ended_by: dict[float, str], until: float) -> Iterator[TraceRow]:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from warmline.core.thread import Beat
-from warmline.store.api_collapses import ApiCollapse, api_collapses_where
+from warmline.store.api_collapses import UNLOGGED, ApiCollapse, api_collapses_where
 from warmline.store.ledger import BeatenGap, beats_where, returns_where
 
 
@@ -51,4 +51,4 @@ def returns_after(db: Connection, at: Position) -> list[BeatenGap]:
 
 
 def api_collapses_after(db: Connection, at: Position) -> list[ApiCollapse]:
-    return api_collapses_where(db, "id > ?", at.api_collapses[0])
+    return api_collapses_where(db, f"id > ? AND {UNLOGGED}", at.api_collapses[0])

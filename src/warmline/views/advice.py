@@ -48,6 +48,11 @@ _ELSEWHERE: dict[Cause | Suspect, str] = {
     Suspect.SKILL: "Load skills early in a session.",
 }
 _FOR_CLIENT: dict[tuple[str, Cause | Suspect], str] = {
+    ("api", Cause.EXPIRED): "`warmline backtest --client api` says if beats or a 1h TTL would pay.",
+    ("api", Cause.MODEL_CHANGED): "Each model has its own cache. Keep one for a conversation.",
+    ("api", Cause.TOOLS_CHANGED): "Send the same tools, in the same order, with every request.",
+    ("api", Cause.HISTORY_REWRITTEN): "Only append to the messages. Trim seldom, and much at once.",
+    ("api", Cause.SETTING_CHANGED): "Keep thinking, effort, tool_choice and cache_control fixed.",
     ("codex", Cause.EXPIRED): "/compact before a break. Keeping Codex warm saves about nothing.",
     ("codex", Cause.MODEL_CHANGED): "Each model has its own cache. Use /model early, or /new.",
     ("codex", Cause.SETTING_CHANGED): "Choose effort and /fast at the start of a session.",

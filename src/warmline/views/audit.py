@@ -19,7 +19,7 @@ LEADING_CAUSES = 3
 
 
 def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None) -> RenderableType:
-    if not audit.requests:
+    if not audit.requests and not audit.toll.collapses:
         return Group(*nothing_found(audit), *notes(audit))
     parts: list[RenderableType] = [*headline(audit, limits), ""]
     if audit.by == "cause":
@@ -48,6 +48,9 @@ def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType
     yield _loss(audit)
     if share := limits and share_of_limit(audit.toll.cost_usd, limits):
         yield f"That is {share}."
+    if not audit.requests:
+        yield Text("From before API requests were logged", "dim")
+        return
     work = f"{count(audit.requests, 'request')} in {count(audit.sessions, 'session')}"
     read = f"{audit.hit_ratio or 0:.1%} cached"
     yield Text(f"{work}, {day_span(audit.start, audit.end)} · {read}", "dim")
@@ -58,6 +61,8 @@ def _loss(audit: Audit) -> Text:
     if not toll.collapses:
         return Text("No collapses: every request read what had been cached for it.", "bold green")
     collapses = count(toll.collapses, "cache collapse")
+    if toll.cost_usd and not audit.requests:  # the ledger has these collapses, but not their bill
+        return Text(f"{collapses} cost {_cost(toll)} at API prices", "bold")
     if toll.cost_usd is None or not audit.bill_usd:
         return Text(f"{collapses} lost {tokens(toll.lost_tokens)} tokens, unpriced.", "bold")
     return Text.assemble(

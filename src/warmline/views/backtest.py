@@ -33,6 +33,8 @@ def render_backtest(result: Backtest, compares: bool) -> RenderableType:
         parts += [Text(_auto_sentence(result.auto), "bold"), _scope(result), ""]
         parts += [_auto(result.auto), ""]
     elif result.comparison and not compares:
+        if not result.recommendation:
+            parts += [Text(_beats_sentence(result.headline), "bold"), _scope(result), ""]
         parts += _setups(result.comparison, result.recommendation)
     else:
         parts += [Text(_beats_sentence(result.headline), "bold"), _scope(result), ""]

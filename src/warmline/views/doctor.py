@@ -49,7 +49,9 @@ def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
 
 def _check(check: Check) -> tuple[Text, Text]:
     mark, colour = MARKS[check.verdict]
-    label = Text.assemble((mark, colour), f" {check.name.title()}")
+    label = Text.assemble(
+        (mark, colour), f" {'API' if check.name == 'api' else check.name.title()}"
+    )
     return label, plain(f"{check.detail} {check.fix}".rstrip())
 
 
@@ -67,6 +69,8 @@ def _findings(checkup: Checkup) -> Iterator[RenderableType]:
         yield "Nothing to fix was found, but not all of your settings could be read."
     elif checkup.requests:
         yield Text("Your set-up is kind to the cache.", "bold green")
+    elif not checkup.client_version and any(check.name == "api" for check in checkup.checks):
+        yield "`warmline audit` says what your API traffic loses to the cache, and why."
     elif not checkup.checks:
         yield "Doctor judges Claude Code's sessions, and there is none here. Try `warmline audit`."
     else:

@@ -22,7 +22,7 @@ BAR_CELLS = 72
 
 def render_summary(summary: Summary) -> RenderableType:
     audit = summary.audit
-    if not audit.requests:
+    if not audit.requests and not audit.toll.collapses:
         return Group(*_savings(summary), *nothing_found(audit), *notes(audit))
     has_bar = audit.toll.cost_usd and audit.bill_usd
     return Group(

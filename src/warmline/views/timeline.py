@@ -39,17 +39,18 @@ def render_timeline(timeline: Timeline, show_all: bool) -> RenderableType:
             (READ, "green"), " read  ", (WRITTEN, "yellow"), f" written  {UNCACHED} uncached"
         ),
     ]
+    kind = "conversation" if timeline.client == "api" else "subagent"
     drawn = [
         line
         for line in timeline.threads
         if show_all or line is timeline.threads[0] or line.beats or _has_collapse(line)
     ]
     for line in drawn:
-        parts += ["", _title(line), WidthDependent(partial(_chart, line, show_all))]
+        parts += ["", _title(line, kind), WidthDependent(partial(_chart, line, show_all))]
     if quiet := len(timeline.threads) - len(drawn):
         parts += [
             "",
-            Text(f"{count(quiet, 'subagent')} without a collapse; --all shows all.", "dim"),
+            Text(f"{count(quiet, kind)} without a collapse; --all shows all.", "dim"),
         ]
     if timeline.skipped_lines:
         parts.append(Text(f"{count(timeline.skipped_lines, 'damaged line')} skipped", "yellow"))
@@ -60,8 +61,8 @@ def _has_collapse(line: ThreadLine) -> bool:
     return any(point.collapse for point in line.requests)
 
 
-def _title(line: ThreadLine) -> Text:
-    name = line.thread if line.thread == MAIN else f"subagent {line.thread}"
+def _title(line: ThreadLine, kind: str) -> Text:
+    name = line.thread if line.thread == MAIN else f"{kind} {line.thread}"
     models = ", ".join(dict.fromkeys(point.model for point in line.requests))
     return Text.assemble(plain(name, "bold"), "  ", plain(models, "dim"))
 

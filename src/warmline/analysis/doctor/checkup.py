@@ -66,6 +66,8 @@ def checkup(
 def _checks(
     week: Week, settings: ClientSettings, beat: Check | None, now: float
 ) -> tuple[Version | None, list[Check]]:
+    if not beat and (checks := health.checks_for_api_alone(week, now)):
+        return None, checks
     working = health.open_sessions(week)
     records = health.LedgerRows((request.session for request in working), now)
     client: Version | None = None
@@ -74,6 +76,6 @@ def _checks(
         checks = [health.check_client(client), health.check_plugin(working, records, now)]
     except (WarmlineError, OSError) as error:
         checks = [Check("client", Verdict.FAIL, str(error))]
-    checks += health.check_launchers()
+    checks += [*health.check_launchers(), *health.check_api(now)]
     last_beat = beat or health.check_last_beat(records, now)
     return client, [*checks, health.check_hooks(settings), last_beat, *health.check_store()]

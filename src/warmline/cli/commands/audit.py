@@ -51,7 +51,7 @@ def command(
 ) -> None:
     """Find every cache collapse, its cause and its cost.
 
-    Reads the history of Claude Code, Codex, OpenCode and pi, or the files and folders given.
+    Reads the history of Claude Code, Codex, OpenCode, pi and API traffic, or the paths given.
 
     \b
       warmline audit --since 7d

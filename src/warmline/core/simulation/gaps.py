@@ -120,6 +120,8 @@ def _start(row: TraceRow) -> float:
 
 def _renewed_at(gap: Gap, until: float, renewals: Renewals) -> float:
     """Counting real beats keeps a cache that they kept warm from seeming to outlive its TTL."""
+    if known := gap.request.expectation:
+        return max(gap.request.start, min(known.renewed_at, until))
     times = renewals.get(gap.request.session)
     position = bisect(times, until) if times else 0
     return max(gap.request.start, times[position - 1]) if times and position else gap.request.start

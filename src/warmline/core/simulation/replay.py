@@ -28,11 +28,11 @@ from warmline.core.limits import Limits, Spending
 from warmline.core.machine import step
 from warmline.core.policy import Situation, idle_compaction
 from warmline.core.reasons import Reason
-from warmline.core.request import Request
+from warmline.core.request import Expectation, Request
 from warmline.core.savings import USUAL_HEAD_TOKENS
 from warmline.core.simulation.gaps import Gap, first_gaps
 from warmline.core.simulation.scoring import World
-from warmline.core.thread import Facts, Thread
+from warmline.core.thread import BeatShape, Facts, Prospect, Thread
 from warmline.core.timing import DAY_S, QUIET_S
 
 
@@ -58,6 +58,7 @@ class Replay:
     ) -> None:
         self.habits = Habits()
         self.ttls: dict[str, int] = {}  # by session, as they are chosen
+        self._programs = Habits(of_programs=True)  # as on the live route, these learn nothing
         self._chooses_ttls = chooses_ttls
         if chooses_ttls:
             world = replace(world, session_ttls=self.ttls)
@@ -87,7 +88,7 @@ class Replay:
     def _choose_ttl(self, gap: Gap, now: float) -> None:
         """As on a live route, a model that takes no beat keeps the client's own TTL."""
         request, price = gap.request, gap.price
-        if price and not request.fast:
+        if price and not request.fast and not request.expectation:
             ttl_s = self.habits.choose_ttl(price, self._limits, now).ttl_s
             self.ttls[request.session] = ttl_s or price.rules.shortest_s
 
@@ -101,11 +102,14 @@ class Replay:
             request = replace(request, ttl_s=ttl_s)
         price = gap.price or self._stand_in(request)
         thread = step(before, RequestEnded(request, IMAGINED, price), now)[0]
-        if before is None:
+        if known := request.expectation:
+            thread = step(thread, FactsReported(_program_facts(request, known)), now)[0]
+        elif before is None:
             thread = step(thread, self._facts, now)[0]
         self._threads[request.session] = thread
         finding = None if world.is_reference else gap.finding
-        self.habits.observe(request, thread, gap.price, finding, self._prior)
+        if not known:
+            self.habits.observe(request, thread, gap.price, finding, self._prior)
         if gap.is_last_of_run:
             closed = Halted(Reason.CLOSED)
             self.habits.notice(step(thread, closed, now)[0], closed, now, self._prior)
@@ -132,9 +136,10 @@ class Replay:
         if (rule := idle_compaction(thread)) and now >= thread.requested_at + rule.after_s:
             return  # the client has compacted it
         reserved = self._reserved_usd
+        habits = self._programs if thread.request.expectation else self.habits
         situation = Situation(
             price=played.price,
-            outlook=self.habits.outlook(thread, self._prior),
+            outlook=habits.outlook(thread, self._prior),
             limits=self._limits,
             spending=Spending(self._spent_usd[self._day(now)], sum(reserved.values())),
             utc_offset_s=self._utc_offset_s(now),
@@ -155,6 +160,16 @@ class Replay:
 
     def _day(self, at: float) -> float:
         return (at + self._utc_offset_s(at)) // DAY_S
+
+
+def _program_facts(request: Request, known: Expectation) -> Facts:
+    prospect = Prospect.POSSIBLE if known.is_awaited else Prospect.NONE
+    return Facts(
+        prospect=Prospect.CERTAIN if known.is_certain else prospect,
+        held_until=known.held_until,
+        head_tokens=known.head_tokens,
+        shape=BeatShape(input_tokens=request.usage.input, caches_reply=False),
+    )
 
 
 def known_at(gap: Gap) -> float:

@@ -38,6 +38,7 @@ class World(Struct, frozen=True, kw_only=True):
         rule = self.idle_compaction
         return (
             rule is not None
+            and not gap.request.expectation
             and self.ttl(gap) == rule.ttl_s
             and gap.request.waits_on is Wait.USER
             and gap.request.prefix_tokens >= rule.least_tokens
@@ -56,7 +57,9 @@ class World(Struct, frozen=True, kw_only=True):
         """What the next request loses to expiry with no keepalive."""
         if gap.idle_s <= ttl_s or not self.can_hit(gap) or self._outlived(gap):
             return 0
-        return self.evidence.prize_usd(gap.request.prefix_tokens, price, ttl_s)
+        known = None if self.is_reference else gap.request.expectation
+        head = known.head_tokens if known else None
+        return self.evidence.prize_usd(gap.request.prefix_tokens, price, ttl_s, head)
 
     def _outlived(self, gap: Gap) -> bool:
         finding = None if self.is_reference else gap.found
@@ -99,6 +102,8 @@ def stake(gap: Gap, world: World) -> Stake | None:
     open_until = min(gap.end, world.until)
     tidy_until = min(open_until, gap.next_session_at)
     beat_usd = read_usd(gap.request.prefix_tokens, price)
+    if gap.request.expectation:  # a program's beat also pays for what follows its last marker
+        beat_usd += gap.request.usage.input * price.input / MILLION
     return Stake(
         gap, price, ttl_s, beat_usd, prize_usd, open_until, tidy_until, world.latest_beat_s(ttl_s)
     )

@@ -64,7 +64,8 @@ def session_chart(timeline: Timeline) -> SessionChart:
         for view, some in enumerate(steps)
         for bar, step in enumerate(some)
     }
-    views = [_view(line, some, series) for line, some in zip(lines, steps, strict=True)]
+    kind = "Conversation" if timeline.client == "api" else "Subagent"
+    views = [_view(line, some, series, kind) for line, some in zip(lines, steps, strict=True)]
     losses = [weight(loss_total(by_thread[line.thread])) for line in lines]
     listed = [(each, spots[each]) for each in costliest[:MOST_LISTED]]
     return SessionChart(
@@ -134,11 +135,11 @@ def _beat_step(beats: list[Beat]) -> _Step:
     return _Step(last.time, title, {series: last.expected_tokens}, note)
 
 
-def _view(line: ThreadLine, steps: list[_Step], series: list[Series]) -> View:
+def _view(line: ThreadLine, steps: list[_Step], series: list[Series], kind: str) -> View:
     subagent = short_id(line.thread).removeprefix("subagent ")  # a hidden name has the word already
     clock = "%H:%M" if steps[-1].time - steps[0].time < DAY_S else "%b %d %H:%M"
     return View(
-        "Main conversation" if line.thread == MAIN else f"Subagent {subagent}",
+        "Main conversation" if line.thread == MAIN else f"{kind} {subagent}",
         [
             Bar(local_time(at, clock), title, [tokens.get(each, 0) for each in series], note)
             for at, title, tokens, note, _ in steps
