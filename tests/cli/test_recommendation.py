@@ -122,6 +122,13 @@ def test_todays_work_leaves_a_large_history_s_comparison_standing(monkeypatch):
     assert advice()["comparison"]["requests"] == before["comparison"]["requests"] + 4
 
 
+def test_an_audit_that_has_read_much_leaves_the_replay_to_the_next_command(monkeypatch):
+    monkeypatch.setattr("warmline.cli.commands.audit.LONG_SCAN_BYTES", 1000)
+    every_day([5400])
+    assert "`warmline backtest` says whether" in words("audit")
+    assert "Turn warmline on" in words("audit")
+
+
 def test_a_busy_month_is_cut_to_its_latest_pauses(monkeypatch):
     monkeypatch.setattr(recommendation, "MOST_PAUSES", 11)
     every_day([420, 420])

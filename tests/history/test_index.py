@@ -9,8 +9,8 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config, expired, warm
 from warmline.clients.claude_code.doctor.week import Run
-from warmline.clients.claude_code.transcripts import lines
 from warmline.clients.claude_code.transcripts.client import ClaudeCode
+from warmline.clients.claude_code.transcripts.rows import DECODER
 from warmline.clients.claude_code.transcripts.synthetic import Script
 from warmline.clients.registry import open_history
 from warmline.history import digest, index, scan, series
@@ -20,9 +20,9 @@ from warmline.history.series import Series
 
 @pytest.fixture
 def bytes_parsed(monkeypatch):
-    sizes, decode = [], lines.decode
+    sizes, decode = [], DECODER.decode
     monkeypatch.setattr(
-        lines, "decode", lambda b, damage: sizes.append(len(b)) or decode(b, damage)
+        DECODER, "decode", lambda b, damage: sizes.append(len(b)) or decode(b, damage)
     )
     return sizes
 

@@ -8,7 +8,7 @@ from warmline.wording.quantities import duration
 
 def compare(history: PricedHistory) -> Comparison | None:
     """None if no conversation has a price and a known TTL."""
-    gaps = [gap for gap in history.gaps if gap.price and gap.ttl_s]
+    gaps = [gap for gap in history.gaps if gap.price and gap.ttl_s in history.offered_ttls]
     if not gaps:
         return None
     options = []

@@ -46,11 +46,12 @@ class _Month(NamedTuple):
 
 
 def recommend(
-    history: History, settings: Settings, now: float, is_own: bool = True
+    history: History, settings: Settings, now: float, is_own: bool = True, may_simulate: bool = True
 ) -> Recommendation | None:
     """None if the history is all of clients that warmline cannot keep warm.
 
     With `is_own`, the present set-up is read from this machine. Otherwise warmline counts as off.
+    Without `may_simulate`, the answer is also None if the index does not have it.
     """
     digests = [each.digest for each in history.sources(until=now)]
     own = [each for each in digests if each.client == CLIENT]
@@ -61,11 +62,20 @@ def recommend(
         return choose(None, present)
     month = _month(own, now)
     present = replace(present, span_s=month.latest - min(map(attrgetter("start"), own)))
+    inputs = repr((*month[2:], settings.limits, settings.in_force["prices"]))
+    if comparison := history.index.recall(CLIENT, inputs, Comparison):
+        return choose(comparison, present)
+    if not may_simulate:
+        return None
+    from warmline.analysis.comparison import compare
+
     try:
-        return choose(_comparison(history, month, settings), present)
+        comparison = compare(_priced(history, month, settings))
     except (WarmlineError, OSError) as error:
         history.warnings.append(f"{error} This report makes no recommendation.")
         return None
+    history.index.remember(CLIENT, inputs, comparison)
+    return choose(comparison, present)
 
 
 def covers_all(advice: Recommendation, history: History) -> bool:
@@ -115,16 +125,6 @@ def _month(digests: list[Digest], now: float) -> _Month:
     # The last gaps are still open, and get beats for as long as they have lasted.
     until = min(now, latest + DAY_S) // QUARTER_S * QUARTER_S + QUARTER_S
     return _Month(digests, latest, since, until, sum(requests), sum(tokens))
-
-
-def _comparison(history: History, month: _Month, settings: Settings) -> Comparison | None:
-    def simulate() -> Comparison | None:
-        from warmline.analysis.comparison import compare
-
-        return compare(_priced(history, month, settings))
-
-    inputs = (*month[2:], settings.limits, settings.in_force["prices"])
-    return history.index.memo(CLIENT, repr(inputs), Comparison, simulate)
 
 
 def _priced(history: History, month: _Month, settings: Settings) -> "PricedHistory":

@@ -5,7 +5,7 @@ The index has three tables, each with a row for a file:
 requests  the file's transcript, in a form that is the same for every client. This is durable.
 cursors   how far which parser has read the file. Without a cursor, the file is read again.
 digests   the entry that reports load. One made under other rules is rebuilt from `requests`.
-          This table also holds the few results that `memo` keeps.
+          This table also holds the few results that `remember` keeps.
 
 A report works without the index. Failing to read or write the index is a warning, not an error.
 """
@@ -123,20 +123,17 @@ class Index:
         rows = self._select(query, [parser, os.fsencode(path)], lambda *row: (row[0], row[1]))
         return rows[0] if rows else (None, None)
 
-    def memo(
-        self, name: str, inputs: str, kind: type[Made], make: Callable[[], Made | None]
-    ) -> Made | None:
-        """What `make` gives, which is kept under this name for as long as its inputs stay equal."""
-        key, rules = f"memo {name}".encode(errors="replace"), f"{self._rules} {inputs}"
+    def recall(self, name: str, inputs: str, kind: type[Made]) -> Made | None:
+        """The result that was remembered under this name, if it was made from these inputs."""
         query = "SELECT entry FROM digests WHERE path = ? AND rules = ?"
-        for made in self._select(query, [key, rules], lambda packed: unpack(packed, kind)):
-            if made:
-                return made
-        made = make()
-        if made and self._db and self._can_write:
-            with suppress(sqlite3.Error), self._db as db:  # a memo only saves later work
-                db.execute("REPLACE INTO digests VALUES (?, ?, ?)", (key, rules, encode(made)))
-        return made
+        found = self._select(query, self._memo_key(name, inputs), lambda row: unpack(row, kind))
+        return next(iter(found), None)
+
+    def remember(self, name: str, inputs: str, result: object) -> None:
+        if self._db and self._can_write:
+            row = (*self._memo_key(name, inputs), encode(result))
+            with suppress(sqlite3.Error), self._db as db:  # this only saves later work
+                db.execute("REPLACE INTO digests VALUES (?, ?, ?)", row)
 
     def save(self, records: Iterable[Record]) -> None:
         """Records that are saved together are written in one transaction."""
@@ -190,6 +187,9 @@ class Index:
                 self._db.executemany(_AMEND, rows)
         if self._db:
             self._db.close()
+
+    def _memo_key(self, name: str, inputs: str) -> tuple[bytes, str]:
+        return f"memo {name}".encode(), f"{self._rules} {inputs}"
 
     def _open(self, path: Path) -> None:
         try:

@@ -165,11 +165,18 @@ def trace_rows(
 
     Requests to a cache that no beat is known to renew are left out.
     """
-    played: list[Request] = []
     of_programs: list[Request] = []
-    for each in logged:
-        if not each.is_beat and rules_of(each).read_renews:
-            (of_programs if each.expectation else played).append(each)
+
+    def of_people() -> Iterator[Request]:  # no list, which would hold a whole history in memory
+        for each in logged:
+            if each.is_beat or not rules_of(each).read_renews:
+                continue
+            if each.expectation:
+                of_programs.append(each)
+            else:
+                yield each
+
+    played = of_people()
     found = list(sum_bursts(played, until) if sums_bursts else ((each, None) for each in played))
     sums = {id(each): summed for each, summed in found if summed}
     requests = sorted((each for each, _ in found), key=lambda each: each.start)

@@ -72,6 +72,7 @@ COLOURS = {
     Cause.SETTING_CHANGED: "green",
     Cause.UNEXPLAINED: "default",
 }
+_NOT_YET_JUDGED = "`warmline backtest` says whether keeping warm would pay."
 _WHILE_ON = "`warmline log` says why beats stopped. `/warmline hold` covers a planned break."
 
 
@@ -91,11 +92,9 @@ def advice(group: CauseGroup, recommendation: Recommendation | None) -> str:
         reason = group.suspect or group.cause
         if own := _FOR_CLIENT.get((group.client, reason)) or _ELSEWHERE.get(reason):
             return own
-    if (
-        group.cause is Cause.EXPIRED
-        and recommendation
-        and recommendation.present.is_on
-        and recommendation.advised.is_on
-    ):
-        return _WHILE_ON
+    if group.cause is Cause.EXPIRED:
+        if recommendation is None:
+            return _NOT_YET_JUDGED
+        if recommendation.present.is_on and recommendation.advised.is_on:
+            return _WHILE_ON
     return _FOR_SUSPECT[group.suspect] if group.suspect else _FOR_CAUSE[group.cause]

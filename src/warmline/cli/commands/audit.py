@@ -6,6 +6,9 @@ import click
 from warmline.cli import histories
 from warmline.cli.options import json_option
 
+# An audit that has had to read this much does not keep the user waiting for a replay as well.
+LONG_SCAN_BYTES = 100_000_000
+
 
 @click.command("audit")
 @histories.paths_argument
@@ -71,7 +74,9 @@ def command(
     settings, now, scope = load_settings(), time.time(), Scope(since, until, project)
     with histories.opened(paths, demo, client) as history:
         beats = read_beats(now, history.warnings, since=since)
-        advice = recommend(history, settings, now, is_own=not demo)
+        advice = recommend(
+            history, settings, now, not demo, history.scanned_bytes < LONG_SCAN_BYTES
+        )
         result = audit(history, settings.prices, beats, scope, by, advice, lists_rebuilds=as_json)
     failure = limit and (breach(result, limit) or unchecked_data(history, scope))
     if as_json:

@@ -16,7 +16,7 @@ from warmline.cli.options import json_option, this_session
 def command(session: str, show_all: bool, demo: bool, as_json: bool) -> None:
     """Chart one session, with its gaps, beats and collapses.
 
-    SESSION is the start of an id, or a transcript's path. Without it, the latest is shown.
+    SESSION is a session's name, the start of its id, or a path. Without it, the latest is shown.
 
     \b
       warmline show
