@@ -48,6 +48,11 @@ _ELSEWHERE: dict[Cause | Suspect, str] = {
     Suspect.SKILL: "Load skills early in a session.",
 }
 _FOR_CLIENT: dict[tuple[str, Cause | Suspect], str] = {
+    ("api", Cause.EXPIRED): "`warmline backtest --client api` says if beats or a 1h TTL would pay.",
+    ("api", Cause.MODEL_CHANGED): "Each model has its own cache. Keep one for a conversation.",
+    ("api", Cause.TOOLS_CHANGED): "Send the same tools, in the same order, with every request.",
+    ("api", Cause.HISTORY_REWRITTEN): "Only append to the messages. Trim seldom, and much at once.",
+    ("api", Cause.SETTING_CHANGED): "Keep thinking, effort, tool_choice and cache_control fixed.",
     ("codex", Cause.EXPIRED): "/compact before a break. Keeping Codex warm saves about nothing.",
     ("codex", Cause.MODEL_CHANGED): "Each model has its own cache. Use /model early, or /new.",
     ("codex", Cause.SETTING_CHANGED): "Choose effort and /fast at the start of a session.",
@@ -67,6 +72,7 @@ COLOURS = {
     Cause.SETTING_CHANGED: "green",
     Cause.UNEXPLAINED: "default",
 }
+_NOT_YET_JUDGED = "`warmline backtest` says whether keeping warm would pay."
 _WHILE_ON = "`warmline log` says why beats stopped. `/warmline hold` covers a planned break."
 
 
@@ -86,11 +92,9 @@ def advice(group: CauseGroup, recommendation: Recommendation | None) -> str:
         reason = group.suspect or group.cause
         if own := _FOR_CLIENT.get((group.client, reason)) or _ELSEWHERE.get(reason):
             return own
-    if (
-        group.cause is Cause.EXPIRED
-        and recommendation
-        and recommendation.present.is_on
-        and recommendation.advised.is_on
-    ):
-        return _WHILE_ON
+    if group.cause is Cause.EXPIRED:
+        if recommendation is None:
+            return _NOT_YET_JUDGED
+        if recommendation.present.is_on and recommendation.advised.is_on:
+            return _WHILE_ON
     return _FOR_SUSPECT[group.suspect] if group.suspect else _FOR_CAUSE[group.cause]
