@@ -97,7 +97,7 @@ def test_warmline_is_not_asked_to_pick_a_ttl_that_the_user_has_set():
 
 
 def test_the_short_ttl_is_advised_only_after_days_without_a_long_pause():
-    work(4, [420] * 20, adds=10_000)
+    work(4, [420] * 20, adds=30_000)
     assert advised()[1] == "1h"
     work(0, [420])
     assert advised()[1] == "auto"

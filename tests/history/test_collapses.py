@@ -135,7 +135,7 @@ def test_what_came_between_is_a_suspect_and_not_a_cause(suspect, happen):
     (collapse,) = audited(script.prompt().reply(read=16_000))["collapses"]
     assert (collapse["cause"], collapse["suspects"]) == ("unexplained", [suspect])
     assert collapse["evidence"].startswith(
-        "only the head read (16k): tools, system or the first messages; likely"
+        "only the first 16k read: tools, system or the first messages; likely"
     )
 
 

@@ -187,6 +187,15 @@ def audit(
     )
 
 
+def session_groups(
+    digests: list[Digest], collapses: list[Collapse], prices: PriceBook
+) -> list[Group]:
+    """The groups of an audit by session, from the collapses that another audit has found."""
+    name_of = _namer("session", digests)
+    groups = _groups(_bills(digests, prices, name_of)[0], collapses, name_of)
+    return sorted(groups, key=lambda group: weight(group.toll), reverse=True)
+
+
 def hit_ratio(usage: Usage) -> float | None:
     return round(usage.cache_read / usage.prompt_tokens, 6) if usage.prompt_tokens else None
 

@@ -45,6 +45,10 @@ class _Month(NamedTuple):
     output_tokens: int
 
 
+class _Kept(NamedTuple):
+    comparison: Comparison | None
+
+
 def recommend(
     history: History, settings: Settings, now: float, is_own: bool = True, may_simulate: bool = True
 ) -> Recommendation | None:
@@ -63,8 +67,8 @@ def recommend(
     month = _month(own, now)
     present = replace(present, span_s=month.latest - min(map(attrgetter("start"), own)))
     inputs = repr((*month[2:], settings.limits, settings.in_force["prices"]))
-    if comparison := history.index.recall(CLIENT, inputs, Comparison):
-        return choose(comparison, present)
+    if kept := history.index.recall(CLIENT, inputs, _Kept):
+        return choose(kept.comparison, present)
     if not may_simulate:
         return None
     from warmline.analysis.comparison import compare
@@ -74,7 +78,7 @@ def recommend(
     except (WarmlineError, OSError) as error:
         history.warnings.append(f"{error} This report makes no recommendation.")
         return None
-    history.index.remember(CLIENT, inputs, comparison)
+    history.index.remember(CLIENT, inputs, _Kept(comparison))
     return choose(comparison, present)
 
 

@@ -21,6 +21,7 @@ from warmline.analysis.audit import (
     grouped,
     loss_total,
     read_beats,
+    session_groups,
     weight,
 )
 from warmline.analysis.limit_units import read_limit_units
@@ -112,10 +113,10 @@ def report(
             ttl_gains = ledger.ttl_gains(db, scope.since)
             rates = read_limit_units(db, now).percent_per_usd if is_own else None
     digests = list(history.digests(scope.since, scope.until, scope.project))
-    by_session = audit(history, settings.prices, beats, scope, by="session").groups
     # A page with no requests shows no advice, so none is worked out.
     advice = recommend(history, settings, now, is_own=not is_demo) if digests else None
     found = audit(history, settings.prices, beats, scope, "project", advice)
+    by_session = session_groups(digests, found.collapses, settings.prices)
     sessions = _session_totals(by_session, digests, found.collapses, history.names)
     periods = Periods(found.start or now, found.end or now)
     by_period = periods.group(found.collapses, attrgetter("time"))

@@ -1,7 +1,7 @@
 """The name and colour of each cause, and the advice for it."""
 
 from warmline.analysis.audit import CauseGroup
-from warmline.analysis.setups import Recommendation
+from warmline.analysis.setups import Recommendation, Verdict
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.registry import CLIENTS
 from warmline.core.collapse import Cause, Suspect
@@ -14,7 +14,7 @@ _FOR_CAUSE = {
     Cause.SYSTEM_CHANGED: "Keep the system prompt fixed. Put what varies into a message.",
     Cause.HISTORY_REWRITTEN: "Upgrade Claude Code, and check for a proxy that edits earlier turns.",
     Cause.SETTING_CHANGED: "Choose effort, thinking and fast mode at the start of a session.",
-    Cause.UNEXPLAINED: "Look with `warmline show`. Newer clients record more evidence.",
+    Cause.UNEXPLAINED: "`warmline doctor` looks for a cause, and `warmline show` charts it.",
 }
 _FOR_SUSPECT = {
     Suspect.SERVER: "Nothing on your side: the cache was still there a turn later.",
@@ -73,6 +73,7 @@ COLOURS = {
     Cause.UNEXPLAINED: "default",
 }
 _NOT_YET_JUDGED = "`warmline backtest` says whether keeping warm would pay."
+_PARTLY_FIXED = "The recommended change saves some of this. Before a long break, /compact."
 _WHILE_ON = "`warmline log` says why beats stopped. `/warmline hold` covers a planned break."
 
 
@@ -95,6 +96,8 @@ def advice(group: CauseGroup, recommendation: Recommendation | None) -> str:
     if group.cause is Cause.EXPIRED:
         if recommendation is None:
             return _NOT_YET_JUDGED
-        if recommendation.present.is_on and recommendation.advised.is_on:
+        if recommendation.verdict is Verdict.CHANGE:
+            return _PARTLY_FIXED
+        if recommendation.present.is_on:
             return _WHILE_ON
     return _FOR_SUSPECT[group.suspect] if group.suspect else _FOR_CAUSE[group.cause]

@@ -78,5 +78,5 @@ def _where_the_read_stopped(shortfall: Shortfall) -> str:
     if not read:
         return "nothing read: tools or system"
     if read <= shortfall.head_tokens:
-        return f"only the head read ({tokens(read)}): tools, system or the first messages"
+        return f"only the first {tokens(read)} read: tools, system or the first messages"
     return f"read stopped at {tokens(read)}: inside the conversation"

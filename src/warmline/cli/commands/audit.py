@@ -74,9 +74,8 @@ def command(
     settings, now, scope = load_settings(), time.time(), Scope(since, until, project)
     with histories.opened(paths, demo, client) as history:
         beats = read_beats(now, history.warnings, since=since)
-        advice = recommend(
-            history, settings, now, not demo, history.scanned_bytes < LONG_SCAN_BYTES
-        )
+        may_simulate = history.scanned_bytes < LONG_SCAN_BYTES
+        advice = recommend(history, settings, now, not demo, may_simulate)
         result = audit(history, settings.prices, beats, scope, by, advice, lists_rebuilds=as_json)
     failure = limit and (breach(result, limit) or unchecked_data(history, scope))
     if as_json:
