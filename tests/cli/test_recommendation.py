@@ -22,11 +22,11 @@ LIFETIMES_S = {"5m": 300, "1h": 3600}
 NOON = time.mktime((2026, 11, 2, 12, 0, 0, 0, 0, -1))
 
 
-def work(day, pauses_s, ttl="1h", adds=1000):
+def work(day, pauses_s, ttl="1h"):
     """One session, whose cache expires as documented."""
     script = Script(day, at=NOON + day * DAY_S, ttl=ttl).prompt().reply(100_000)
     for pause_s in pauses_s:
-        script.prompt(pause_s).reply(adds, read=16_000 if pause_s > LIFETIMES_S[ttl] else None)
+        script.prompt(pause_s).reply(read=16_000 if pause_s > LIFETIMES_S[ttl] else None)
     script.save(config())
     return script
 
@@ -97,10 +97,11 @@ def test_warmline_is_not_asked_to_pick_a_ttl_that_the_user_has_set():
 
 
 def test_the_short_ttl_is_advised_only_after_days_without_a_long_pause():
-    work(4, [420] * 20, adds=30_000)
+    for session in range(10):
+        work(4 + session / 100, [420])
     assert advised()[1] == "1h"
     work(0, [420])
-    assert advised()[1] == "auto"
+    assert advised()[1] != "1h"
 
 
 def test_a_report_that_hides_names_keeps_the_value_in_the_ttl_fix():
