@@ -18,3 +18,19 @@ Times are seconds since the epoch. Dollars are API-equivalent.
 """
 
 __version__ = "0.2.0"
+
+TYPE_CHECKING = False  # the status line has no time to import `typing`
+if TYPE_CHECKING:
+    from claude_agent_sdk import SdkPluginConfig
+
+
+def plugin() -> "SdkPluginConfig":
+    """Keeps the sessions of a Claude Agent SDK program warm, with no `warmline install`.
+
+    options = ClaudeAgentOptions(plugins=[warmline.plugin()])
+    """
+    from importlib import import_module
+
+    # By name, so that importing `warmline` does not count as importing a client.
+    files = import_module("warmline.clients.claude_code.plugin_files")
+    return {"type": "local", "path": str(files.write_sdk_plugin())}

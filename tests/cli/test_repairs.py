@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.command import warmline
 from warmline.clients.claude_code.hook_files import hooks_python
+from warmline.clients.claude_code.plugin_files import launched_python, refresh_plugin, write_plugin
 from warmline.clients.claude_code.status_line import client_settings_path
 from warmline.engine.daemon import service
 
@@ -54,6 +55,36 @@ def test_what_another_python_still_runs_is_left_alone(old_python):
     before = client_settings_path().read_bytes(), service.service_path().read_bytes()
     assert (warmline("install").exit_code, failing()) == (0, set())
     assert (client_settings_path().read_bytes(), service.service_path().read_bytes()) == before
+
+
+def test_an_install_from_a_lasting_place_takes_over_from_a_passing_one(old_python, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/opt/tools/warmline/bin/python")
+    result = warmline("install")
+    assert (result.stdout.count("Repaired the"), result.stderr) == (len(PARTS), "")
+    assert hooks_python() == sys.executable
+
+
+@pytest.mark.parametrize(
+    ("mark", "place"),
+    [
+        ("CACHEDIR.TAG", "a cache"),
+        ("shop/pyproject.toml", "a project's environment"),
+        ("shop/venv/CACHEDIR.TAG", "a temporary folder"),  # uv tags every environment
+    ],
+)
+def test_install_warns_of_a_folder_that_may_move(old_python, tmp_path, monkeypatch, mark, place):
+    (tmp_path / "shop/venv").mkdir(parents=True)
+    (tmp_path / mark).touch()
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "shop/venv/bin/python"))
+    assert f"runs from {place}" in warmline("install").stderr
+
+
+def test_another_python_does_not_take_over_the_plugin_by_reporting(monkeypatch):
+    write_plugin()
+    installed = sys.executable
+    monkeypatch.setattr(sys, "executable", "/srv/agent/venv/bin/python")
+    refresh_plugin()
+    assert launched_python() == installed
 
 
 def test_a_repair_that_fails_does_not_fail_the_install(old_python):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.client import need
-from tests.support.pauses import SPEED_5M, idle_until, is_full_hit, start_big_session
+from tests.support.pauses import BIG_PROMPT, SPEED_5M, idle_until, is_full_hit, start_big_session
 
 pytestmark = pytest.mark.e2e
 CHECKOUT = Path(__file__).parents[2]
@@ -83,3 +83,25 @@ def test_an_install_from_outside_the_checkout_does_the_main_job(new_machine, tmp
     idle_until(machine, first, 8)
 
     assert is_full_hit(session.say("I am back"), first)
+
+
+def test_install_repairs_a_moved_environment_and_an_open_session_joins(new_machine, tmp_path):
+    machine = new_machine()
+    session = machine.session()
+    (tmp_path / "old").symlink_to(sys.prefix)
+    for words in (["install"], ["install", "--route", "wake"], ["statusline", "--install"]):
+        machine.run(tmp_path / "old/bin/python", "-m", "warmline", *words)
+    (tmp_path / "old").unlink()
+
+    def failing():
+        checks = json.loads(machine.warmline("doctor", "--json", check=False).stdout)["checks"]
+        return {check["name"] for check in checks if check["verdict"] == "fail"}
+
+    assert failing() == {"plugin", "hooks plugin", "status line"}
+    assert "/reload-plugins" in machine.warmline("install").stdout
+    assert failing() == set()
+
+    session.enter("/reload-plugins")
+    session.wait_to_show("Reloaded")
+    session.say(BIG_PROMPT)
+    session.wait_to_show("next beat")

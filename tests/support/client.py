@@ -88,14 +88,14 @@ class Machine(ExitStack):
             clock = ["faketime", "-m", "-f", f"{offset_s:+.3f} x{self.clock.speed}"]
         return [*self._enter, "env", "-i", *variables, *clock, *map(str, argv)]
 
-    def run(self, *argv, check=True, **env):
+    def run(self, *argv, check=True, patience_s=PATIENCE_S, **env):
         result = subprocess.run(
             self.command(*argv, **env),
             cwd=self.project,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=PATIENCE_S,
+            timeout=patience_s,
         )
         assert not check or result.returncode == 0, result.stdout + result.stderr
         return result

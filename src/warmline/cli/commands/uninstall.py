@@ -5,10 +5,12 @@ import click
 @click.option(
     "--route",
     type=click.Choice(["plugin", "wake", "terminal"]),
-    help="Remove only this route.",
+    help="Remove only this way of sending beats.",
 )
 def command(route: str | None) -> None:
-    """Turn every route off. Settings and the ledger are kept.
+    """Stop all beats, and remove what warmline added.
+
+    That is the plugin, the status line and the service. Your settings and savings stay.
 
     \b
       warmline uninstall
@@ -18,9 +20,13 @@ def command(route: str | None) -> None:
     from warmline.store.paths import home
 
     if uninstall_routes([route]) if route else _uninstall_everything():
-        click.echo(f"Uninstalled; open sessions stop beating too. Your data stays in {home()}.")
+        stopped = f"{route.capitalize()} beats" if route else "Beats"
+        click.echo(f"Uninstalled. {stopped} have stopped, in open sessions too.")
+        click.echo(f"Your settings and savings stay in {home()}.")
+    elif route:
+        click.echo(f"`--route {route}` is not installed here.")
     else:
-        click.echo(f"{f'The {route} route' if route else 'warmline'} is not installed here.")
+        click.echo("warmline is not installed here.")
 
 
 def _uninstall_everything() -> bool:

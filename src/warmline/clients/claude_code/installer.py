@@ -9,15 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from warmline.clients.claude_code import hook_files
+from warmline.clients.claude_code.command_link import remove_command_link
 from warmline.clients.claude_code.hook_files import hooks_marketplace_path, installed_hook_routes
 from warmline.clients.claude_code.plugin_files import (
     NAME,
-    is_plugin_on,
+    is_copy_on,
+    is_private_python,
     marketplace_path,
-    switch_plugin,
+    setup_launch_path,
+    switch_copy,
     write_plugin,
+    write_setup_launch,
 )
-from warmline.clients.claude_code.program import client_version, dotted, find_client, run_client
+from warmline.clients.claude_code.program import (
+    Version,
+    client_version,
+    dotted,
+    find_client,
+    run_client,
+)
 from warmline.errors import WarmlineError
 from warmline.store.controls import announce_change
 from warmline.store.settings import read_settings_text
@@ -31,13 +41,11 @@ class OldClientError(WarmlineError):
     pass
 
 
-def require_current_client() -> None:
-    if (version := client_version()) < OLDEST_CLIENT:
-        other = " Or use small, visible turns: `warmline install --route wake`." * can_wake()
+def require_current_client(version: Version) -> None:
+    if version < OLDEST_CLIENT:
         raise OldClientError(
-            f"Claude Code {dotted(version)} cannot send a beat from a plugin: that takes "
-            f"{dotted(OLDEST_CLIENT)} or later. Run `claude update`, then `warmline install`."
-            + other
+            f"Claude Code {dotted(version)} is too old for the plugin, which needs "
+            f"{dotted(OLDEST_CLIENT)} or later. Run `claude update` first."
         )
 
 
@@ -53,11 +61,22 @@ def can_wake() -> bool:
 
 def install_plugin() -> None:
     """The plugin is switched on last, so an install that fails does not look installed."""
-    if not is_plugin_on():
-        switch_plugin(is_on=False)
+    if is_private_python():  # the plugin is there already, and replacing it would delete us
+        _enable(NAME)
+        write_setup_launch()
+        return
+    if not is_copy_on():
+        switch_copy(is_on=False)
     write_plugin()
+    _undo_setup()
     _register(NAME, marketplace_path())
-    switch_plugin(is_on=True)
+    switch_copy(is_on=True)
+
+
+def _undo_setup() -> None:
+    """Stops a plugin from the marketplace. The client deletes its environment on removing it."""
+    setup_launch_path().unlink(missing_ok=True)
+    remove_command_link(setup_launch_path().parent)
 
 
 def install_hook_route(route: str) -> None:
@@ -73,16 +92,18 @@ def uninstall_routes(routes: Sequence[str]) -> bool:
     """Stop these routes' beats, and then remove them. Returns whether there was any to remove."""
     hook_routes = [route for route in routes if route != "plugin"]
     was_on = bool(installed_hook_routes() & set(routes))
-    if "plugin" in routes and marketplace_path().exists():
-        switch_plugin(is_on=False)
+    if "plugin" in routes:
+        _undo_setup()
+        if marketplace_path().exists():
+            switch_copy(is_on=False)
     for route in hook_routes:
         hook_files.switch_hook_route(route, is_on=False)
     if "terminal" in routes and re.search(r"^\s*terminal\s*=", read_settings_text(), re.MULTILINE):
         unset_setting("terminal")
     try:
-        was_registered = "plugin" in routes and _remove(NAME, marketplace_path())
         if hook_routes and (hooks_marketplace_path() / ".claude-plugin").exists():
             _trim_hooks_plugin()
+        was_registered = "plugin" in routes and _remove(NAME, marketplace_path())
     except WarmlineError as error:
         raise WarmlineError(
             f"Beats have stopped, but Claude Code still lists the plugin. {error} "
@@ -109,12 +130,16 @@ def _register(name: str, folder: Path) -> None:
     """Each plugin is the only one in a local marketplace of the same name."""
     market = _marketplace(name)
     if market and market.get("path") != str(folder):
-        run_client("plugin", "marketplace", "remove", name)  # it was installed from another home
+        run_client("plugin", "marketplace", "remove", name)  # from the repository, or another home
     run_client("plugin", "marketplace", "add", str(folder))
     run_client("plugin", "install", f"{name}@{name}")
+    _enable(name)
+    announce_change()
+
+
+def _enable(name: str) -> None:
     if not (installed_plugin(name) or {}).get("enabled"):
         run_client("plugin", "enable", f"{name}@{name}")
-    announce_change()
 
 
 def _remove(name: str, folder: Path) -> bool:

@@ -1,12 +1,14 @@
-"""Finds what warmline wrote that names a Python which is gone, and writes it again."""
+"""Finds what warmline wrote that names a Python which is gone, or likely to go."""
 
 import plistlib
 import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 from xml.parsers.expat import ExpatError
 
@@ -27,7 +29,33 @@ class Launcher(NamedTuple):
 
 
 def dead_launchers() -> list[Launcher]:
-    """One that another Python still runs is not dead, so it is left as it is."""
+    return [launcher for launcher in _of_other_pythons() if not can_start(launcher.python)]
+
+
+def launchers_to_repair() -> list[Launcher]:
+    """One that another Python still runs is left alone, unless this Python is the safer one."""
+    is_safe_here = not passing_place(sys.executable)
+    return [
+        launcher
+        for launcher in _of_other_pythons()
+        if (is_safe_here and passing_place(launcher.python)) or not can_start(launcher.python)
+    ]
+
+
+def passing_place(python: str) -> str | None:
+    """What kind of folder holds this interpreter, if it is likely to be moved or deleted."""
+    folders = Path(python).parents[2:]  # above the environment, whose own files say nothing
+    if any((folder / "CACHEDIR.TAG").exists() for folder in folders):  # as uvx and pipx run leave
+        return "a cache"
+    if folders and (folders[0] / "pyproject.toml").exists():
+        return "a project's environment"
+    temporary = Path(tempfile.gettempdir()).resolve()
+    if folders and folders[0].resolve().is_relative_to(temporary):
+        return "a temporary folder"
+    return None
+
+
+def _of_other_pythons() -> list[Launcher]:
     found: list[tuple[str, str | None, Callable[[], object]]] = [
         ("plugin", launched_python() if is_plugin_on() else None, install_plugin),
         ("status line", status_line_python(), add_status_line),
@@ -40,7 +68,7 @@ def dead_launchers() -> list[Launcher]:
     return [
         Launcher(name, python, repair)
         for name, python, repair in found
-        if python and python != sys.executable and not can_start(python)
+        if python and python != sys.executable
     ]
 
 

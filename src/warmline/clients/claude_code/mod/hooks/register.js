@@ -27,6 +27,8 @@ import {
   noticeSkillEnd,
   runClientCommand,
 } from "./overrides.js"
+import { findLaunch } from "./python.js"
+import { OFFER, offerOrUpdate, startSetup } from "./setup.js"
 import { dropInheritedTtl, endFirstRequest, keepResumedTtl, waitForTtl, withChosenTtl } from "./ttl.js"
 
 const PEOPLE = ["composer", "bridge", "sdk", "slack-ping"]
@@ -44,6 +46,7 @@ export function register(on) {
       argumentHint: "[status | log | hold 3h | compact | pause | resume | help]",
       immediate: true,
     })
+    offerOrUpdate($, e.isInteractive)
     syncIfResumed($)
     return next(e)
   })
@@ -176,7 +179,8 @@ export function register(on) {
 
   on("session.compact", async ($, e, next) => {
     // Idle compaction has no trigger of its own: it is the automatic one between turns.
-    if (isIdle && !e.agentId && e.trigger === "auto" && keepsFullContext()) {
+    const isIdleCompaction = isIdle && !e.agentId && e.trigger === "auto"
+    if (isIdleCompaction && keepsFullContext() && (await findLaunch($))) {
       note($, { kind: "compaction_declined" })
       return { skip: "warmline is keeping the full context warm" }
     }
@@ -204,14 +208,15 @@ export function register(on) {
     // A short headless run leaves without ever having started Python.
     if (threads.size && (facts.isInteractive || facts.hasSynced)) {
       halt($, "closed")
-      if (e.reason !== "clear") await tickNow($) // after /clear the process goes on, and so can wait
+      // After /clear the process goes on, and so can wait.
+      if (e.reason !== "clear" && (await findLaunch($))) await tickNow($)
     }
     return next(e)
   })
 
   on("command.run", async ($, e, next) => {
     if (e.command === "warmline") {
-      const text = await runCommand($, e)
+      const text = await answer($, e)
       if (!facts.isInteractive) return { text, isTextDisplayOnly: true }
       // Answering with text, even display-only, would put the typed line into the conversation.
       for (const line of text.split("\n")) if (line) $.ui.log(line)
@@ -219,6 +224,11 @@ export function register(on) {
     }
     return runClientCommand($, e, next)
   })
+}
+
+async function answer($, e) {
+  if (e.args.trim() === "setup") return startSetup($)
+  return (await findLaunch($)) ? runCommand($, e) : OFFER
 }
 
 // Before its first request a resumed session has no thread to report, but a cold send to price.
