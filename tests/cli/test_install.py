@@ -8,10 +8,13 @@ import time
 import pytest
 
 from tests.support.command import warmline, warmline_json
-from tests.support.histories import audited, warm
+from tests.support.histories import config
 from tests.support.mod import Mod
+from warmline.analysis.setups import Circumstances, Comparison, Option, Setup, choose
+from warmline.clients.claude_code.transcripts.synthetic import Script
 from warmline.store.paths import home
 from warmline.store.settings import load_settings
+from warmline.views.install import install_question, ttl_question
 
 
 @pytest.mark.parametrize(("version", "fix"), [("2.1.338", "claude update"), (None, "PATH")])
@@ -86,12 +89,46 @@ def test_install_offers_to_choose_the_ttl_and_the_default_answer_is_no(tmp_path,
     assert load_settings().written["ttl"] == ttl
 
 
-def test_the_offer_gives_this_persons_own_gain(tmp_path):
-    audited(warm(at=time.time() - 9000))
-    assert re.search(
-        r"last\s+1\s+day,\s+that\s+would\s+have\s+saved\s+a\s+further\s+\$0\.[1-9]",
-        install_at_a_terminal(tmp_path, b"\n\n"),
-    )
+@pytest.mark.parametrize(
+    ("pause_s", "advice"), [(7 * 60, "Turn warmline on"), (10 * 3600, "Leave warmline off")]
+)
+def test_install_gives_the_summarys_advice_and_follows_it_by_default(tmp_path, pause_s, advice):
+    for day in range(12):
+        script = Script(day, at=time.time() - (13 - day) * 86_400, ttl="5m")
+        script.prompt().reply(150_000).prompt(pause_s).reply(read=0).save(config())
+    summary = " ".join(warmline("summary").stdout.split())
+
+    said = " ".join(install_at_a_terminal(tmp_path, b"\n\n").split())
+
+    assert re.search(rf"{advice}\. In a replay .*? of the bill\)", summary)[0] in said
+    assert warmline_json("status")["is_installed"] == (advice == "Turn warmline on")
+
+
+@pytest.mark.parametrize(
+    ("ttl", "auto_usd", "gain", "default"),
+    [
+        ("5m", 80, "That is $10.00 of the saving above", True),
+        ("1h", 80, "That is $10.00 of the saving above", False),
+        ("5m", 92, "costs $2.00 more than beats on 5m", False),
+        ("1h", 89.5, "saves $0.50 more than beats on 1h", False),
+    ],
+)
+def test_the_ttl_offer_has_the_gain_and_on_a_subscription_warns_once(ttl, auto_usd, gain, default):
+    options = [
+        Option(Setup(is_on, name), 90 if is_on else 100)
+        for name in ("5m", "1h")
+        for is_on in (False, True)
+    ]
+    options.append(Option(Setup(True, "auto"), auto_usd))
+    month = Comparison(start=0, end=2e6, requests=99, pauses=99, latest_ttl=ttl, options=options)
+    advice = choose(month, Circumstances(client="claude"))
+
+    question = ttl_question(advice)
+
+    said = " ".join(install_question(advice).lines + question.lines)
+    assert (gain in said, question.default) == (True, default)
+    assert said.count("12 beats an hour") == (ttl == "1h")
+    assert "warmline install" not in said
 
 
 def test_there_is_no_offer_without_a_terminal_or_over_a_ttl_of_the_users_own(tmp_path):

@@ -95,6 +95,7 @@ def agree(session):
 def test_two_plugin_commands_and_the_setup_turn_it_on_and_uninstall_undoes_them(new_shop):
     shop = new_shop()
     machine = shop.machine
+    shop.plugin("validate", shop.repository)
     session = machine.session()
     session.enter(f"/plugin marketplace add {URL}")
     session.wait_to_show("Reloaded")
@@ -107,7 +108,6 @@ def test_two_plugin_commands_and_the_setup_turn_it_on_and_uninstall_undoes_them(
     agree(session)
 
     other.wait_to_show("next beat")  # for its turn before the setup
-    print(session.screen)
     assert "automated use" in session.screen
     assert "Turn warmline on" not in json.dumps(session.say("Anything new?").body)
     assert (shop.data / "venv/bin/pip").exists()
@@ -128,6 +128,7 @@ def test_nothing_is_sent_before_a_yes_and_a_pause_hits_until_the_plugin_is_remov
     shop.add_uv()
     shop.install()
     assert machine.run("claude", "-p", "hello").stdout == "ok\n"
+    assert "without -p" in machine.run("claude", "-p", "/warmline setup").stdout
     assert not (shop.data / "venv").exists()
 
     session = machine.session()
@@ -188,6 +189,5 @@ def test_a_failed_download_or_an_old_python_gets_one_line_and_the_session_goes_o
     set_up(session)
     session.wait_to_show("Python 3.11 or later was not found")
 
-    print(session.screen)
     session.say("Still working")
     session.exit()

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from warmline.analysis.recommendation import learned_habits, recommend
+from warmline.analysis.setups import Circumstances, choose
 from warmline.cli import histories
+from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.clients.claude_code.launchers import launchers_to_repair
 from warmline.clients.claude_code.settings import ClientSettings
 from warmline.engine.transaction import start_habits_from
@@ -21,7 +23,7 @@ Result = TypeVar("Result")
 
 def questions_for(route: str, settings: Settings) -> list[Question]:
     """The first is whether to install. What the user has already set is not asked again."""
-    advice = _from_history(recommend, settings)
+    advice = _from_history(recommend, settings) or choose(None, Circumstances(client=CLIENT))
     questions = [install_question(advice)]
     if route == "plugin":  # no other route can decline a compaction or set a TTL
         if "keep_full_context" not in settings.written:

@@ -1,4 +1,4 @@
-"""The process behind `/warmline setup`. The mod runs it for the questions, then with the answers."""
+"""The process behind `/warmline setup`. It runs once for the questions, once with the answers."""
 
 import sqlite3
 import sys

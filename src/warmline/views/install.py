@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from warmline.analysis.setups import AUTO, Recommendation, Setup, Verdict
 from warmline.core.limits import Limits
-from warmline.views import recommendation
+from warmline.views.recommendation import caveat, how, what_to_do, why
 from warmline.wording.quantities import dollars
 
 _KEEPS = "While you are away, warmline keeps a session's prompt cache warm with beats. A beat is"
@@ -68,51 +68,49 @@ def terms(limits: Limits) -> list[tuple[str, str]]:
     ]
 
 
-def install_question(advice: Recommendation | None) -> Question:
-    lines = []
-    if advice:
-        said = [recommendation.what_to_do(advice), recommendation.why(advice)]
-        said += [_other_steps(advice), recommendation.caveat(advice)]
-        lines = [" ".join(filter(None, said))]
+def install_question(advice: Recommendation) -> Question:
+    """Gives the recommendation, less the steps that the install's own questions cover."""
+    present, advised = advice.present, advice.advised
+    covered = Setup(present.is_on or advised.is_on, AUTO if advised.ttl == AUTO else present.ttl)
+    other_steps = how(replace(advice, present=covered))
+    lines = [" ".join(filter(None, [what_to_do(advice), why(advice), other_steps, caveat(advice)]))]
     return Question(
         key="install",
         lines=lines,
         text="Turn warmline on?",
-        default=not advice or advice.verdict is Verdict.TOO_EARLY or advice.advised.is_on,
+        default=advised.is_on or advice.verdict is Verdict.TOO_EARLY,
         unasked_lines=lines,
     )
 
 
-def _other_steps(advice: Recommendation) -> str:
-    """The recommended steps, less those that the install's own questions cover."""
-    present, advised = advice.present, advice.advised
-    done = Setup(present.is_on or advised.is_on, AUTO if advised.ttl == AUTO else present.ttl)
-    return recommendation.how(replace(advice, present=done))
-
-
-def ttl_question(advice: Recommendation | None) -> Question:
-    is_advised = bool(advice and advice.advised.ttl == AUTO)
-    may_be_subscription = not advice or not advice.comparison or advice.may_be_subscription
-    offer = "warmline can pick each new session's cache lifetime: 5m with beats, or 1h."
-    lines = [offer, _gain_from_picking(advice)]
-    if may_be_subscription and not (advice and recommendation.caveat(advice)):
-        lines.append(recommendation.SUBSCRIPTION_CAVEAT)
+def ttl_question(advice: Recommendation) -> Question:
+    is_advised = advice.advised.ttl == AUTO
+    may_be_subscription = advice.may_be_subscription or not advice.comparison
+    picking = replace(advice, advised=Setup(True, AUTO), may_be_subscription=may_be_subscription)
+    said = [
+        "warmline can pick each new session's cache lifetime: 5m with beats, or 1h.",
+        _gain_from_picking(advice),
+        "" if caveat(advice) else caveat(picking),
+    ]
     return Question(
         key="ttl",
-        lines=[" ".join(lines)],
+        lines=[" ".join(filter(None, said))],
         text="Let warmline pick?",
         default=is_advised and not may_be_subscription,
         unasked_lines=["`warmline install --ttl auto` lets it pick the lifetime."] * is_advised,
     )
 
 
-def _gain_from_picking(advice: Recommendation | None) -> str:
-    if not advice or not advice.comparison or advice.verdict is Verdict.TOO_EARLY:
+def _gain_from_picking(advice: Recommendation) -> str:
+    if not advice.comparison or advice.verdict is Verdict.TOO_EARLY:
         return "There is too little history to estimate the gain."
     ttl, bill_usd = advice.present.ttl, advice.comparison.bill_usd
     gain_usd = bill_usd(Setup(True, ttl)) - bill_usd(Setup(True, AUTO))
-    effect = f"{'saves' if gain_usd >= 0 else 'costs'} {dollars(abs(gain_usd))}"
-    return f"In the same replay, that {effect} more than beats on {ttl} alone."
+    amount = dollars(abs(gain_usd))
+    if advice.advised.ttl == AUTO and gain_usd <= advice.gain_usd:
+        return f"That is {amount} of the saving above."
+    effect = "saves" if gain_usd >= 0 else "costs"
+    return f"In the same replay, that {effect} {amount} more than beats on {ttl} alone."
 
 
 def set_up(command: str) -> list[str]:
@@ -123,8 +121,8 @@ def set_up(command: str) -> list[str]:
     ]
 
 
-def passing_place_warning(python: str, place: str) -> str:
+def passing_place_warning(folder: str, place: str) -> str:
     return (
-        f"warmline runs from {place} ({python}). If that is moved or deleted, beats stop until you "
-        "run `warmline install` again. `uv tool install` or `pipx install` gives it a lasting place."
+        f"warmline runs from {place} ({folder}). If that is moved or deleted, beats stop until you "
+        "run `warmline install` again. `uv tool install` gives it a lasting place."
     )

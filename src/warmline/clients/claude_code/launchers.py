@@ -49,8 +49,8 @@ def passing_place(python: str) -> str | None:
         return "a cache"
     if folders and (folders[0] / "pyproject.toml").exists():
         return "a project's environment"
-    temporary = Path(tempfile.gettempdir()).resolve()
-    if folders and folders[0].resolve().is_relative_to(temporary):
+    temporary = {Path(name).resolve() for name in (tempfile.gettempdir(), "/tmp")}
+    if any(folder.resolve() in temporary for folder in folders):
         return "a temporary folder"
     return None
 

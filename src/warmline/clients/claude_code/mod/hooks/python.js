@@ -6,11 +6,12 @@ export const needsSetup = !written
 const SETUP_POLL_MS = 5000
 
 let launch = written
+let data
 let wasBuilt = false
 
 // The marketplace's copy keeps these in its data folder, which the client deletes with the plugin.
 export async function setupPaths($) {
-  const { CLAUDE_PLUGIN_DATA: data } = await $.process.hookEnv()
+  data ??= (await $.process.hookEnv()).CLAUDE_PLUGIN_DATA // asking again would remake the folder
   return {
     data,
     venv: `${data}/venv`,

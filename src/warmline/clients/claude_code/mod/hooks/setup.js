@@ -20,8 +20,9 @@ export function offerOrUpdate($, isInteractive) {
 }
 
 // The work goes on after the command has answered, so the session stays free.
-export function startSetup($) {
+export async function startSetup($) {
   if (!needsSetup) return "Already set up. `warmline install` in a shell asks again."
+  if (!(await $.session.surfaces()).length) return "The setup asks you first, so run it without -p."
   if (isBusy) return "The setup is under way."
   $.clock.after(0, () => alone($, "Not set up.", () => setUp($)))
   return "Preparing a private Python environment. It can take a minute."
