@@ -43,7 +43,7 @@ def why(advice: Recommendation) -> str:
             f"That takes {ENOUGH_REQUESTS} requests and {ENOUGH_PAUSES} breaks, in sessions on a "
             "model with a known price. Ask again after a day or two of work."
         )
-    amount = f"{dollars(abs(advice.gain_usd))} ({abs(advice.share_of_bill):.1%} of the bill)"
+    amount = f"{dollars(abs(advice.gain_usd))}, or {abs(advice.share_of_bill):.1%}"
     is_off = advice.verdict is Verdict.KEEP and not advice.advised.is_on
     effect = f"{'saves only' if is_off else 'saves'} {amount}"
     if advice.gain_usd < 0:
@@ -74,10 +74,7 @@ def caveat(advice: Recommendation) -> str:
     is_shorter = advice.advised.ttl != advice.present.ttl and advice.advised.ttl != "1h"
     if not (advice.may_be_subscription and advice.advised.is_on and is_shorter):
         return ""
-    return (
-        "On a subscription, the 5m lifetime means up to 12 beats an hour, and how much each counts "
-        "against your limits is not published."
-    )
+    return "On a subscription, up to 12 beats an hour then count against your limits."
 
 
 def ttl_setting(advice: Recommendation) -> str:
@@ -87,7 +84,8 @@ def ttl_setting(advice: Recommendation) -> str:
 
 
 def period(comparison: Comparison) -> str:
-    return "your last day" if comparison.days == 1 else f"your last {count(comparison.days, 'day')}"
+    days = "day" if comparison.days == 1 else count(comparison.days, "day")
+    return f"your last {days} of work"
 
 
 def setup_name(setup: Setup) -> str:
