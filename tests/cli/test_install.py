@@ -100,7 +100,7 @@ def test_install_gives_the_summarys_advice_and_follows_it_by_default(tmp_path, p
 
     said = " ".join(install_at_a_terminal(tmp_path, b"\n\n").split())
 
-    assert re.search(rf"{advice}\. In a replay .*? of the bill\)", summary)[0] in said
+    assert re.search(rf"{advice}\. In a replay .*?%", summary)[0] in said
     assert warmline_json("status")["is_installed"] == (advice == "Turn warmline on")
 
 
@@ -113,7 +113,7 @@ def test_install_gives_the_summarys_advice_and_follows_it_by_default(tmp_path, p
         ("1h", 89.5, "saves $0.50 more than beats on 1h", False),
     ],
 )
-def test_the_ttl_offer_has_the_gain_and_on_a_subscription_warns_once(ttl, auto_usd, gain, default):
+def test_the_ttl_offer_has_the_gain_and_on_a_subscription_warns(ttl, auto_usd, gain, default):
     options = [
         Option(Setup(is_on, name), 90 if is_on else 100)
         for name in ("5m", "1h")
@@ -127,7 +127,7 @@ def test_the_ttl_offer_has_the_gain_and_on_a_subscription_warns_once(ttl, auto_u
 
     said = " ".join(install_question(advice).lines + question.lines)
     assert (gain in said, question.default) == (True, default)
-    assert said.count("12 beats an hour") == (ttl == "1h")
+    assert ("12 beats an hour, and how much" in said) == (ttl == "1h")
     assert "warmline install" not in said
 
 

@@ -86,15 +86,14 @@ def install_question(advice: Recommendation) -> Question:
 def ttl_question(advice: Recommendation) -> Question:
     is_advised = advice.advised.ttl == AUTO
     may_be_subscription = advice.may_be_subscription or not advice.comparison
-    picking = replace(advice, advised=Setup(True, AUTO), may_be_subscription=may_be_subscription)
-    said = [
-        "warmline can pick each new session's cache lifetime: 5m with beats, or 1h.",
-        _gain_from_picking(advice),
-        "" if caveat(advice) else caveat(picking),
-    ]
+    offer = "warmline can pick each new session's cache lifetime: 5m with beats, or 1h."
+    warning = (
+        " On a subscription, 5m means up to 12 beats an hour, and how much each counts against "
+        "your limits is not published."
+    )
     return Question(
         key="ttl",
-        lines=[" ".join(filter(None, said))],
+        lines=[f"{offer} {_gain_from_picking(advice)}{warning * may_be_subscription}"],
         text="Let warmline pick?",
         default=is_advised and not may_be_subscription,
         unasked_lines=["`warmline install --ttl auto` lets it pick the lifetime."] * is_advised,
