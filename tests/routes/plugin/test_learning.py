@@ -11,8 +11,7 @@ from tests.support.mod import Mod, client_usage, ledger_beats
 from tests.support.people import DAY, HOUR, MIDNIGHT, MINUTE, busy_person
 from warmline.analysis.backtest import backtest
 from warmline.analysis.simulation import own_question
-from warmline.cli.commands import install
-from warmline.clients.claude_code import installer
+from warmline.clients.claude_code import installer, program
 from warmline.clients.claude_code.transcripts.synthetic import Script
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage, Wait
@@ -149,15 +148,16 @@ def test_a_newer_session_ends_the_beats_of_an_open_one_unless_they_close_theirs(
     assert older.reason == reason
 
 
-def test_install_shows_the_backtest_and_starts_from_what_it_learned(scratch_home, monkeypatch):
-    monkeypatch.setattr(installer, "require_current_client", lambda: None)
+def test_install_shows_the_recommendation_and_starts_from_what_it_learned(
+    scratch_home, monkeypatch
+):
+    monkeypatch.setattr(program, "client_version", lambda: installer.OLDEST_CLIENT)
     monkeypatch.setattr(installer, "install_plugin", lambda: None)
-    monkeypatch.setattr(install, "HISTORY_S", float("inf"))
     for day in range(10):
         script = Script(day, at=MIDNIGHT + day * DAY).prompt().reply(150_000)
         script.prompt(90 * MINUTE).reply(read=0).save(scratch_home / ".claude")
 
-    assert "It pays: over 10 days" in warmline("install", "--yes").stdout
+    assert "Turn warmline on" in warmline("install", "--yes").stdout
     Mod().request()
     warmline("install", "--yes")
 

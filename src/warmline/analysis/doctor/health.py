@@ -97,8 +97,8 @@ def check_plugin(working: list[Request], records: LedgerRows, now: float) -> Che
         fix = "Run `warmline install` or `warmline uninstall` again."
         return Check("plugin", Verdict.FAIL, detail, fix)
     if not (python := launched_python()):
-        detail = f"Its files are not in {short(marketplace_path())}."
-        return Check("plugin", Verdict.FAIL, detail, INSTALL)
+        fix = "Run `warmline install`. After /plugin install, `/warmline setup` does it too."
+        return Check("plugin", Verdict.FAIL, "Claude Code lists it, but it is not set up.", fix)
     if not can_start(python):
         return Check("plugin", Verdict.FAIL, f"{python} can no longer run warmline.", INSTALL)
     return _check_sessions(working, records.reported_at, now)
