@@ -6,6 +6,7 @@ from math import floor
 
 import pytest
 
+from tests.support.limits import spend
 from tests.support.mod import Mod
 from warmline.analysis.limit_units import limit_units
 from warmline.core.limit_units import LimitChange, LimitUnits, percent_per_usd
@@ -48,19 +49,6 @@ def test_a_few_readings_or_ones_that_disagree_give_no_estimate():
     assert percent_per_usd(changes_of(1, seed=0, requests=40)) is None
     erratic = [LimitChange(3 * n, n, 0, [1, 2, 4][n % 3] * 10 ** (n % 2), n) for n in range(14)]
     assert percent_per_usd(erratic) is None
-
-
-def spend(mod, rate, turns=40):
-    """Each turn writes $0.75, and the weekly level follows in whole points."""
-    resets_at = mod.now + 86_400
-    for turn in range(1, turns + 1):
-        mod.now += 30
-        level = {"percent": floor(turn * 0.75 * rate), "read_at": mod.now, "resets_at": resets_at}
-        mod.facts["rate_limits"] = [{"kind": "seven_day", **level}]
-        report = mod.report(mod.request_event(written=150_000, output=0))
-        mod.send(report)
-        mod.send(report)  # as after a timeout
-        yield
 
 
 def test_each_account_has_its_own_level_and_the_one_in_use_gives_the_estimate(scratch_home):

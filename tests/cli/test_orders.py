@@ -1,3 +1,5 @@
+import shutil
+import subprocess
 import time
 
 import pytest
@@ -50,7 +52,7 @@ def test_inside_a_session_an_order_is_for_that_session(sessions):
 
 
 def test_a_hold_says_what_it_will_cost_and_that_is_what_it_costs(sessions):
-    assert "against $0.72 for a rewrite" in said("hold", "30m", "bb33")
+    assert "A cold return costs $0.72 extra" in said("hold", "30m", "bb33")
     quote = said("hold", "3h", "bb33")
     assert "past break-even" in quote
 
@@ -65,7 +67,7 @@ def test_a_hold_says_what_it_will_cost_and_that_is_what_it_costs(sessions):
     ("args", "message"),
     [
         (["pause", "aa"], "could be any of aa11, aa22"),
-        (["pause", "nowhere"], "neither a live session nor a project"),
+        (["pause", "nowhere"], "neither an open session nor a project"),
         (["pause", "aa11", "--all"], "Name one target"),
         (["hold", "3", "--all"], "not a duration"),
         (["hold", "30d", "--all"], "at most 7d"),
@@ -96,9 +98,47 @@ def test_an_id_that_looks_like_days_is_still_the_target(sessions):
     assert reasons() == ["held", "worth_it", "worth_it", "worth_it"]
 
 
-def test_a_hold_with_no_time_shows_what_to_type(sessions):
-    assert "`/warmline hold until 14:00`" in warmline("hold", env={"WARMLINE_SESSION": "a"}).stderr
+def test_a_hold_with_no_time_prices_some_and_places_none(sessions):
+    offers = " ".join(warmline("hold", env={"WARMLINE_SESSION": "bb33"}).stderr.split())
+    assert "`warmline hold 30m` up to $0.18 in beats" in offers
     assert "held" not in reasons()
+    assert "for $0.18" in said("hold", "30m", "bb33")
+    assert "`warmline hold until 14:00`" in said("hold")
+
+
+def test_a_hold_that_the_cache_outlasts_is_no_failure():
+    Mod().request(written=2000, ttl="1h")
+    assert said("hold", "10m", "--all").endswith("its cache lasts that long with no beat")
+
+
+@pytest.fixture
+def worktree(tmp_path):
+    """A session in a worktree that lies outside its repository, `shop`."""
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    (tmp_path / "shop").mkdir()
+    git = ["git", "-C", tmp_path / "shop", "-c", "user.name=A", "-c", "user.email=a@example.com"]
+    for words in ("init", "commit --allow-empty -m first", "worktree add ../elsewhere"):
+        subprocess.run([*git, *words.split()], check=True, capture_output=True)
+    for name in ("elsewhere", "shopping"):
+        Mod(f"in-{name}", str(tmp_path / name)).request(calls_tool=True)
+
+
+@pytest.mark.parametrize(
+    ("args", "reason"),
+    [
+        ("pause .", "paused"),
+        ("pause shop", "paused"),
+        ("hold 1h", "held"),
+        ("config set exclude {}", "excluded"),
+    ],
+)
+def test_an_order_on_a_repository_covers_its_worktrees(
+    worktree, tmp_path, monkeypatch, args, reason
+):
+    monkeypatch.chdir(tmp_path / "shop")
+    warmline(*args.format(tmp_path / "shop").split())
+    assert reasons() == [reason, "worth_it"]
 
 
 def test_chosen_names_are_shown_whole_and_each_is_a_target():

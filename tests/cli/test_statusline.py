@@ -45,10 +45,10 @@ def beaten(ago_s):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ({}, "● warm 4m · 150k, $0.75 if cold"),
-        ({"ttl": "1h", "model": "claude-opus-5-6[1m]"}, "● warm 59m · 150k, $1.20 if cold"),
-        ({"ago_s": 260}, "● warm <1m · 150k, $0.75 if cold"),
-        ({"ago_s": 301}, "○ cold · 150k, $0.75 to send"),
+        ({}, "● warm 4m · 150k, +$0.72 if cold"),
+        ({"ttl": "1h", "model": "claude-opus-5-6[1m]"}, "● warm 59m · 150k, +$1.17 if cold"),
+        ({"ago_s": 260}, "● warm <1m · 150k, +$0.72 if cold"),
+        ({"ago_s": 301}, "○ cold · 150k, +$0.72 to send"),
         ({"model": "mystery"}, "● warm 4m · 150k"),
         ({"recache_tokens_if_cold": None}, "○ no cache"),
     ],
@@ -59,26 +59,26 @@ def test_without_the_plugin_it_goes_by_the_client(given, expected):
 
 
 def test_fast_mode_and_the_users_own_prices_count():
-    assert "$1.50" in line({**client_input(), "fast_mode": True})
+    assert "$1.44" in line({**client_input(), "fast_mode": True})
     warmline("config", "set", "prices.mystery", "claude-sonnet-4-6")
-    assert "$0.56" in line(client_input(model="mystery"))
+    assert "$0.52" in line(client_input(model="mystery"))
 
 
 def test_a_beat_keeps_it_warm_where_the_client_sees_a_cold_cache():
     beaten(ago_s=370)
-    assert line(client_input(ago_s=370)).startswith("● warm 3m · 150k, $0.75 if cold · 1 beat")
+    assert line(client_input(ago_s=370)).startswith("● warm 3m · 150k, +$0.72 if cold · 1 beat")
     assert line({**client_input(ago_s=370), "session_id": "other"}).startswith("○ cold")
     assert line(b"").startswith("● warm 3m")
 
 
 def test_another_model_finds_it_cold_and_has_its_own_price():
     beaten(ago_s=290)
-    assert line(client_input(290, "claude-sonnet-4-6")) == "○ cold · 150k, $0.56 to send · 1 beat"
+    assert line(client_input(290, "claude-sonnet-4-6")) == "○ cold · 150k, +$0.52 to send · 1 beat"
 
 
 def test_a_resumed_session_is_priced_unless_it_was_compacted_since():
     mod, resumed = beaten(ago_s=1000), {"session_id": SESSION}
-    assert line(resumed) == "○ cold · 150k, $0.75 to send · 1 beat"
+    assert line(resumed) == "○ cold · 150k, +$0.72 to send · 1 beat"
     for reason in ("compacted", "closed"):
         mod.sync({"kind": "halt", "thread": "main", "reason": reason})
     assert line(resumed) == "○ no cache · 1 beat"
@@ -98,7 +98,7 @@ def test_the_last_collapse_stays_and_is_the_first_to_go_when_room_is_short():
     at = time.strftime("%H:%M", time.localtime(mod.now))
 
     assert line(client_input()).endswith(f"lost $0.72 at {at} (expired)")
-    assert line(client_input(), COLUMNS="40") == "● warm 4m · 150k, $0.75 if cold"
+    assert line(client_input(), COLUMNS="40") == "● warm 4m · 150k, +$0.72 if cold"
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_damaged_glance_is_passed_over():
     path = home() / "glances" / SESSION
     assert path.stat().st_mode & 0o777 == 0o600
     path.write_text('{"format": 1}')
-    assert line(client_input()) == "● warm 4m · 150k, $0.75 if cold"
+    assert line(client_input()) == "● warm 4m · 150k, +$0.72 if cold"
 
 
 def test_it_loads_no_framework():
@@ -162,7 +162,7 @@ def test_installing_composes_once_and_uninstalling_restores(tmp_path):
     warmline("statusline", "--install")
 
     command = installed_command()
-    assert run(["sh", "-c", command], client_input())[0] == "it's  ● warm 4m · 150k, $0.75 if cold"
+    assert run(["sh", "-c", command], client_input())[0] == "it's  ● warm 4m · 150k, +$0.72 if cold"
     without_warmline = command.replace(sys.executable, "/gone/python")
     assert run(["sh", "-c", without_warmline], client_input())[0] == "it's"
     warmline("statusline", "--uninstall")
@@ -188,13 +188,13 @@ def test_settings_that_it_cannot_read_are_left_alone(text):
 
 def test_json_gives_the_same_facts():
     result = warmline("statusline", "--json", input=json.dumps(client_input()))
-    assert json.loads(result.stdout)["cold_send_usd"] == 0.75
+    assert json.loads(result.stdout)["cold_send_usd"] == 0.72
 
 
 @pytest.mark.parametrize("own", ["{} --after 'echo mine'", "printf 'mine '; {}"])
 def test_a_line_that_already_calls_warmline_gets_one_segment(own):
     command = own.format(shlex.join([sys.executable, "-m", "warmline", "statusline"]))
-    assert line(client_input(), "--after", command) == "mine  ● warm 4m · 150k, $0.75 if cold"
+    assert line(client_input(), "--after", command) == "mine  ● warm 4m · 150k, +$0.72 if cold"
 
 
 def test_wide_characters_in_the_users_line_count_as_two_cells():

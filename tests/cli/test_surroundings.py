@@ -9,13 +9,14 @@ import sys
 import pytest
 
 from tests.support.command import warmline
+from tests.support.mod import Mod
 from warmline.clients.claude_code.transcripts.synthetic import Script
 
 
 def run(*args, stdout=subprocess.PIPE, cwd=None, **env):
     argv = [sys.executable, "-m", "warmline", *args]
     return subprocess.run(
-        argv, stdout=stdout, stderr=subprocess.PIPE, cwd=cwd, env=os.environ | env
+        argv, input=b"", stdout=stdout, stderr=subprocess.PIPE, cwd=cwd, env=os.environ | env
     )
 
 
@@ -54,3 +55,14 @@ def test_with_no_home_folder_the_fix_is_named(tmp_path, monkeypatch, unset, comm
     result = warmline(command, env={"HOME": None, unset: None})
     assert (result.exit_code, "Set HOME" in result.stderr) == (2, True)
     assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full, and a name that is not UTF-8")
+@pytest.mark.parametrize("args", ["status", "log", "hold 1h", "statusline --json"])
+def test_the_live_commands_bear_odd_surroundings(tmp_path, args):
+    Mod(project="/code/日本").request()
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    assert run(*args.split(), cwd=folder, PYTHONIOENCODING="latin-1").returncode == 0
+    with open("/dev/full", "wb") as full:
+        result = run(*args.split(), stdout=full)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)

@@ -9,7 +9,15 @@ from contextlib import closing
 import pytest
 
 from tests.support.client import wait_for
-from tests.support.pauses import ONE_HOUR, SPEED_5M, idle_until, is_full_hit, start_big_session
+from tests.support.pauses import (
+    ONE_HOUR,
+    SPEED_5M,
+    SUBSCRIPTION,
+    idle_until,
+    is_full_hit,
+    start_big_session,
+    subscribe,
+)
 
 pytestmark = pytest.mark.e2e
 
@@ -19,20 +27,21 @@ def test_a_cold_send_is_priced_before_it_and_explained_after_it(installed):
     machine.warmline("pause")
     session, first = start_big_session(machine)
     idle_until(machine, first, 5.5)
-    assert "sending rewrites" not in session.screen
+    assert "sending these" not in session.screen
 
     session.type("I am")
-    session.wait_to_show("sending rewrites 150k tokens for about $0.75")
+    session.wait_to_show("sending these 150k tokens costs $0.72 extra")
     back = session.say(" back")
     session.wait_to_show("That turn missed the cache (expired)")
+    assert "because warmline is paused" in " ".join(session.screen.split())
 
     assert back.written * 5 / 1e6 == pytest.approx(0.75, abs=0.01)
     [collapse] = machine.warmline_json("audit")["collapses"]
     assert f"cost ${collapse['cost_usd']:.2f} extra" in session.screen
     after = json.dumps(session.say("And again").body)
     assert "missed the cache" not in after
-    assert "sending rewrites" not in after
-    assert session.screen.count("sending rewrites") == session.screen.count("missed the") == 1
+    assert "sending these" not in after
+    assert session.screen.count("sending these") == session.screen.count("missed the") == 1
 
 
 def test_a_resumed_session_that_warmline_never_saw_is_priced_too(new_machine):
@@ -44,7 +53,7 @@ def test_a_resumed_session_that_warmline_never_saw_is_priced_too(new_machine):
     session = machine.session("--continue")
     session.type("I am back")
 
-    session.wait_to_show("sending rewrites 150k tokens for about $1.20")
+    session.wait_to_show("sending these 150k tokens costs $1.17 extra")
     session.press("C-u")
     session.enter("/compact")
     compaction = wait_for(
@@ -69,7 +78,7 @@ def test_nothing_is_said_of_a_cold_conversation_that_was_cleared(installed, is_r
     session.type("Something new")
     machine.clock.sleep(20)
 
-    assert "sending rewrites" not in session.screen
+    assert "sending these" not in session.screen
 
 
 def test_a_collapse_inside_the_ttl_gets_the_clients_cause(installed):
@@ -97,11 +106,11 @@ def test_the_status_line_counts_beats_and_keeps_the_users_own(installed):
 
     idle_until(machine, first, 9)  # by the client's own clock, it went cold at 5
 
-    still_warm = re.compile(r"it's Opus 5.6  ● warm \dm · 150k, \$0.75 if cold · \d beats")
+    still_warm = re.compile(r"it's Opus 5.6  ● warm \dm · 150k, \+\$0.72 if cold · \d beats")
     wait_for(lambda: still_warm.search(session.screen), lambda: session.screen)
     session.type("I am back")
     machine.clock.sleep(20)
-    assert "sending rewrites" not in session.screen
+    assert "sending these" not in session.screen
 
 
 def test_doctor_has_a_live_session_send_one_verified_beat(installed):
@@ -135,16 +144,13 @@ def test_the_line_under_the_prompt_follows_another_session_and_a_clear(installed
     machine = installed(speed=5, **ONE_HOUR)
     session, _ = start_big_session(machine)
     session.wait_to_show("next beat")
+    subscribe(machine)
+    machine.api.headers["anthropic-ratelimit-unified-5h-utilization"] = "0.9"
 
-    def odds(screen):
-        return re.findall(r"\d+% likely back", screen)
+    machine.session(**SUBSCRIPTION).say("A newer session")
 
-    alone = odds(session.screen)
-
-    machine.session().say("A newer session")
-
-    wait_for(lambda: odds(session.screen) not in ([], alone), lambda: session.screen)
-    assert odds(session.screen)[0] in odds(machine.warmline("status").stdout)
+    session.wait_to_show("5-hour limit 90% used")
+    assert "5-hour limit is 90% used" in machine.warmline("status").stdout
     with closing(sqlite3.connect(machine.state / "ledger.db")) as db:
         db.execute("BEGIN IMMEDIATE")  # so that the report of the /clear is slow
         session.enter("/clear")

@@ -12,10 +12,10 @@ def test_a_hold_from_the_shell_revives_a_thread_that_was_given_up_but_is_still_w
     machine.warmline("config", "set", "interval", "1m")
     session, first = start_big_session(machine, prompt="Too small to be worth a beat")
     idle_until(machine, first, 2)
-    assert "not beating" in session.screen
+    assert "back later? /warmline hold" in session.screen
     assert not machine.api.beats
 
-    assert "past break-even" in machine.warmline("hold", "3h").stdout.replace("\n", " ")
+    assert "past break-even" in machine.warmline("hold", "3h").stdout
     idle_until(machine, first, 6)
 
     assert is_full_hit(session.say("I am back"), first)
@@ -42,10 +42,11 @@ def test_the_slash_command_costs_no_model_call_and_stays_out_of_the_conversation
     calls = len(machine.api.calls)
 
     for typed, shown in [
-        ("/warmline", "on 5m"),
+        ("/warmline", "of 5m left"),
+        ("/warmline hold", "`/warmline hold 30m`"),
         ("/warmline hold 3h", "past break-even"),
         ("/warmline hold soon", "is not a duration"),
-        ("/warmline pause", "not beating: paused"),
+        ("/warmline pause", "· warmline is paused"),
     ]:
         session.enter(typed)
         session.wait_to_show(shown)
@@ -53,3 +54,23 @@ def test_the_slash_command_costs_no_model_call_and_stays_out_of_the_conversation
 
     assert len(machine.api.calls) == calls
     assert "warmline" not in session.say("I am back").last_said
+
+
+def test_a_session_goes_by_its_name_and_its_line_is_calm_at_80_columns(installed):
+    machine = installed()
+    session, _ = start_big_session(machine, "--name", "first name")
+    session.tmux("resize-window", "-x", "80")
+    session.wait_to_show("next beat")
+    assert "project first name" in machine.warmline("status").stdout
+
+    session.enter("/rename login fix")
+    session.wait_to_show("Session renamed")
+    assert "Paused session login fix" in machine.warmline("pause", "login", "fix").stdout
+
+    session.wait_to_show("· warmline is paused")
+    assert "⚠" not in session.screen
+    (machine.state / "config.toml").write_text("max_beats = 'many'")
+    session.wait_to_show("settings have an error")
+    assert session.screen.count("warmline: ") == session.screen.count("⚠ warmline: ") == 1
+    session.exit()
+    assert "project login fix" in machine.warmline("log", "login fix").stdout

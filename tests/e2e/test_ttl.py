@@ -73,14 +73,19 @@ def test_a_warm_session_keeps_its_ttl_through_a_resume_while_new_ones_get_the_de
     new = machine.session()
     assert written_ttl(new.say("A new session")) == "1h"
     new.wait_to_show("paused")
-    assert "left to Claude Code: paused" in machine.warmline("status").stdout
+    assert "left to Claude Code: warmline is paused" in machine.warmline("status").stdout
 
 
-def test_a_compaction_can_be_asked_for_once(installed):
-    machine = installed(speed=SPEED_5M)
+def test_a_compaction_can_be_asked_for_once_and_waits_for_a_draft(installed):
+    machine = installed(speed=SPEED_5M // 2)
     session, first = start_big_session(machine)
     session.enter("/warmline compact")
-    session.wait_to_show("compacting before the cache ends: you asked for it")
+    session.wait_to_show("Compacting before the cache ends: you asked for it")
+    session.type("A draft")
+    session.wait_to_show("warm, next beat")
+    assert "ompacting" not in machine.warmline("status").stdout
+    session.press("C-u")
+    session.wait_to_show("warm, compacting at")
 
     idle_until(machine, first, 5)
 
@@ -121,7 +126,7 @@ def test_a_compaction_that_a_dialog_blocks_gives_way_to_a_beat(installed):
     session.wait_to_show("No compaction is planned")
     first = session.say(BIG_PROMPT)
     session.enter("/warmline compact")
-    session.wait_to_show("compacting before the cache ends")
+    session.wait_to_show("Compacting before the cache ends")
     session.enter("/help")
 
     idle_until(machine, first, 5.5)

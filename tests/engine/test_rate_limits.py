@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.command import warmline
+from tests.support.limits import spend
 from tests.support.mod import Mod
 
 
@@ -40,5 +41,13 @@ def test_a_hold_passes_the_level_and_says_so():
     said = " ".join(warmline("hold", "1h", "--all").stdout.split())
 
     assert "your weekly limit is 82% used, but a hold goes on until 98%" in said
-    assert "a hold goes on until 98%" in mod.sync().line
+    assert "weekly limit 82% used, resets" in mod.sync().line
     assert mod.beat()
+
+
+def test_beats_weigh_what_the_user_s_own_readings_show():
+    mod = Mod()
+    list(spend(mod, 2.5, turns=42))  # up to 78%, and each beat then adds 0.075
+    warmline("config", "set", "rate_limit_percent", "78.2")
+    mod.request(calls_tool=True)
+    assert len(list(iter(mod.beat, None))) == 3

@@ -17,7 +17,7 @@ def test_another_session_s_request_changes_the_verdict_that_this_one_s_mod_watch
 
     assert read_snapshot("first").verdict != orders.verdict
     assert read_snapshot("first").next_beat_at is None
-    assert "not beating" in first.sync().line
+    assert "warm until" in first.sync().line
     assert warmline_json("status", "first")["threads"][0]["decision"]["action"] == "stop"
 
 

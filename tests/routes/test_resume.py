@@ -259,3 +259,10 @@ def test_beat_sends_one_now_but_never_to_a_cold_cache(resume, world):
     assert (late.exit_code, late.stdout) == (1, "No beat: the cache has expired.\n")
     assert len(resume.beats) == 1
     assert warmline("beat", "no-such").exit_code == 2
+
+
+def test_beat_and_unenrol_take_the_name_that_a_launch_gave(resume, world):
+    enrol(["/bin/true", "-p", "--name", "Nightly review"], 60, None)
+    [session] = warmline_json("log")["names"]
+    assert warmline("beat", "nightly review", "--json").stdout.count(session) == 1
+    assert session in warmline("unenrol", "Nightly review").stdout

@@ -78,8 +78,8 @@ def test_it_shows_the_decision_today_s_money_and_what_happened():
     shown = "\n".join(drawn(mod.now))
 
     assert "net $0.69 · saved $0.72 · spent $0.03 of $25.00 · 1 beat" in shown
-    assert "to protect $" in shown
-    assert shown.index("and hit") < shown.index("beat hit")
+    assert "a cold return costs $0.72 extra" in shown
+    assert shown.index("back after") < shown.index("beat hit")
 
 
 @pytest.mark.parametrize("width", [1, 30, 44, 60, 80, 100, 160])
@@ -109,7 +109,7 @@ def test_names_stay_text():
 
 
 def test_with_nothing_live_it_says_what_to_do(drive):
-    drive(("warmline install",), "down h p end", ("No live threads",))
+    drive(("warmline install",), "down h p end", ("No open sessions",))
     assert warmline_json("status")["controls"] == []
 
 
@@ -119,13 +119,20 @@ def test_keys_pause_and_resume_the_selected_session(drive):
     assert reasons() == {"aaaa": "worth_it", "bbbb": "paused"}
     drive("P", ("Paused every session",))
     assert set(reasons().values()) == {"paused"}
-    drive("r", ("decides for session aaaa",))
+    drive("r", ("Resumed session aaaa",))
     assert reasons() == {"aaaa": "worth_it", "bbbb": "paused"}
 
 
 def test_a_hold_asks_how_long_and_says_what_it_will_cost(drive):
     session("aaaa")
-    drive("h", "p q enter", ("Write a time",), "escape h", "9 0 m enter", ("a rewrite",))
+    drive(
+        "h",
+        "p q enter",
+        ("Write a time",),
+        "escape h",
+        "9 0 m enter",
+        ("A cold return costs $0.72 extra.",),
+    )
     [order] = read_dashboard(time.time()).status.controls
     assert (order.target.name, order.mode) == ("aaaa", "hold")
     assert order.until - time.time() == pytest.approx(5400, abs=4 * PATIENCE_S)

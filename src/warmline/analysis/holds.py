@@ -1,20 +1,21 @@
 """Finds the sessions that a hold, pause or resume applies to, and estimates a hold's cost."""
 
-from math import ceil
 from pathlib import Path
 from sqlite3 import Connection
 
 from msgspec import Struct
 
+from warmline.analysis.names import session_named, session_names
 from warmline.analysis.status import live_threads
 from warmline.clients.claude_code.open_sessions import live_entries
-from warmline.core.beat_cost import next_hit_usd, usual_usd
-from warmline.core.policy import Action, Decision, planned_beat_at
+from warmline.core.cold_return import cold_return_usd, hold_cost
+from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
 from warmline.engine.situations import Situations
 from warmline.errors import WarmlineError
 from warmline.store.controls import Control, Target, TargetKind
+from warmline.store.repositories import repository_of
 from warmline.store.threads import SDK_ROUTE
 
 
@@ -24,15 +25,20 @@ class HoldEffect(Struct, frozen=True):
     decision: Decision
     beats: int  # how many a hold takes if nobody comes back before its end
     cost_usd: float | None
-    rewrite_usd: float | None
+    cold_return_usd: float | None
+    lasts: bool = False  # its cache outlasts the hold with no beat
 
 
-def find_target(db: Connection, name: str) -> Target:
-    """Finds a live session by the start of its id, or a project by its path or folder name."""
+def find_target(db: Connection, name: str, kind: TargetKind | None = None) -> Target:
+    """Finds an open session by name or the start of its id, or a project by path or folder name."""
     sessions = _open_sessions(db)
-    named = [name] if name in sessions else [each for each in sessions if each.startswith(name)]
+    names = {each: given for each, given in session_names(db).items() if each in sessions}
+    exact = name if name in sessions else session_named(name, names, sessions)
+    named = [exact] if exact else [each for each in sessions if each.startswith(name)]
     matches = {Target(TargetKind.SESSION, each) for each in named}
-    matches |= {Target(TargetKind.PROJECT, at) for at in sessions.values() if Path(at).name == name}
+    folders = [folder for folder in _folders(sessions) if Path(folder).name == name]
+    matches |= {Target(TargetKind.PROJECT, folder) for folder in folders}
+    matches = {match for match in matches if match.scope is kind} or matches
     if len(matches) > 1:
         choices = ", ".join(sorted(match.name for match in matches))
         raise WarmlineError(f"{name!r} could be any of {choices}. Give one of them in full.")
@@ -41,19 +47,19 @@ def find_target(db: Connection, name: str) -> Target:
     if (folder := Path(name).expanduser()).is_dir():
         return Target(TargetKind.PROJECT, str(folder.resolve()))
     raise WarmlineError(
-        f"{name!r} is neither a live session nor a project folder. `warmline status` lists them."
+        f"{name!r} is neither an open session nor a project folder. `warmline status` lists them."
     )
 
 
 def nearest_target(db: Connection) -> Target:
-    """The default target of `hold`: this folder's project, or else the only live session."""
+    """The default target of `hold`: this folder's project, or else the only open session."""
     here, sessions = Path.cwd(), _open_sessions(db)
-    if projects := [project for project in sessions.values() if here.is_relative_to(project)]:
+    if projects := [folder for folder in _folders(sessions) if here.is_relative_to(folder)]:
         return Target(TargetKind.PROJECT, max(projects, key=len))
     if len(sessions) == 1:
         return Target(TargetKind.SESSION, *sessions)
     raise WarmlineError(
-        "No live session is in this folder. Name a session or a project, or pass --all. "
+        "No session is open in this folder. Name a session or a project, or pass --all. "
         "`warmline status` lists them."
     )
 
@@ -61,7 +67,7 @@ def nearest_target(db: Connection) -> Target:
 def effects(db: Connection, control: Control, now: float) -> list[HoldEffect]:
     situations, target = Situations(db, now), control.target
     found = [
-        _effect(thread, control.until or now, situations)
+        _effect(thread, control.until, situations)
         for thread in live_threads(db)
         if (thread.is_main or thread.owner.route == SDK_ROUTE)
         and target.covers(thread.session, thread.project)
@@ -84,14 +90,21 @@ def _open_sessions(db: Connection) -> dict[str, str]:
     return unreported | {thread.session: thread.project for thread in live_threads(db)}
 
 
-def _effect(thread: Thread, until: float, situations: Situations) -> HoldEffect:
+def _folders(sessions: dict[str, str]) -> set[str]:
+    """A repository counts too, even if only its worktrees have sessions."""
+    return {*sessions.values(), *map(repository_of, sessions.values())}
+
+
+def _effect(thread: Thread, until: float | None, situations: Situations) -> HoldEffect:
     situation = situations.of(thread)
-    price, period_s = situation.price, planned_beat_at(thread, situation)[1]
-    beats = max(0, ceil((until - thread.expires_at) / period_s))
-    cost_usd = rewrite_usd = None
-    if price.is_known:
-        rewrite_usd = price.rewrite_usd(thread.prefix_tokens, thread.ttl_s)
-        later_usd = (beats - 1) * usual_usd(thread, price)
-        cost_usd = next_hit_usd(thread, price) + later_usd if beats else 0
-    decision = situations.decide(thread)
-    return HoldEffect(thread.session, thread.project, decision, beats, cost_usd, rewrite_usd)
+    beats, cost_usd = hold_cost(thread, situation, until or situations.now)
+    is_usable = not thread.halt and thread.expires_at > situations.now
+    return HoldEffect(
+        thread.session,
+        thread.project,
+        situations.decide(thread),
+        beats,
+        cost_usd if is_usable else None,
+        cold_return_usd(thread.request.prefix_tokens, thread.ttl_s, situation.price),
+        lasts=bool(until and is_usable and not beats),
+    )

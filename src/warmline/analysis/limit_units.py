@@ -3,9 +3,9 @@
 from sqlite3 import Connection
 
 from warmline.clients.claude_code.behaviour import account_of
-from warmline.core.limit_units import FIVE_HOUR, WEEKLY, LimitUnits
+from warmline.core.limit_units import LimitUnits
 from warmline.store.database import reading
-from warmline.store.limit_changes import estimated_rate, recorded_accounts
+from warmline.store.limit_changes import estimated_rates, recorded_accounts
 from warmline.store.paths import client_config_dirs
 from warmline.store.rate_limits import subscription_levels
 
@@ -20,10 +20,5 @@ def read_limit_units(db: Connection, now: float) -> LimitUnits:
     accounts = recorded_accounts(db, now)
     if len(accounts) > 1:
         accounts &= set(map(account_of, client_config_dirs()))
-    rates = {
-        kind: rate
-        for account in accounts
-        for kind in (FIVE_HOUR, WEEKLY)
-        if len(accounts) == 1 and (rate := estimated_rate(db, account, kind))
-    }
+    rates = estimated_rates(db, *accounts) if len(accounts) == 1 else None
     return LimitUnits(subscription_levels(db, now), rates or None)

@@ -5,7 +5,10 @@ from sqlite3 import Connection
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from warmline.analysis.limit_units import read_limit_units
+from warmline.analysis.names import session_names
 from warmline.analysis.status import Status, status
+from warmline.core.limit_units import LimitUnits
 from warmline.core.thread import Beat
 from warmline.core.timing import DAY_S
 from warmline.store import ledger
@@ -14,6 +17,7 @@ from warmline.store.damage import damage_notices
 from warmline.store.database import reading
 from warmline.store.ledger_stream import LedgerStream
 from warmline.store.ledger_tail import LedgerTail
+from warmline.store.ttl_choices import LoggedTtlChoice, ttl_choices
 
 
 class Log(Struct, frozen=True, kw_only=True):
@@ -26,23 +30,30 @@ class Log(Struct, frozen=True, kw_only=True):
     waiting: ledger.Waiting
     totals: ledger.Totals
     warnings: list[str]
+    ttl_choices: list[LoggedTtlChoice]
+    names: dict[str, str]  # that the user gave to sessions
+    limits: LimitUnits
 
 
 def read_log(
     db: Connection, now: float, since: float = 0, session: str = "", last: int | None = None
 ) -> Log:
-    """With `last`, each list holds only its newest entries, and `gaps` only those that ended."""
+    """With `last`, the long lists hold only their newest entries, and `gaps` those that ended."""
     tail, totals = LedgerTail(db, since, session, last), ledger.totals(db, now, since, session)
+    choices = ttl_choices(db, since, session)
     return Log(
         since=since or None,
         beats=tail.beats(now),
         decisions=tail.decisions(),
         gaps=tail.returns() if last else ledger.gaps(db, now, since, session),
         collapses=tail.collapses(),
-        events=totals.beats + tail.count_all_but_beats(),
+        events=totals.beats + tail.count_all_but_beats() + len(choices),
         waiting=ledger.waiting(db, now, since, session),
         totals=totals,
         warnings=damage_notices(),
+        ttl_choices=choices,
+        names={id_: name for id_, name in session_names(db).items() if id_.startswith(session)},
+        limits=read_limit_units(db, now),
     )
 
 

@@ -1,19 +1,33 @@
 """Lists the live threads, each with the policy's current decision."""
 
+from collections import defaultdict
+from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from sqlite3 import Connection
 
+import psutil
 from msgspec import Struct
 
+from warmline.analysis.limit_units import read_limit_units
+from warmline.analysis.names import session_named, session_names
 from warmline.clients.claude_code.hook_files import installed_hook_routes
 from warmline.clients.claude_code.plugin_files import is_plugin_on
+from warmline.core.cold_return import cold_return_usd
+from warmline.core.limit_units import LimitUnits
 from warmline.core.policy import Decision
+from warmline.core.reasons import Reason
 from warmline.core.thread import Thread, TtlChoice
 from warmline.engine.budget import budget_day
 from warmline.engine.processes import is_running, process_start
 from warmline.engine.situations import Situations
 from warmline.store import ledger, threads
 from warmline.store.controls import Control
+from warmline.store.paths import client_config_dirs
+from warmline.store.ttl_choices import choice_in_force
+
+# After these, the next request holds another context or goes to another model.
+_NEW_CONTEXTS = (Reason.COMPACTED, Reason.REWOUND, Reason.MODEL_CHANGED)
 
 
 class ThreadStatus(Struct, frozen=True, kw_only=True):
@@ -30,6 +44,19 @@ class ThreadStatus(Struct, frozen=True, kw_only=True):
     beats_usd: float
     decision: Decision
     ttl_choice: TtlChoice | None = None
+    name: str | None = None  # that the user gave the session
+    pid: int = 0
+    cold_return_usd: float | None = None
+
+
+class ApiProcess(Struct, frozen=True, kw_only=True):
+    """A running program that uses the library, or a proxy."""
+
+    pid: int
+    is_proxy: bool
+    project: str
+    conversations: int
+    warm: int
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -40,50 +67,103 @@ class Status(Struct, frozen=True, kw_only=True):
     today: ledger.Totals
     daily_budget_usd: float | None
     settings_problem: str | None
+    names: dict[str, str]  # of the sessions in `threads` and `controls`
+    limits: LimitUnits
+    api_processes: list[ApiProcess]
+    is_api_only: bool  # only API programs have used warmline, or there is no Claude Code
 
 
 def status(db: Connection, now: float, session: str = "") -> Status:
     situations, (day_start, day_end) = Situations(db, now), budget_day(now)
+    known, names = threads.all_threads(db), session_names(db)
+    running = _running([each for each in known if each.session.startswith(session)])
+    live = [thread for thread in running if not thread.has_ended]
+    shown = {each.session for each in live} | {each.target.name for each in situations.controls}
     return Status(
         time=now,
         is_installed=is_plugin_on() or bool(installed_hook_routes()),
-        threads=[
-            _thread_status(thread, situations)
-            for thread in live_threads(db)
-            if thread.session.startswith(session)
-        ],
+        threads=[_thread_status(each, situations, names.get(each.session)) for each in live],
         controls=situations.controls,
         today=ledger.totals(db, now, day_start, until=day_end),
         daily_budget_usd=situations.settings.limits.daily_budget_usd,
         settings_problem=situations.settings_problem,
+        names={session: name for session, name in names.items() if session in shown},
+        limits=read_limit_units(db, now),
+        api_processes=_api_processes(running, now),
+        is_api_only=_is_api_only(db, known),
     )
 
 
 def live_threads(db: Connection) -> list[Thread]:
-    """Returns the live threads by project and session, each main thread before its subagents."""
+    return _running([thread for thread in threads.all_threads(db) if not thread.has_ended])
+
+
+def find_session(db: Connection, typed: str) -> str:
+    """The id of the session with this name. Anything else is taken as the start of an id."""
+    live = {thread.session for thread in live_threads(db)} if typed else ()
+    return (typed and session_named(typed, session_names(db), live)) or typed
+
+
+def _running(known: list[Thread]) -> list[Thread]:
+    """Sorts by project and session, each main thread before its subagents."""
     start_of = cache(process_start)  # one program can own thousands of threads
-    live = [
-        thread
-        for thread in threads.all_threads(db)
-        if not thread.has_ended and is_running(thread, start_of)
+    running = [thread for thread in known if is_running(thread, start_of)]
+    return sorted(running, key=lambda each: (each.project, each.session, not each.is_main))
+
+
+def _is_of_api(thread: Thread) -> bool:
+    return thread.owner.route == threads.SDK_ROUTE
+
+
+def _is_api_only(db: Connection, known: list[Thread]) -> bool:
+    """A program's threads are deleted as it exits, but its beats stay."""
+    routes = {thread.owner.route for thread in known}
+    routes |= {beat.route for beat in ledger.beats_where(db, "true ORDER BY id DESC LIMIT 1")}
+    has_client = any(folder.is_dir() for folder in client_config_dirs())
+    return routes == {threads.SDK_ROUTE} if routes else not has_client
+
+
+def _api_processes(running: list[Thread], now: float) -> list[ApiProcess]:
+    by_pid = defaultdict(list)
+    for thread in filter(_is_of_api, running):
+        by_pid[thread.owner.pid].append(thread)
+    return [
+        ApiProcess(
+            pid=pid,
+            is_proxy=_is_proxy(pid),
+            project=own[0].project,
+            conversations=sum(not each.has_ended for each in own),
+            warm=sum(not each.has_ended and each.expires_at > now for each in own),
+        )
+        for pid, own in by_pid.items()
     ]
-    return sorted(live, key=lambda each: (each.project, each.session, not each.is_main))
 
 
-def _thread_status(thread: Thread, situations: Situations) -> ThreadStatus:
-    choice = thread.facts.ttl_choice  # a setting of the user's may since have outranked it
+def _is_proxy(pid: int) -> bool:
+    with suppress(psutil.Error):
+        words = pairwise(psutil.Process(pid).cmdline())
+        return any(first.endswith("warmline") and then == "proxy" for first, then in words)
+    return False
+
+
+def _thread_status(thread: Thread, situations: Situations, name: str | None) -> ThreadStatus:
+    tokens = thread.request.prefix_tokens
+    cold_usd = cold_return_usd(tokens, thread.ttl_s, situations.price(thread.request))
     return ThreadStatus(
         session=thread.session,
         thread=thread.name,
         project=thread.project,
         route=thread.owner.route,
         model=thread.request.model,
-        tokens=thread.prefix_tokens,
+        tokens=tokens,
         ttl_s=thread.ttl_s if thread.is_ttl_known else None,
         expires_at=thread.expires_at,
         left_s=max(0, thread.expires_at - situations.now),
         beats=thread.beats,
         beats_usd=thread.gap_usd,
         decision=situations.decide(thread),
-        ttl_choice=choice if choice and choice.ttl_s in (None, thread.ttl_s) else None,
+        ttl_choice=choice_in_force(thread),
+        name=name,
+        pid=thread.owner.pid,
+        cold_return_usd=None if thread.halt in _NEW_CONTEXTS else cold_usd,
     )

@@ -25,7 +25,7 @@ class CacheState(SimpleNamespace):
     state: str  # "warm", "cold", or "none" where nothing is cached
     left_s: float
     tokens: int | None
-    cold_send_usd: float | None
+    cold_send_usd: float | None  # what a cold return costs more than a warm one
     next_beat_at: float | None
     beats: int
     collapse: dict[str, Any] | None
@@ -51,15 +51,18 @@ def cache_state(given: dict[str, Any] | None, now: float) -> CacheState:
     if expires_at > now and tokens:
         state = "warm"
     fast = bool(given.get("fast_mode", snapshot and snapshot.fast))
-    if snapshot and is_ours and (snapshot.ttl_s, snapshot.fast) == (ttl_s, fast):
-        rate = snapshot.write_rate
-    else:
-        rate = _write_rate(model, tokens, ttl_s, fast, now) if tokens else None
+    is_priced_alike = snapshot and is_ours and (snapshot.ttl_s, snapshot.fast) == (ttl_s, fast)
+    cold_usd = None
+    if tokens and is_priced_alike and snapshot and snapshot.cold_return_usd:
+        tokens = snapshot.tokens if is_current else tokens  # the client counts the last reply too
+        cold_usd = snapshot.cold_return_usd * (tokens / snapshot.tokens)
+    elif tokens:
+        cold_usd = _cold_return_usd(model, tokens, ttl_s, fast, now)
     return CacheState(
         state=state,
         left_s=expires_at - now if state == "warm" else 0,
         tokens=tokens,
-        cold_send_usd=tokens * rate / 1e6 if tokens and rate else None,
+        cold_send_usd=cold_usd,
         next_beat_at=_next_beat_at(snapshot, now) if is_current and state == "warm" else None,
         beats=snapshot.beats if snapshot else 0,
         collapse=snapshot.collapse if snapshot else _clients_collapse(cache),
@@ -78,15 +81,20 @@ def _clients_collapse(cache: dict[str, Any]) -> dict[str, Any] | None:
     return {"time": cache["last_miss_at"], "cause": cause, "lost_tokens": None, "cost_usd": None}
 
 
-def _write_rate(model: str, tokens: int, ttl_s: int, fast: bool, now: float) -> float | None:
+def _cold_return_usd(model: str, tokens: int, ttl_s: int, fast: bool, now: float) -> float | None:
+    """The core would double the status line's time, so it is loaded only for a user's prices."""
     if _has_own_prices():
+        from warmline.core.cold_return import cold_return_usd
         from warmline.store.settings import load_settings
 
         price = load_settings().prices.price(model, prompt_tokens=tokens, at=now, fast=fast)
-        return price.cache_write(ttl_s) if price else None
+        return cold_return_usd(tokens, ttl_s, price)
     name = canonical_model(model)
     rates, factor = listed_rates(name, tokens, now), FAST_FACTORS.get(name) if fast else 1
-    return rates[4 if ttl_s == HOUR_S else 3] * factor if rates and factor else None
+    if not rates or not factor:
+        return None
+    read, short_write, long_write = rates[2:]
+    return tokens * ((long_write if ttl_s == HOUR_S else short_write) - read) * factor / 1e6
 
 
 def _has_own_prices() -> bool:

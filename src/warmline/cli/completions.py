@@ -15,12 +15,15 @@ MOST_OFFERED = 30
 
 
 def live_sessions(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    from warmline.analysis.names import session_names
     from warmline.analysis.status import live_threads
     from warmline.store.database import reading
 
     projects = {}
     with suppress(WarmlineError, OSError), reading() as db:
         projects = {thread.session: PurePath(thread.project).name for thread in live_threads(db)}
+        names = session_names(db)
+        projects |= {names[id_]: project for id_, project in projects.items() if id_ in names}
     return _offers(projects, typed)
 
 

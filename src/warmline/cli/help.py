@@ -6,7 +6,7 @@ from inspect import cleandoc
 import click
 
 SECTIONS = {
-    "See what collapses cost, and why": (
+    "See what cache misses cost, and why": (
         "summary",
         "audit",
         "show",

@@ -2,6 +2,7 @@
 
 import pkgutil
 import sqlite3
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -46,6 +47,8 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise  # click handles a closed pipe without a message
         except (WarmlineError, OSError, sqlite3.OperationalError) as error:
+            if sys.stdout:
+                sys.stdout.flush()  # if stdout is the cause, this fails too, and is reported once
             raise BadInput(str(error)) from error
         except UnicodeEncodeError as error:
             near = error.object[: error.end].rpartition("\n")[2][-80:]
@@ -67,10 +70,10 @@ class Commands(click.Group):
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @click.pass_context
 def cli(ctx: click.Context, as_json: bool) -> None:
-    """Keep a Claude Code session's prompt cache warm while that pays, and explain each collapse.
+    """Keep a Claude Code session's prompt cache warm while that pays, and explain each miss.
 
-    With no command, prints a one-screen summary. Nothing is sent until you install or start a
-    route. Every command has its own --help, with examples.
+    A beat is a one-token request that keeps the cache from expiring. None is sent until you
+    install. With no command, prints a summary. Every command has its own --help, with examples.
 
     \b
       warmline summary --demo

@@ -1,7 +1,7 @@
 """Parses the target of `hold`, `pause` and `resume`, and saves the order."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def target_options(command: Callable[..., None]) -> Callable[..., Any]:
     name = click.argument(
-        "name", metavar="[SESSION|PROJECT]", required=False, shell_complete=live_sessions
+        "words", metavar="[SESSION|PROJECT]", nargs=-1, shell_complete=live_sessions
     )
     return name(target_flags(command))
 
@@ -25,11 +25,11 @@ def target_options(command: Callable[..., None]) -> Callable[..., Any]:
 def target_flags(command: Callable[..., None]) -> Callable[..., Any]:
     for decorate in (
         click.option("--all", "everything", is_flag=True, help="Every session."),
-        click.option("--project", metavar="FOLDER", help="The sessions in this project."),
+        click.option("--project", metavar="FOLDER", help="This project, with its worktrees."),
         click.option(
             "--session",
-            metavar="ID",
-            help="This session; the start of its id will do.",
+            metavar="NAME",
+            help="This session, by its name or the start of its id.",
             shell_complete=live_sessions,
         ),
     ):
@@ -37,48 +37,51 @@ def target_flags(command: Callable[..., None]) -> Callable[..., Any]:
     return command
 
 
-def give_order(
-    mode: Mode,
-    duration_s: float | None = None,
-    *,
-    name: str | None,
-    session: str | None,
-    project: str | None,
-    everything: bool,
-) -> None:
-    from warmline.analysis.holds import find_target, nearest_target
-    from warmline.store.database import reading
+def give_order(mode: Mode, duration_s: float | None = None, **typed: Any) -> None:
     from warmline.views.terminal import show
 
+    show(*place_order(chosen_target(mode, **typed), mode, duration_s))
+
+
+def chosen_target(
+    mode: Mode, *, words: Sequence[str], session: str | None, project: str | None, everything: bool
+) -> Target:
+    """`words` are joined, so that a name with spaces needs no quotes."""
+    from warmline.analysis.holds import find_target, nearest_target
+    from warmline.store.database import reading
+
+    name = " ".join(words) if words else None
     names = [given for given in (name, session, project) if given is not None]
     if len(names) + everything > 1 or "" in names:
         raise click.UsageError("Name one target: a session, a project or --all.")
     with reading() as db:
         if project and Path(project).is_dir():
-            target = Target(TargetKind.PROJECT, str(Path(project).resolve()))
-        elif names:
-            target = find_target(db, names[0])
+            return Target(TargetKind.PROJECT, str(Path(project).resolve()))
+        if names:
+            kind = TargetKind.SESSION if session else TargetKind.PROJECT if project else None
+            target = find_target(db, names[0], kind)
             if session and target.scope is not TargetKind.SESSION:
                 raise click.UsageError(f"{session!r} is a project, not a session. Use --project.")
-        elif this_session() and not everything:
-            target = Target(TargetKind.SESSION, this_session())
-        elif mode is Mode.HOLD and not everything:
-            target = nearest_target(db)  # a hold spends money, so it never defaults to all
-        else:
-            target = Target(TargetKind.ALL)
-    show(*place_order(target, mode, duration_s))
+            return target
+        if this_session() and not everything:
+            return Target(TargetKind.SESSION, this_session())
+        if mode is Mode.HOLD and not everything:
+            return nearest_target(db)  # a hold spends money, so it never defaults to all
+        return Target(TargetKind.ALL)
 
 
 def place_order(target: Target, mode: Mode, duration_s: float | None = None) -> list["Text"]:
     """Saves an order, and returns lines that describe it and its effect on each session."""
     from warmline.analysis.holds import effects
+    from warmline.analysis.names import session_names
     from warmline.store.database import writing
-    from warmline.views.status import describe_order
+    from warmline.views.holds import describe_order
 
     now = time.time()
     control = Control(target, mode, duration_s and now + duration_s)
     with writing() as db:
         save_control(db, control)
         affected = [] if mode is Mode.PAUSE else effects(db, control, now)
+        names = session_names(db)
     announce_change()
-    return describe_order(control, affected)
+    return describe_order(control, affected, names, now)

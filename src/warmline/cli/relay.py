@@ -13,6 +13,7 @@ from warmline.engine.transaction import transaction
 from warmline.routes.plugin import mod
 from warmline.routes.plugin.messages import ColdWarning, ModReport, Orders
 from warmline.views.notices import (
+    TROUBLES,
     cold_send_notice,
     collapse_notice,
     collapse_summary,
@@ -37,12 +38,13 @@ def with_words(exchange: mod.Exchange, session: str) -> Orders:
     if main and main.decision and not main.thread.has_ended:
         orders.verdict = verdict_of(main.decision)
         if exchange.shows_status:
-            orders.line = session_line(main.thread, main.decision, exchange.totals)
-    orders.notices = [collapse_notice(each) for each in exchange.collapses]
+            orders.line = session_line(main.thread, main.decision, exchange.totals, exchange.time)
+            orders.is_line_a_warning = main.decision.reason in TROUBLES
+    orders.notices = [collapse_notice(each, exchange.units) for each in exchange.collapses]
     orders.notices += map(compaction_notice, exchange.compactions)
     orders.notices += map(compaction_saving_notice, exchange.compaction_savings_usd)
     if send := exchange.cold_send:
-        orders.cold_warning = ColdWarning(send.since, cold_send_notice(send))
+        orders.cold_warning = ColdWarning(send.since, cold_send_notice(send, exchange.units))
     if exchange.collapse:
         with suppress(OSError):
             publish_collapse(session, collapse_summary(exchange.collapse))

@@ -6,6 +6,7 @@ the plugin asks again when the snapshot's verdict changes, so both agree with `w
 
 import msgspec
 
+from warmline.core.cold_return import cold_return_usd
 from warmline.core.policy import Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN
@@ -13,7 +14,6 @@ from warmline.core.thread import Thread
 from warmline.engine.situations import Situations
 from warmline.store import ledger, threads
 from warmline.store.status_snapshot import StatusSnapshot, read_snapshot, save_snapshot
-from warmline.wording.decisions import verdict
 
 
 def publish_snapshots(situations: Situations, changed_sessions: set[str]) -> None:
@@ -35,7 +35,8 @@ def publish_collapse(session: str, collapse: dict[str, object]) -> None:
 
 def verdict_of(decision: Decision) -> str:
     """All that the line under the prompt says of a decision, in no time zone."""
-    return f"{verdict(decision)} {(decision.beat_at or 0) // 60:.0f}"
+    percent = decision.window.percent if decision.window else 0
+    return f"{decision.reason} {percent:.0f} {(decision.beat_at or 0) // 60:.0f}"
 
 
 def _publish(thread: Thread, situations: Situations) -> None:
@@ -44,13 +45,14 @@ def _publish(thread: Thread, situations: Situations) -> None:
     # The end of a session takes the place of every other halt.
     was_compacted = thread.has_ended and before and not before.tokens
     is_compacted = thread.halt is Reason.COMPACTED or was_compacted
+    tokens = 0 if is_compacted else thread.request.prefix_tokens
     snapshot = StatusSnapshot(
         model=thread.request.model,
         fast=thread.request.fast,
-        tokens=0 if is_compacted else thread.prefix_tokens + thread.resent_tokens,
+        tokens=tokens,
         ttl_s=thread.ttl_s,
         expires_at=thread.expires_at,
-        write_rate=price.cache_write(thread.ttl_s) if price.is_known else None,
+        cold_return_usd=cold_return_usd(tokens, thread.ttl_s, price),
         next_beat_at=decision.beat_at,
         beats=ledger.totals(situations.db, situations.now, session=thread.session).beats,
         collapse=before and before.collapse,

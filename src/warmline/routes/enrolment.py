@@ -23,6 +23,7 @@ from warmline.engine.external_driver import ExternalDriver
 from warmline.errors import WarmlineError
 from warmline.routes.resume import Resume
 from warmline.store.controls import announce_change
+from warmline.store.database import writing
 from warmline.store.enrolments import (
     Agent,
     enrolment_path,
@@ -31,6 +32,7 @@ from warmline.store.enrolments import (
     save_enrolment,
 )
 from warmline.store.paths import client_config_dirs
+from warmline.store.session_names import save_name
 from warmline.wording.quantities import short_id
 
 _CLIENT = re.compile(r"(\S*/)?claude(-code(@\S+|/cli\.js)?)?")
@@ -55,7 +57,7 @@ def enrol(argv: list[str], for_s: float, while_pid: int | None) -> list[str]:
         raise WarmlineError(f"Put `warmline run` after `{name}`, right before `claude`.")
     flags = parse_flags(args)
     if not has_flag(flags, "-p", "--print") or has_flag(flags, "--no-session-persistence"):
-        raise WarmlineError("Only a saved, headless session (-p) can be probed.")
+        raise WarmlineError("Only a saved, headless session (-p) can be kept warm.")
     session = _named_session(flags)
     if session is None:
         session = str(uuid.uuid4())
@@ -71,6 +73,9 @@ def enrol(argv: list[str], for_s: float, while_pid: int | None) -> list[str]:
         if isinstance(before, Agent) and _is_same_launch(before, agent):
             agent = replace(agent, missed=before.missed)
     save_enrolment(agent)
+    if names := values_of(flags, "-n", "--name"):
+        with suppress(WarmlineError), writing() as db:
+            save_name(db, session, names[-1].encode(errors="replace").decode())
     return argv
 
 
@@ -88,12 +93,12 @@ def find_agent(name: str, args: list[str]) -> tuple[Agent, bool]:
     matches = sorted(session for session in sessions if name and session.startswith(name))
     if len(matches) != 1:
         many = f"{name!r} could be any of {', '.join(matches[:5])}. Give more of the id."
-        raise WarmlineError(many if matches else f"No session's id starts with {name!r}.")
+        raise WarmlineError(many if matches else f"No session is called {name!r}.")
     [session] = matches
     if isinstance(agent := read_enrolment(enrolment_path(session)), Agent):
         if args:
             raise WarmlineError(
-                f"{short_id(session)} is enrolled, so its flags are known. Give none."
+                f"`warmline run` recorded the flags of {short_id(session)}. Give none."
             )
         return agent, True
     return _as_launched_here(session, transcripts.get(session), parse_flags(args)), False

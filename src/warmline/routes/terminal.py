@@ -34,7 +34,7 @@ class Terminal(LiveSession):
         if "worktrees" in PurePath(self.entry.cwd).parts:
             seen.obstacle = Obstacle(Reason.WORKER)
         elif not all(self._pane()):
-            detail = "it is not in tmux, or began before the route was installed"
+            detail = "it is not in tmux, or began before `warmline install`"
             seen.obstacle = Obstacle(Reason.UNMAPPED, detail)
         elif self._lacks_hooks(seen, closely):
             seen.obstacle = Obstacle(Reason.UNMAPPED, "warmline's hooks do not run in it")

@@ -113,7 +113,7 @@ class Workers:
         return run.answer
 
     def explain(self, answer: Answer) -> str:
-        return self._problem or "the head has changed, or did not last; run `warmline probe` again"
+        return self._problem or "their prompt changed, or did not last; run `warmline probe` again"
 
     def _new_requests(self, since: float) -> list[Request]:
         """The workers' requests since then. File times serve only to skip old transcripts."""

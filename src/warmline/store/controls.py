@@ -11,6 +11,7 @@ from sqlite3 import Connection
 from msgspec import Struct
 
 from warmline.store.paths import home, write_private
+from warmline.store.repositories import repository_of
 from warmline.store.settings import settings_path
 
 
@@ -32,7 +33,8 @@ class Target(Struct, frozen=True):
 
     def covers(self, session: str, project: str) -> bool:
         if self.scope is TargetKind.PROJECT:
-            return PurePath(project).is_relative_to(self.name)
+            folders = project, repository_of(project)  # a worktree can lie anywhere
+            return any(PurePath(folder).is_relative_to(self.name) for folder in folders)
         return self.scope is TargetKind.ALL or session == self.name
 
 

@@ -2,7 +2,7 @@
 
 from sqlite3 import Connection
 
-from warmline.core.limit_units import LimitChange, percent_per_usd
+from warmline.core.limit_units import FIVE_HOUR, WEEKLY, LimitChange, percent_per_usd
 from warmline.store.rate_limits import RateLimitReading
 
 MOST_CHANGES = 600  # of each window
@@ -50,7 +50,11 @@ def recorded_accounts(db: Connection, now: float) -> set[str]:
     return {account for (account,) in db.execute(query, (now - REMEMBER_S,))}
 
 
-def estimated_rate(db: Connection, account: str, kind: str) -> float | None:
-    """The percent of a window that a dollar takes, if the record shows that."""
-    rows = db.execute(_NEWEST, (account, kind)).fetchall()
-    return percent_per_usd([LimitChange(*row) for row in reversed(rows)])
+def estimated_rates(db: Connection, account: str) -> dict[str, float]:
+    """The percent of each window that a dollar takes, where the record shows that."""
+    rates = {}
+    for kind in (FIVE_HOUR, WEEKLY):
+        rows = db.execute(_NEWEST, (account, kind)).fetchall()
+        if rate := percent_per_usd([LimitChange(*row) for row in reversed(rows)]):
+            rates[kind] = rate
+    return rates

@@ -21,7 +21,7 @@ class StatusSnapshot(SimpleNamespace):
     tokens: int
     ttl_s: int
     expires_at: float
-    write_rate: float | None  # dollars per million tokens
+    cold_return_usd: float | None
     next_beat_at: float | None
     beats: int  # in the whole session
     collapse: dict[str, object] | None

@@ -10,17 +10,18 @@ from warmline.analysis.log import Log
 from warmline.core.thread import Beat, BeatOutcome, Return
 from warmline.store.api_collapses import ApiCollapse
 from warmline.store.ledger import BeatenGap, LoggedDecision
+from warmline.store.ttl_choices import LoggedTtlChoice
 from warmline.views.status import describe_totals, thread_label
 from warmline.views.terminal import local_time, plain, table
-from warmline.wording.decisions import verdict
+from warmline.wording.decisions import verdict, why_this_ttl
 from warmline.wording.quantities import count, dollars, duration, tokens
 
-Entry = Beat | LoggedDecision | BeatenGap | ApiCollapse
+Entry = Beat | LoggedDecision | BeatenGap | ApiCollapse | LoggedTtlChoice
 
 _RETURNS = {
-    Return.HIT: "and hit",
+    Return.HIT: "and still warm",
     Return.EARLY: "before any beat was needed",
-    Return.MISSED: "but missed anyway",
+    Return.MISSED: "but missed the cache anyway",
     Return.LATE: "when the beats had stopped",
     Return.COMPACTED: "to a summary",
 }
@@ -29,6 +30,7 @@ _RETURNS = {
 def events(log: Log) -> list[tuple[float, Entry]]:
     """Merges the log's beats, returns, collapses and decisions, oldest first."""
     entries: list[tuple[float, Entry]] = [
+        *((choice.time, choice) for choice in log.ttl_choices),
         *((beat.time, beat) for beat in log.beats),
         *((gap.end, gap) for gap in log.gaps if gap.end),
         *((collapse.time, collapse) for collapse in log.collapses),
@@ -40,22 +42,26 @@ def events(log: Log) -> list[tuple[float, Entry]]:
 def render_log(log: Log, most_rows: int) -> RenderableType:
     if not (entries := events(log)):
         if log.totals.ttl_usd:
-            return Text.assemble("In all: ", describe_totals(log.totals))
-        return "The ledger has nothing for this period."
-    rows = table("Time", "Thread", "Event")
+            return Text.assemble("In all: ", describe_totals(log.totals, log.limits))
+        return "warmline has done nothing in this period."
+    rows = table("Time", "Session", "Event")
     rows.columns[0].no_wrap = True
     for day, that_day in groupby(entries[-most_rows:], lambda each: local_time(each[0], "%b %d")):
         rows.add_row(Text(day, "bold"))
         for at, entry in that_day:
-            label = thread_label(entry.project, entry.session, entry.thread)
+            label = entry_label(entry, log)
             rows.add_row(Text(local_time(at, "%H:%M"), "dim"), label, describe(entry))
     parts: list[RenderableType] = [rows, ""]
     if log.events > most_rows:
         parts.append(Text(f"The last {most_rows:,} of {log.events:,}; -n shows more.", "dim"))
     if log.waiting.gaps:
-        cost = dollars(log.waiting.cost_usd)
-        parts.append(f"{count(log.waiting.gaps, 'gap')} with no return so far cost {cost}.")
-    return Group(*parts, Text.assemble("In all: ", describe_totals(log.totals)))
+        breaks, cost = count(log.waiting.gaps, "break"), dollars(log.waiting.cost_usd)
+        parts.append(f"Beats in {breaks} with no return so far cost {cost}.")
+    return Group(*parts, Text.assemble("In all: ", describe_totals(log.totals, log.limits)))
+
+
+def entry_label(entry: Entry, log: Log) -> Text:
+    return thread_label(entry.project, entry.session, entry.thread, log.names.get(entry.session))
 
 
 def describe(entry: Entry) -> Text:
@@ -66,10 +72,12 @@ def describe(entry: Entry) -> Text:
             return _describe_return(entry)
         case LoggedDecision():
             return Text(verdict(entry.decision), "dim")
+        case LoggedTtlChoice():
+            return Text(why_this_ttl(entry.choice))
         case ApiCollapse():
             loss = f"lost {tokens(entry.lost_tokens)}, {dollars(entry.cost_usd)}"
             return plain(
-                f"collapse, {entry.cause.replace('_', ' ')}: {loss}. {entry.evidence}", "red"
+                f"cache miss, {entry.cause.replace('_', ' ')}: {loss}. {entry.evidence}", "red"
             )
 
 

@@ -1,34 +1,65 @@
 """The text shown in a live session. The mod's process loads this, so it must not import Rich."""
 
-from warmline.core.collapse import Cause
+from math import ceil
+from textwrap import shorten
+
+from warmline.core.limit_units import LimitUnits
+from warmline.core.limits import LONGEST_HOLD_S
 from warmline.core.policy import Decision
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.thread import Beat, Thread
+from warmline.routes.plugin.expiries import Expiry
 from warmline.routes.plugin.notices import ColdSend, LiveCollapse
 from warmline.store.ledger import Totals
 from warmline.wording.collapses import SUSPECT_WORDS
-from warmline.wording.decisions import verdict, why
-from warmline.wording.quantities import clock_time, count, dollars, tokens
+from warmline.wording.decisions import remedy, verdict, why
+from warmline.wording.limits import describe_level, share_of_limit
+from warmline.wording.quantities import clock_time, count, day_and_time, dollars, duration, tokens
+
+LINE_CELLS = 66  # what 80 columns leave after the client's margins and "warmline: "
+WARNING_CELLS = LINE_CELLS - len("⚠ ")
+# These need the user's attention. For every other reason, all is well.
+TROUBLES = (
+    Reason.BAD_SETTINGS,
+    Reason.OVER_BUDGET,
+    Reason.MISSED,
+    Reason.KEEPS_MISSING,
+    Reason.REFUSED,
+    Reason.FAILED,
+)
 
 
-def session_line(thread: Thread, decision: Decision, totals: Totals) -> str:
+def session_line(thread: Thread, decision: Decision, totals: Totals, now: float) -> str:
     """The line under the client's prompt. It shows clock times, so it needs no timer."""
-    size = tokens(thread.prefix_tokens)
-    if decision.reason is Reason.WORKING:
-        parts = [f"{size} in use"]
-    elif decision.reason is Reason.COLD:
-        parts = [f"{size} cold since {clock_time(thread.expires_at)}"]
-    elif decision.beat_at:
-        step = "compacting at" if decision.reason in COMPACTING else "next beat"
-        parts = [f"{size} warm, {step} {clock_time(decision.beat_at)}", why(decision)]
-    elif thread.halt:
-        parts = [verdict(decision)]
+    size, state = f"{tokens(thread.request.prefix_tokens)} ", _state(thread, decision, now)
+    if thread.halt and decision.reason is not Reason.WORKING:
+        size = ""
+    net = "" if totals.unpriced_beats else f", net {dollars(totals.net_usd)}"
+    beats = f" · {count(totals.beats, 'beat')}{net}" if totals.beats else ""
+    cells = WARNING_CELLS if decision.reason in TROUBLES else LINE_CELLS
+    fitting = (line for line in (size + state + beats, size + state) if len(line) <= cells)
+    return next(fitting, shorten(state, cells, placeholder="…"))
+
+
+def _state(thread: Thread, decision: Decision, now: float) -> str:
+    reason, window = decision.reason, decision.window
+    if reason is Reason.WORKING:
+        return "in use"
+    if reason is Reason.COLD:
+        return f"cold since {day_and_time(thread.expires_at, now)}"
+    if decision.beat_at and reason in COMPACTING:
+        return f"warm, compacting at {clock_time(decision.beat_at)} unless you are back"
+    if decision.beat_at:
+        state = "held" if reason is Reason.HELD else "warm"
+        state += f", next beat {clock_time(decision.beat_at)}"
+        return f"{state} · {describe_level(window, now)}" if window else state
+    if thread.halt:
+        return verdict(decision)
+    if reason in (Reason.NOT_WORTH_IT, Reason.SPENT_A_REWRITE):
+        note = "back later? /warmline hold"
     else:
-        parts = [f"{size} warm until {clock_time(thread.expires_at)}", verdict(decision)]
-    if totals.beats:
-        net = "" if totals.unpriced_beats else f", net {dollars(totals.net_usd)}"
-        parts.insert(1, count(totals.beats, "beat") + net)
-    return " · ".join(parts)
+        note = describe_level(window, now) if window else why(decision)
+    return f"warm until {clock_time(thread.expires_at)} · {note}"
 
 
 def compaction_notice(beat: Beat) -> str:
@@ -42,15 +73,38 @@ def compaction_saving_notice(saved_usd: float) -> str:
     return f"After that compaction, this turn cost {difference} than with the whole session."
 
 
-def collapse_notice(collapse: LiveCollapse) -> str:
+def collapse_notice(collapse: LiveCollapse, units: LimitUnits) -> str:
     notice = (
         f"That turn missed the cache ({_cause(collapse)}): "
-        f"{tokens(collapse.shortfall.lost_tokens)} tokens cost {dollars(collapse.cost_usd)} extra."
+        f"{tokens(collapse.shortfall.lost_tokens)} tokens cost {_extra(collapse.cost_usd, units)}."
     )
     if collapse.starts_a_run:
         return f"{notice} That is twice in a row. If it goes on, run `warmline doctor`."
-    has_only_expired = [proof.cause for proof in collapse.explanation.proofs] == [Cause.EXPIRED]
-    return notice + " Before a break, try /warmline hold 2h." * has_only_expired
+    if collapse.expiry is None:
+        return f"{notice} No beat could have prevented that."
+    return f"{notice} {_why_it_expired(collapse.expiry, collapse)}"
+
+
+def _why_it_expired(expiry: Expiry, collapse: LiveCollapse) -> str:
+    back_at, stop = collapse.shortfall.request.start, expiry.stop
+    if expiry.has_slept:
+        return "This computer was asleep, so no beat could be sent."
+    if stop is None:
+        return "A beat was due, but was not sent in time. `warmline doctor` checks for faults."
+    cause = f"It ended at {day_and_time(expiry.at, back_at)}, because {why(stop)}."
+    if expiry.hold_usd is None:
+        fix = remedy(stop).replace("`warmline resume", "`/warmline resume")
+        return f"{cause} {fix}".rstrip()
+    if expiry.held_until and expiry.held_until >= back_at:
+        return f"It ended at {day_and_time(expiry.at, back_at)}, before your hold began."
+    if expiry.held_until:
+        cause = f"Your hold ended at {day_and_time(expiry.held_until, back_at)}."
+    step_s = 600 if expiry.away_s < 3600 else 3600
+    hold_s, cost = ceil(expiry.away_s / step_s) * step_s, dollars(expiry.hold_usd)
+    if expiry.hold_usd >= (collapse.cost_usd or 0) or hold_s > LONGEST_HOLD_S:
+        return f"{cause} Letting it go was cheaper: beats until now would have cost {cost}."
+    hold = f"/warmline hold {duration(hold_s)}"
+    return f"{cause} `{hold}` would have kept it warm, for {cost} in beats."
 
 
 def collapse_summary(collapse: LiveCollapse) -> dict[str, object]:
@@ -69,9 +123,14 @@ def _cause(collapse: LiveCollapse) -> str:
     return changes[0].what if changes else explanation.cause.replace("_", " ")
 
 
-def cold_send_notice(send: ColdSend) -> str:
+def cold_send_notice(send: ColdSend, units: LimitUnits) -> str:
     return (
-        f"The cache is cold, so sending rewrites {tokens(send.tokens)} tokens for about "
-        f"{dollars(send.send_usd)}. /compact first: {dollars(send.compact_usd)}, with cheaper "
-        f"turns after. /clear: {dollars(send.clear_usd)}."
+        f"The cache is cold, so sending these {tokens(send.tokens)} tokens costs "
+        f"{_extra(send.send_usd, units)}. /clear avoids most of that. /compact first costs "
+        f"{dollars(send.compact_usd)} extra, and makes later turns cheaper."
     )
+
+
+def _extra(usd: float | None, units: LimitUnits) -> str:
+    share = share_of_limit(usd, units)
+    return f"{dollars(usd)} extra{f', {share}' if share else ''}" if usd is not None else "extra"

@@ -11,9 +11,9 @@ _REASONS_AGAINST = {
     ProbeVerdict.NO_CACHE: "not even an immediate repeat read from a cache",
     ProbeVerdict.TOO_SHORT: "the cache is gone too soon for beats that are minutes apart",
     ProbeVerdict.NOT_RENEWED: "beats inside the lifetime did not extend it",
-    ProbeVerdict.NO_EXPIRY: "the cache outlived every gap that was tried, unaided",
-    ProbeVerdict.NO_GAIN: "one beat costs more than the rewrite that it would save",
-    ProbeVerdict.UNPRICED: "beats hold the cache, but the model is unpriced; add it to [prices]",
+    ProbeVerdict.NO_EXPIRY: "the cache outlived every wait that was tried, with no beats",
+    ProbeVerdict.NO_GAIN: "one beat costs more than a cold return",
+    ProbeVerdict.UNPRICED: "beats hold the cache, but this model has no known price",
 }
 
 
@@ -32,8 +32,8 @@ def describe_sample(sample: ProbeSample) -> Text:
 
 
 def render_measurement(result: Measurement) -> RenderableType:
-    grid = table("Test", ">Gap", ">Prompt", ">Read", "Result")
-    for name, samples in (("pair", result.pairs), ("armed", result.armed)):
+    grid = table("Test", ">Wait", ">Prompt", ">Read", "Result")
+    for name, samples in (("no beats", result.pairs), ("with beats", result.armed)):
         for sample in samples:
             outcome = Text("hit", "green") if sample.hit else Text("miss", "red")
             sizes = f"{sample.prompt_tokens:,}", f"{sample.read_tokens:,}"
@@ -59,6 +59,6 @@ def _verdict(result: Measurement) -> str:
     if result.cadence_s is None or result.pays_for_s is None:
         return f"Don't keep it warm: {_REASONS_AGAINST[result.verdict]}."
     return (
-        f"A beat every {duration(result.cadence_s)} holds it, and pays for pauses of up to "
+        f"A beat every {duration(result.cadence_s)} holds it, and pays for breaks of up to "
         f"{duration(result.pays_for_s)}."
     )

@@ -1,72 +1,113 @@
-"""Live threads, and the holds and pauses on them, for the terminal."""
+"""Open sessions and API programs, and the holds and pauses on them, for the terminal."""
 
+from collections.abc import Mapping
 from math import inf
 from pathlib import PurePath
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from warmline.analysis.holds import HoldEffect
-from warmline.analysis.status import Status, ThreadStatus
+from warmline.analysis.status import ApiProcess, Status, ThreadStatus
+from warmline.core.limit_units import LimitUnits
 from warmline.core.policy import Action
-from warmline.core.reasons import Reason
+from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.request import MAIN
 from warmline.store.controls import Control, Mode, TargetKind
 from warmline.store.ledger import Totals
 from warmline.store.threads import SDK_ROUTE
-from warmline.views.terminal import local_time, plain
-from warmline.wording.decisions import verdict, why, why_this_ttl
-from warmline.wording.quantities import count, dollars, duration, short_id, tokens
+from warmline.views.terminal import plain
+from warmline.wording.decisions import remedy, verdict, why_this_ttl
+from warmline.wording.limits import describe_level, share_of_limit
+from warmline.wording.quantities import (
+    count,
+    day_and_time,
+    dollars,
+    duration,
+    sentence,
+    short_id,
+    tokens,
+)
 
-# One API program can have thousands of threads.
+# One API program can have thousands of conversations.
 MOST_THREADS = 20
+# How beats are delivered, if not by the plugin.
+DELIVERIES = {
+    "terminal": "by tmux",
+    "wake": "by a hook",
+    "channel": "by a channel",
+    "resume": "headless",
+    "workers": "workers",
+}
 
 
 def render_status(status: Status) -> RenderableType:
     parts: list[RenderableType] = []
-    shown = _threads_to_show(status.threads)
-    for thread in shown:
-        style = "dim" if thread.decision.action is Action.STOP else "green"
-        parts += [_headline(thread, status.time), Text(f"  {verdict(thread.decision)}", style)]
-        if thread.ttl_choice:
-            parts.append(Text(f"  {why_this_ttl(thread.ttl_choice)}", "dim"))
-    if more := len(status.threads) - len(shown):
-        parts.append(Text(f"And {more:,} more of API programs; --json lists them all.", "dim"))
-    if not status.threads:
+    for thread in status.threads:
+        if thread.route != SDK_ROUTE:
+            parts += _describe_thread(thread, status.time)
+    of_programs = [thread for thread in status.threads if thread.route == SDK_ROUTE]
+    of_programs.sort(key=lambda thread: thread.decision.beat_at or inf)
+    for process in status.api_processes:
+        parts.append(_describe_process(process))
+        for thread in of_programs[:MOST_THREADS]:
+            if thread.pid == process.pid:
+                parts += (Text("  ") + line for line in _describe_thread(thread, status.time))
+    if more := len(of_programs[MOST_THREADS:]):
+        parts.append(Text(f"And {count(more, 'more conversation')}; --json lists them all.", "dim"))
+    if not parts:
         parts.append(describe_no_threads(status))
-    parts.append("")
-    parts += describe_controls(status)
     budget = status.daily_budget_usd
-    allowance = "" if budget is None else f" The daily budget is {dollars(budget)}."
-    parts.append(Text.assemble("Today: ", describe_totals(status.today), allowance))
-    return Group(*parts)
+    allowance = "" if budget is None else f" Beats may cost {dollars(budget)} a day."
+    return Group(
+        *parts,
+        "",
+        *describe_controls(status),
+        *describe_limits(status.limits, status.time),
+        Text.assemble("Today: ", describe_totals(status.today, status.limits), allowance),
+    )
 
 
 def describe_no_threads(status: Status) -> str:
     if status.is_installed:
-        return "No live threads. A session appears here after its first reply."
-    return "No live threads. Run `warmline install` to keep sessions warm."
+        return "No open sessions. A session appears here after its first reply."
+    if status.is_api_only:
+        return "Nothing is cached now. An API program appears here after its first reply."
+    return "No open sessions. Run `warmline install` to keep sessions warm."
 
 
-def thread_label(project: str, session: str, thread: str = MAIN) -> Text:
+def thread_label(project: str, session: str, thread: str = MAIN, name: str | None = None) -> Text:
+    """`name` is the one that the user gave the session, if any."""
     subagent = "" if thread == MAIN else f" › {short_id(thread)}"
-    return Text.assemble(
-        plain(PurePath(project).name, "bold"), " ", plain(short_id(session) + subagent)
-    )
+    folder = plain(PurePath(project).name, "bold")
+    return Text(" ").join(filter(None, [folder, plain((name or short_id(session)) + subagent)]))
 
 
-def describe_totals(totals: Totals) -> Text:
+def describe_totals(totals: Totals, units: LimitUnits | None = None) -> Text:
     if not (totals.beats or totals.saved_usd or totals.ttl_usd):
         return Text("no beats.")
     unpriced = f" ({totals.unpriced_beats:,} unpriced)" if totals.unpriced_beats else ""
     by_ttl = f", and the choice of cache lifetime {'saved' if totals.ttl_usd > 0 else 'cost'} "
     by_ttl = by_ttl + dollars(abs(totals.ttl_usd)) if totals.ttl_usd else ""
+    share = units and share_of_limit(totals.net_usd, units)
     return Text.assemble(
         f"{count(totals.beats, 'beat')}{unpriced} cost {dollars(totals.spent_usd)} and saved "
         f"{dollars(totals.saved_usd)}{by_ttl}: net ",
         (dollars(totals.net_usd), "bold green" if totals.net_usd >= 0 else "bold red"),
-        ", API-equivalent.",
+        f" at API prices{f', {share}' if share else ''}.",
     )
+
+
+def describe_limits(units: LimitUnits, now: float) -> list[Text]:
+    """A line for each window. Accounts are told apart by their folders, if there are several."""
+    has_several = len({level.account for level in units.windows}) > 1
+    return [
+        plain(sentence(describe_level(level, now) + f" (in {level.account})" * has_several))
+        for level in units.windows
+    ]
+
+
+def describe_decision(thread: ThreadStatus) -> str:
+    return f"{sentence(verdict(thread.decision))} {remedy(thread.decision)}".rstrip()
 
 
 def describe_controls(status: Status) -> list[Text]:
@@ -79,76 +120,54 @@ def describe_controls(status: Status) -> list[Text]:
         is_exception = project and any(each.target.covers(name, project) for each in shown)
         if order.mode is not Mode.RESUME or is_exception:
             shown.append(order)
-    return list(map(describe_control, shown))
+    return [describe_control(order, status.names, status.time) for order in shown]
 
 
-def describe_control(control: Control) -> Text:
+def describe_control(control: Control, names: Mapping[str, str], now: float) -> Text:
     target = control.target
     subject = {
         TargetKind.ALL: "every session",
         TargetKind.PROJECT: f"sessions in {target.name}",
-        TargetKind.SESSION: f"session {short_id(target.name)}",
+        TargetKind.SESSION: f"session {names.get(target.name) or short_id(target.name)}",
     }[target.scope]
     if control.until:
-        return plain(f"Holding {subject} until {local_time(control.until, '%a %H:%M')}.")
+        return plain(f"Holding {subject} until {day_and_time(control.until, now)}.")
     if control.mode is Mode.PAUSE:
         return plain(f"Paused {subject} until `warmline resume`.")
-    return plain(f"The policy decides for {subject} again.")
+    return plain(f"Resumed {subject}: beats are sent when they are likely to pay.")
 
 
-def describe_order(control: Control, effects: list[HoldEffect]) -> list[Text]:
-    """Describes an order, and then its effect on each session."""
-    headline = describe_control(control)
-    if control.until and effects and all(e.decision.action is Action.STOP for e in effects):
-        until = local_time(control.until, "%a %H:%M")
-        headline = Text(f"No beat can be sent now. The hold stands until {until}.", "yellow")
-    return [headline, *describe_effects(effects)]
+def _describe_process(process: ApiProcess) -> Text:
+    name = "warmline proxy" if process.is_proxy else f"API program in {process.project}"
+    held = f"{count(process.conversations, 'conversation')}, {process.warm:,} warm"
+    return Text.assemble(plain(name, "bold"), f"  process {process.pid} · {held}")
 
 
-def describe_effects(effects: list[HoldEffect]) -> list[Text]:
-    lines = list(map(describe_effect, effects[:MOST_THREADS]))
-    if rest := effects[MOST_THREADS:]:
-        beaten = [each for each in rest if each.decision.action is not Action.STOP]
-        beats, cost_usd = sum(each.beats for each in beaten), sum(e.cost_usd or 0 for e in beaten)
-        cost = f": up to {count(beats, 'beat')} for {dollars(cost_usd)}" if beats else ""
-        lines.append(Text(f"  and {len(rest):,} more{cost}"))
+def _describe_thread(thread: ThreadStatus, now: float) -> list[Text]:
+    style = "dim" if thread.decision.action is Action.STOP else "green"
+    lines = [_headline(thread, now), plain(f"  {describe_decision(thread)}", style)]
+    if thread.cold_return_usd:
+        lines.append(Text(f"  A cold return costs {dollars(thread.cold_return_usd)} extra.", "dim"))
+    if thread.ttl_choice:
+        lines.append(Text(f"  {sentence(why_this_ttl(thread.ttl_choice))}", "dim"))
     return lines
 
 
-def describe_effect(effect: HoldEffect) -> Text:
-    label = Text.assemble("  ", thread_label(effect.project, effect.session), ": ")
-    if effect.decision.action is Action.STOP or not effect.beats:
-        return label + verdict(effect.decision)
-    if effect.decision.window:
-        label += f"{why(effect.decision)}; "
-    label += f"up to {count(effect.beats, 'beat')}"
-    if effect.cost_usd is None or effect.rewrite_usd is None:
-        return label + ", at an unknown price"
-    cost, rewrite = dollars(effect.cost_usd), dollars(effect.rewrite_usd)
-    if effect.cost_usd <= effect.rewrite_usd:
-        return label + f" for {cost}, against {rewrite} for a rewrite"
-    return label + Text(
-        f" for {cost}. That is past break-even: a rewrite costs {rewrite}", "yellow"
-    )
-
-
-def _threads_to_show(threads: list[ThreadStatus]) -> list[ThreadStatus]:
-    """Picks all threads of sessions, and the API threads whose beats are due soonest."""
-    of_programs = [thread for thread in threads if thread.route == SDK_ROUTE]
-    of_programs.sort(key=lambda thread: thread.decision.beat_at or inf)
-    return [each for each in threads if each.route != SDK_ROUTE] + of_programs[:MOST_THREADS]
-
-
 def _headline(thread: ThreadStatus, now: float) -> Text:
-    facts = [tokens(thread.tokens)]
-    if thread.ttl_s:
-        facts[0] += f" on {duration(thread.ttl_s)}"
-    facts += [f"{duration(thread.left_s)} left" if thread.left_s else "cold"]
+    facts = [f"{tokens(thread.tokens)} tokens"]
+    lifetime = f" of {duration(thread.ttl_s)}" if thread.ttl_s else ""
+    facts.append(f"{_roughly(thread.left_s)}{lifetime} left" if thread.left_s else "cold")
     if thread.decision.reason is Reason.COMPACTED:
-        facts = [f"compacted from {tokens(thread.tokens)}"]
-    facts += [count(thread.beats, "beat")]
+        facts = [f"compacted from {tokens(thread.tokens)} tokens"]
+    if thread.beats:
+        facts.append(count(thread.beats, "beat"))
     if beat_at := thread.decision.beat_at:
-        facts.append(f"next in {duration(beat_at - now)}")
-    label = thread_label(thread.project, thread.session, thread.thread)
-    route = "" if thread.route == "plugin" and thread.thread != MAIN else f" · {thread.route}"
-    return Text.assemble(label, "  ", " · ".join(facts), (route, "dim"))
+        step = "compacting" if thread.decision.reason in COMPACTING else "next beat"
+        facts.append(f"{step} in {_roughly(beat_at - now)}")
+    label = thread_label(thread.project, thread.session, thread.thread, thread.name)
+    delivery = f" · {DELIVERIES[thread.route]}" if thread.route in DELIVERIES else ""
+    return Text.assemble(label, "  ", " · ".join(facts), (delivery, "dim"))
+
+
+def _roughly(seconds: float) -> str:
+    return duration(seconds // 60 * 60 or seconds)

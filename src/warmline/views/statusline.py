@@ -38,18 +38,16 @@ def _details(cache: CacheState, now: float) -> list[str]:
         if usd is None:
             details.append(size)
         elif cache.state == "warm":
-            details.append(f"{size}, {dollars(usd)} if cold")
+            details.append(f"{size}, +{dollars(usd)} if cold")
         else:
-            details.append(f"{size}, {dollars(usd)} to send")
+            details.append(f"{size}, +{dollars(usd)} to send")
     if cache.beats:
         due = f", next {clock_time(cache.next_beat_at)}" if cache.next_beat_at else ""
         details.append(count(cache.beats, "beat") + due)
     elif cache.next_beat_at:
         details.append(f"beat at {clock_time(cache.next_beat_at)}")
     if (collapse := cache.collapse) and now - collapse["time"] < COLLAPSE_SHOWN_S:
-        lost = (
-            "collapse" if collapse["cost_usd"] is None else f"lost {dollars(collapse['cost_usd'])}"
-        )
+        lost = "missed" if collapse["cost_usd"] is None else f"lost {dollars(collapse['cost_usd'])}"
         cause = "".join(filter(str.isprintable, collapse["cause"]))
         details.append(f"{lost} at {clock_time(collapse['time'])} ({cause})")
     return details

@@ -1,6 +1,7 @@
 """Puts a subscription's limits, and dollars as a share of them, into words."""
 
 from warmline.core.limit_units import FIVE_HOUR, WEEKLY, LimitLevel, LimitUnits
+from warmline.core.limits import Window
 from warmline.wording.quantities import day_and_time
 
 _NAMES = {FIVE_HOUR: "5-hour", WEEKLY: "weekly", "requests": "request", "spend_limit": "spend"}
@@ -10,7 +11,7 @@ def limit_name(kind: str) -> str:
     return f"{_NAMES.get(kind, kind.replace('_', ' '))} limit"
 
 
-def describe_level(level: LimitLevel, now: float) -> str:
+def describe_level(level: LimitLevel | Window, now: float) -> str:
     """Such as "weekly limit 82% used, resets Tue 09:00"."""
     resets = day_and_time(level.resets_at, now)
     return f"{limit_name(level.kind)} {level.percent:.0f}% used, resets {resets}"

@@ -68,5 +68,10 @@ def first_few(names: list[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
+def sentence(words: str) -> str:
+    """Adds a capital and a full stop. The product's name keeps its small letter."""
+    return f"{words if words.startswith('warmline') else words[:1].upper() + words[1:]}."
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

@@ -112,12 +112,10 @@ def test_a_fresh_machine_bridges_its_first_pause(hour, ttl, model, calls_tool, m
         assert mod.beat()
 
 
-def test_a_decision_is_explained_by_its_chance_and_its_stakes():
+def test_a_decision_is_explained_with_no_odds_that_puzzle_someone_who_just_typed():
     mod = Mod()
     mod.request(written=150_000, ttl="1h")
-    sentence = verdict(mod.last.main.decision)
-    assert sentence.startswith("beating: ")
-    assert sentence.endswith("% likely back within the hour, $0.03 to protect $0.96")
+    assert verdict(mod.last.main.decision) == "keeping warm: worth it, at $0.03 a beat"
 
 
 def abandoned(day, closed=False):

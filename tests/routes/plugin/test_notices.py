@@ -1,10 +1,14 @@
 """What the plugin's route tells a session, and the beat that doctor asks of it."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.command import warmline
 from tests.support.mod import Mod, client_usage
+from warmline.core.policy import Action, Decision
+from warmline.core.reasons import BEATING, Reason
 from warmline.routes.plugin.beat_check import PATIENCE_S, asking
+from warmline.views.notices import LINE_CELLS, session_line
 
 CACHE = {"model": "claude-opus-5-6", "tokens": 150_000}
 
@@ -70,8 +74,8 @@ def test_a_cold_send_is_priced_from_the_last_beat_on():
     mod = session()
     beat = mod.beat()
     send = mod.last.cold_send
-    assert (send.since, send.send_usd, send.clear_usd) == (beat.at + 300, 0.75, 0.08)
-    assert send.compact_usd == pytest.approx(0.75 + 0.10 + 0.105)
+    assert (send.since, send.send_usd) == (beat.at + 300, 0.72)
+    assert send.compact_usd == pytest.approx(0.75 + 0.10 + 0.105 - 0.03)
     halt(mod, "compacted")
     assert mod.last.cold_send is None
 
@@ -107,3 +111,107 @@ def test_a_run_of_collapses_is_mentioned_as_it_starts_however_cheap():
         notices.append(mod.request(written=20_000).notices)
     assert list(map(len, notices)) == [0, 0, 1, 0, 0]
     assert "twice in a row" in notices[2][0]
+
+
+def back_after(mod, away_s, **note):
+    """Sends the beats that are ordered in a break, and returns the notice of the turn after it."""
+    back_at = mod.last.main.thread.requested_at + away_s
+    mod.sync()
+    while mod.beat():
+        assert mod.now < back_at
+    mod.now = back_at
+    [notice] = mod.sync({**mod.request_event(), **note}).notices
+    return notice
+
+
+def test_the_hold_that_a_miss_suggests_does_cover_that_break_at_that_price():
+    warmline("config", "set", "max_beats", "1")
+    notice = back_after(session(), 1500)
+    assert "because this break has had the most beats allowed" in notice
+    assert "`/warmline hold 30m` would have kept it warm, for $0.12 in beats" in notice
+
+    twin = Mod("twin")
+    back_at = twin.now + 1500
+    twin.request(calls_tool=True)
+    warmline("hold", "30m", "twin")
+    twin.sync()
+    while twin.last.main.thread.expires_at < back_at:
+        assert twin.beat()
+    assert twin.last.totals.spent_usd == pytest.approx(0.03 + 0.12, abs=0.005)
+
+
+def test_no_hold_is_suggested_that_would_have_cost_more_than_the_miss():
+    notice = back_after(session(), 5 * 3600)
+    assert "Letting it go was cheaper" in notice
+    assert "hold" not in notice
+
+
+@pytest.mark.parametrize(
+    ("orders", "said"),
+    [
+        (["pause"], "because warmline is paused. `/warmline resume`"),
+        (["hold 3h --all", "config set daily_budget_usd 0.1"], "set daily_budget_usd"),
+        (["hold 10m --all", "config set max_beats 1"], "Your hold ended at"),
+    ],
+)
+def test_a_miss_names_what_stopped_the_beats(orders, said):
+    mod = session()
+    for order in orders:
+        warmline(*order.split())
+    notice = back_after(mod, 1500)
+    assert said in notice
+    assert ("/warmline hold" in notice) == ("ended at" in said)
+
+
+@pytest.mark.parametrize(("has_slept", "said"), [(True, "was asleep"), (False, "not sent in time")])
+def test_a_miss_during_a_hold_suggests_no_hold(has_slept, said):
+    warmline("hold", "3h", "--all")
+    mod = session()
+    mod.now += 1500
+    mod.sync()
+    [notice] = mod.sync({**mod.request_event(), "has_slept": has_slept}).notices
+    assert said in notice
+    assert "hold" not in notice
+
+
+def test_a_hold_that_came_too_late_is_not_suggested_again():
+    warmline("config", "set", "min_context_tokens", "900000")
+    mod = session()
+    mod.now += 400
+    warmline("hold", "3h", "--all")
+    assert back_after(mod, 1500).endswith("before your hold began.")
+
+
+def test_a_miss_of_a_warm_cache_is_not_blamed_on_beats():
+    mod = session(miss_causes=["tools_changed"])
+    assert mod.request().notices[0].endswith("No beat could have prevented that.")
+
+
+# These come from API programs and other ways of sending beats, which have no such line.
+NOT_OF_THE_PLUGIN = (
+    *("not_awaited", "budget_thinking", "not_renewable", "forced_output", "server_thread"),
+    *("subscription_token", "memory_full", "no_request_yet", "channels_off"),
+)
+HALTS = ("clock_jumped", "refused")
+
+
+def test_the_line_under_the_prompt_fits_80_columns_uncut_whatever_the_reason():
+    mod = session()
+    mod.beat()
+    thread, totals = mod.last.main.thread, mod.last.totals
+    lines = []
+    for reason in sorted(set(Reason) - set(NOT_OF_THE_PLUGIN)):
+        is_planned = reason in (*BEATING, Reason.QUEUED)
+        decision = (
+            Decision(Action.WAIT, reason, mod.now) if is_planned else Decision(Action.STOP, reason)
+        )
+        halted = replace(thread, halt=reason) if reason in HALTS else thread
+        lines.append(session_line(halted, decision, totals, mod.now))
+    assert [line for line in lines if len(line) > LINE_CELLS or "…" in line] == []
+
+
+def test_only_trouble_makes_the_line_a_warning():
+    mod = session()
+    assert not mod.last.orders.is_line_a_warning
+    mod.beat(read=0, written=150_000)
+    assert mod.last.orders.is_line_a_warning

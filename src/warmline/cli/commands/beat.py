@@ -1,3 +1,5 @@
+import re
+
 import click
 
 from warmline.cli.options import json_option
@@ -10,11 +12,12 @@ from warmline.cli.options import json_option
 def command(session: str, flags: tuple[str, ...], as_json: bool) -> None:
     """Send one beat to a headless session now. Exits 1 unless it hits.
 
-    A session that `warmline run` did not launch is probed from this environment, so give the
-    flags that it was launched with. A cold or changed cache, or a limit, means no beat.
+    SESSION is a name or the start of an id. If `warmline run` did not launch it, give the flags
+    that it was launched with, in the same environment. No beat is sent if the cache is cold or
+    has changed, or if one of your limits forbids it.
 
     \b
-      warmline beat 1e53815b
+      warmline beat nightly-review
       warmline beat 1e53815b -- --model opus --disallowedTools Write
     """
     from warmline.routes.enrolment import beat_now
@@ -22,7 +25,7 @@ def command(session: str, flags: tuple[str, ...], as_json: bool) -> None:
     from warmline.views.terminal import plain, show
     from warmline.wording.decisions import why
 
-    result = beat_now(session, list(flags))
+    result = beat_now(_id_of(session), list(flags))
     if as_json:
         show_json(result)
     elif result.hit and result.usage:
@@ -31,3 +34,18 @@ def command(session: str, flags: tuple[str, ...], as_json: bool) -> None:
         outcome = "The beat did not hit" if result.sent else "No beat"
         show(plain(f"{outcome}: {why(result.decision)}. {result.client_said}".strip()))
     raise SystemExit(0 if result.hit else 1)
+
+
+def _id_of(typed: str) -> str:
+    """Only a transcript has the name of a session that warmline has never kept warm."""
+    from warmline.analysis.names import session_named
+    from warmline.analysis.status import find_session
+    from warmline.cli.histories import opened
+    from warmline.store.database import reading
+
+    with reading() as db:
+        session = find_session(db, typed)
+    if re.fullmatch(r"[\da-f-]*", session):
+        return session
+    with opened() as history:
+        return session_named(typed, history.names) or session

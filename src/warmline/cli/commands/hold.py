@@ -1,15 +1,17 @@
 import time
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from warmline.cli.completions import live_sessions
-from warmline.cli.options import this_session
-from warmline.cli.orders import give_order, target_flags
+from warmline.cli.orders import chosen_target, give_order, target_flags
 from warmline.core.limits import LONGEST_HOLD_S
 from warmline.errors import WarmlineError
-from warmline.store.controls import Mode
+from warmline.store.controls import Control, Mode
 from warmline.wording.times import parse_wait, phrases
+
+OFFERED_S = (1800, 2 * 3600, 8 * 3600)
 
 
 @click.command("hold")
@@ -18,29 +20,46 @@ from warmline.wording.times import parse_wait, phrases
 )
 @target_flags
 def command(words: tuple[str, ...], **target: Any) -> None:
-    """Keep sessions warm for a time, whatever the odds.
+    """Keep sessions warm for a time, even if beats may not pay.
 
-    With no target, holds the sessions of this folder. The daily budget still applies, beats stop
-    when a usage limit is 98% full, and a cache that is already cold stays cold.
+    With no target, holds the sessions of this folder. With no time, shows what holds would cost.
+    The daily budget still applies, beats stop when a usage limit is 98% full, and a cache that is
+    already cold stays cold.
 
     \b
       warmline hold 3h
       warmline hold until 14:00
-      warmline hold 90m 1e53815b
+      warmline hold 90m login-fix
       warmline hold 8 hours --all
     """
+    if not words:
+        _show_offers(target)
+        raise SystemExit(2)
     duration_s, names = _duration_and_names(words)
     if not 0 < duration_s <= LONGEST_HOLD_S:
         raise click.BadParameter("Choose a time above 0, and at most 7d.", param_hint="DURATION")
-    if len(names) > 1:
-        raise click.UsageError(f"Name one target after the time, not {' '.join(names)!r}.")
-    give_order(Mode.HOLD, duration_s, name=names[0] if names else None, **target)
+    give_order(Mode.HOLD, duration_s, words=names, **target)
+
+
+def _show_offers(typed: dict[str, Any]) -> None:
+    from warmline.analysis.holds import HoldEffect, effects
+    from warmline.store.database import reading
+    from warmline.views.holds import describe_offers
+    from warmline.views.terminal import show
+
+    now = time.time()
+    offers: dict[float, list[HoldEffect]] = {hold_s: [] for hold_s in OFFERED_S}
+    with suppress(WarmlineError), reading() as db:  # with no session at hand, there are no prices
+        target = chosen_target(Mode.HOLD, words=(), **typed)
+        offers = {s: effects(db, Control(target, Mode.HOLD, now + s), now) for s in OFFERED_S}
+    show(*describe_offers(offers), stderr=True)
 
 
 def _duration_and_names(words: tuple[str, ...]) -> tuple[float, list[str]]:
     for phrase, rest in phrases(words):
         if (duration_s := parse_wait(phrase, time.time())) is not None:
             return duration_s, rest
-    hold = "/warmline hold" if this_session() else "warmline hold"
-    cause = f"{' '.join(words)!r} is not a duration." if words else "Say how long to keep it warm."
-    raise WarmlineError(f"{cause}\nTry `{hold} 90m`, `{hold} 3 hours` or `{hold} until 14:00`.")
+    raise WarmlineError(
+        f"{' '.join(words)!r} is not a duration.\n"
+        "Try `warmline hold 90m`, `warmline hold 3 hours` or `warmline hold until 14:00`."
+    )

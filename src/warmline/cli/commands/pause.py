@@ -11,10 +11,11 @@ from warmline.store.controls import Mode
 def command(**target: Any) -> None:
     """Stop beats until `warmline resume`.
 
-    With no target, pauses every session.
+    With no target, pauses every session. A repository's worktrees are paused with it.
 
     \b
       warmline pause
+      warmline pause login-fix
       warmline pause ~/code/shop
     """
     give_order(Mode.PAUSE, **target)

@@ -21,7 +21,7 @@ QUOTE_SLACK = 1.25
 @click.argument("worker", metavar="[-- COMMAND]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--model", help="The model to measure. By default, the client's own.")
 @click.option(
-    "--max-gap", type=Duration(), default="65m", show_default=True, help="The longest gap to try."
+    "--max-gap", type=Duration(), default="65m", show_default=True, help="The longest wait to try."
 )
 @click.option("--arm", is_flag=True, help="If beats pay, keep COMMAND's workers warm from here on.")
 @click.option("-y", "--yes", is_flag=True, help="Accept the cost without asking.")
@@ -74,9 +74,9 @@ def command(
         show(render_measurement(result))
     if arm:
         if not arm_pool(argv, os.getcwd(), result):
-            show("Not armed.", stderr=True)
+            show("The workers are not kept warm.", stderr=True)
             raise SystemExit(1)
-        show("Armed for the workers in this folder. `warmline unenrol .` ends that.", stderr=True)
+        show("Keeping this folder's workers warm. `warmline unenrol .` ends that.", stderr=True)
 
 
 class _CostApproval:

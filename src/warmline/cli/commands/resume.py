@@ -9,16 +9,18 @@ from warmline.store.controls import Mode
 @click.command("resume")
 @target_options
 @click.option(
-    "--check-ledger", is_flag=True, help="First read the whole ledger, and replace it if damaged."
+    "--check-ledger",
+    is_flag=True,
+    help="First check warmline's records; replace them if damaged.",
 )
 def command(check_ledger: bool, **target: Any) -> None:
-    """End a pause or a hold, and let the policy decide.
+    """End a pause or a hold, so that beats go when they pay.
 
     With no target, ends them all.
 
     \b
       warmline resume
-      warmline resume 1e53815b
+      warmline resume login-fix
     """
     from warmline.cli.histories import warn
     from warmline.store.database import set_aside_if_damaged

@@ -15,21 +15,21 @@ from warmline.cli.options import Duration
     type=Duration(),
     default="24h",
     show_default=True,
-    help="End the enrolment this long after the latest launch.",
+    help="Stop keeping it warm this long after the latest launch.",
 )
 @click.option(
     "--while",
     "while_pid",
     type=click.IntRange(1, 2**31 - 1),
     metavar="PID",
-    help="End it when this process does, such as your agent's own.",
+    help="Stop when this process ends, such as your agent's own.",
 )
 @click.argument("argv", metavar="claude -p ...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(for_s: float, while_pid: int | None, argv: tuple[str, ...]) -> None:
     """Run a headless turn, and keep its session warm until the next.
 
     Put it before the command that your agent already runs. It records the flags, folder and
-    environment, starts the daemon if need be, and then becomes that command.
+    environment, starts `warmline watch` if need be, and then becomes that command.
 
     \b
       warmline run claude -p --output-format json "Start the review"

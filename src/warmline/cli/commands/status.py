@@ -7,26 +7,31 @@ from warmline.cli.options import json_option, this_session
 
 
 @click.command("status")
-@click.argument("session", default="", shell_complete=live_sessions)
+@click.argument("words", metavar="[SESSION]", nargs=-1, shell_complete=live_sessions)
 @click.option("--all", "everything", is_flag=True, help="Inside a session, the others too.")
 @json_option
-def command(session: str, everything: bool, as_json: bool) -> None:
-    """Show each live thread, its next action and why.
+def command(words: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """Show what is warm, until when, and why.
+
+    It lists open sessions and their subagents, API programs, and your usage limits. SESSION is a
+    session's name or the start of its id.
 
     \b
       warmline status
-      warmline status 1e53815b --json
+      warmline status login-fix --json
     """
-    from warmline.analysis.status import status
+    from warmline.analysis.status import find_session, status
     from warmline.cli.histories import warn
     from warmline.errors import WarmlineError
     from warmline.store.damage import damage_notices
     from warmline.store.database import reading
 
+    session = " ".join(words)
     with reading() as db:
-        result = status(db, time.time(), session or ("" if everything else this_session()))
+        wanted = find_session(db, session) or ("" if everything else this_session())
+        result = status(db, time.time(), wanted)
     if session and not result.threads:
-        raise WarmlineError(f"No live session starts with {session!r}. Give no id to see them all.")
+        raise WarmlineError(f"No open session is called {session!r}. `warmline status` lists them.")
     if as_json:
         from warmline.views.json import show_json
 

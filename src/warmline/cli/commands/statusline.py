@@ -13,7 +13,7 @@ from warmline.cli.options import json_option
 def command(after: str, install: bool, uninstall: bool, as_json: bool) -> None:
     """Print the cache's state for a status line.
 
-    It says warm or cold, the time left, the price of a cold send, beats and the last collapse.
+    It says warm or cold, the time left, what a cold return costs extra, beats and the last miss.
     It reads Claude Code's status line input; with none, it shows the latest session.
 
     \b

@@ -11,7 +11,7 @@ from warmline.cli.options import json_option
 @json_option
 @click.pass_context
 def command(ctx: click.Context, as_json: bool) -> None:
-    """Watch the live threads, and hold or pause them.
+    """Watch open sessions, and hold or pause them.
 
     Arrow keys select a session; h holds it, p pauses it and r resumes it. P and R pause and resume
     every session, and q quits. With --json or no terminal, prints `warmline status` once.

@@ -14,9 +14,10 @@ import click
     help="Also export to this database every 5 minutes, in place of the one in the settings.",
 )
 def command(until_idle: bool, dsn: str | None) -> None:
-    """Run the daemon for the terminal, resume and workers routes.
+    """Keep headless agents, workers and tmux sessions warm.
 
-    It sends nothing until one of them is turned on, and follows changes to the settings.
+    It runs until stopped, and follows changes to the settings. It sends nothing until you use
+    `warmline run`, `warmline probe --arm` or `warmline install --route terminal`.
 
     \b
       warmline watch

@@ -25,6 +25,13 @@ class OpenSession(Struct, frozen=True, rename="camel"):
     entrypoint: str = "cli"
     status: str | None = None  # idle, busy or waiting; older clients do not say
     messaging_socket_path: str = ""
+    name: str | None = None
+    name_source: str | None = None
+
+    @property
+    def given_name(self) -> str | None:
+        """From /rename or --name. The client makes up a name for every other session."""
+        return self.name if self.name_source == "user" else None
 
     @property
     def is_headless(self) -> bool:

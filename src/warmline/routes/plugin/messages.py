@@ -167,6 +167,7 @@ class Orders(Struct, kw_only=True):
     keeps_full_context: bool
     plans_compaction: bool = False
     line: str | None = None
+    is_line_a_warning: bool = False
     verdict: str = ""  # the mod asks again when its status snapshot has another
     notices: list[str] = []
     cold_warning: ColdWarning | None = None

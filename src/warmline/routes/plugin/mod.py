@@ -2,13 +2,16 @@
 
 from contextlib import suppress
 from math import inf
+from pathlib import Path
 
 from msgspec import Struct
 
 from warmline.clients.claude_code import behaviour
+from warmline.clients.claude_code.open_sessions import entry_path, read_entry
 from warmline.clients.claude_code.plugin_files import is_plugin_on
 from warmline.core import timing
 from warmline.core.events import FactsReported, Halted
+from warmline.core.limit_units import LimitUnits
 from warmline.core.policy import Action, keeps_full_context
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.thread import Beat, Owner, Return, Thread
@@ -20,7 +23,10 @@ from warmline.routes.plugin.messages import BeatOrder, ModReport, Orders
 from warmline.routes.plugin.notes import take_note, withdraw_unsent
 from warmline.routes.plugin.notices import ColdSend, LiveCollapse, next_cold_send
 from warmline.store import ledger, threads
+from warmline.store.limit_changes import estimated_rates
+from warmline.store.session_names import save_name
 from warmline.store.status_snapshot import forget_old_snapshots
+from warmline.store.ttl_choices import LoggedTtlChoice, choice_in_force, save_ttl_choice
 
 ROUTE = "plugin"
 # The client retries a beat by itself, and a retry that left after expiry would be a full write.
@@ -39,6 +45,8 @@ class Exchange(Struct, frozen=True):
     cold_send: ColdSend | None
     compactions: list[Beat]  # by warmline, since the last report
     compaction_savings_usd: list[float]  # of the returns that have followed one
+    units: LimitUnits
+    time: float
 
 
 def owner_of(report: ModReport, client_pid: int) -> Owner:
@@ -66,9 +74,12 @@ def exchange(work: Transaction, report: ModReport) -> Exchange:
 
     plans = [_review(work, thread, report) for thread in work.own_threads()]
     main = next((plan for plan in plans if report.is_main(plan.thread)), None)
+    if main:
+        _save_for_the_log(work, main.thread)
     least_usd = work.settings["notice_min_usd"]
     least_usd = inf if least_usd is None or not is_on else least_usd
     cold_send = next_cold_send(work, report.session, report.cache)
+    rates = estimated_rates(work.db, work.owner.account) if report.rate_limits else None
     return Exchange(
         _orders(work, plans, main),
         main,
@@ -80,7 +91,18 @@ def exchange(work: Transaction, report: ModReport) -> Exchange:
         cold_send if cold_send and cold_send.send_usd >= least_usd else None,
         work.compactions,
         [e.saved_usd for e in work.endings if e.outcome is Return.COMPACTED and e.saved_usd],
+        LimitUnits(percent_per_usd=rates),
+        work.now,
     )
+
+
+def _save_for_the_log(work: Transaction, thread: Thread) -> None:
+    entry = read_entry(entry_path(Path(work.owner.account), work.owner.pid))
+    if entry and entry.session_id == thread.session and entry.given_name:
+        save_name(work.db, thread.session, entry.given_name)
+    if choice := choice_in_force(thread):
+        place = thread.session, thread.project
+        save_ttl_choice(work.db, LoggedTtlChoice(*place, thread.requested_at, choice))
 
 
 def _is_worth_a_notice(collapse: LiveCollapse, least_usd: float) -> bool:

@@ -21,6 +21,7 @@ from warmline.core.thread import Thread
 from warmline.engine.transaction import Transaction
 from warmline.providers.anthropic.models import may_be_fast
 from warmline.providers.anthropic.rules import ANTHROPIC, TTL_1H
+from warmline.routes.plugin.expiries import expiry_of
 from warmline.routes.plugin.facts import needs_double_beats
 from warmline.routes.plugin.messages import (
     AnswerNote,
@@ -100,6 +101,8 @@ def _take_request(work: Transaction, note: RequestNote, report: ModReport) -> Li
     if before is None or not report.is_main(before):
         return None
     collapse = live_collapse(before, request, report.cache.miss_causes, work.settings.prices)
+    if collapse and collapse.has_only_expired:
+        collapse = replace(collapse, expiry=expiry_of(work, before, request.start, note.has_slept))
     return collapse and replace(collapse, in_a_row=thread.warm_misses)
 
 

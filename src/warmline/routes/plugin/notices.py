@@ -4,14 +4,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.clients.claude_code.behaviour import CLIENT_CHANGES, SUMMARY_TOKENS
-from warmline.core.cache import Price
-from warmline.core.collapse import Explanation, Shortfall, find_shortfall
+from warmline.core.cache import Price, is_miss
+from warmline.core.cold_return import cold_return_usd
+from warmline.core.collapse import Cause, Explanation, Shortfall, find_shortfall
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Preceding, Request, Usage
 from warmline.core.savings import USUAL_HEAD_TOKENS
 from warmline.core.thread import Thread
 from warmline.engine.transaction import Transaction
 from warmline.providers.registry import PriceBook, explain_shortfall
+from warmline.routes.plugin.expiries import Expiry
 from warmline.routes.plugin.messages import ClientCache
 
 RUN_LENGTH = 2  # this many collapses in a row are mentioned, however cheap
@@ -26,20 +28,24 @@ class LiveCollapse(Struct, frozen=True):
     explanation: Explanation
     cost_usd: float | None
     in_a_row: int = 0  # requests that have missed a warm cache, up to this one
+    expiry: Expiry | None = None  # set if nothing but time caused it
 
     @property
     def starts_a_run(self) -> bool:
         return self.in_a_row == RUN_LENGTH
 
+    @property
+    def has_only_expired(self) -> bool:
+        return [proof.cause for proof in self.explanation.proofs] == [Cause.EXPIRED]
+
 
 class ColdSend(Struct, frozen=True):
-    """The three ways on from a cache that is cold from `since`."""
+    """What going on from a cache that is cold from `since` costs more than a warm turn."""
 
     since: float
     tokens: int
     send_usd: float
     compact_usd: float
-    clear_usd: float
 
 
 def live_collapse(
@@ -62,6 +68,8 @@ def next_cold_send(work: Transaction, session: str, cache: ClientCache) -> ColdS
     if resumed and thread and thread.requested_at >= resumed.time:
         resumed = None
     tokens = resumed.tokens if resumed else cache.tokens
+    if thread and not is_miss(*sorted([tokens, thread.request.prefix_tokens])):
+        tokens = thread.request.prefix_tokens  # the client counts the last reply too
     price = work.settings.prices.price(
         cache.model, prompt_tokens=tokens, at=work.now, fast=cache.is_fast
     )
@@ -87,5 +95,6 @@ def _cold_send(since: float, tokens: int, price: Price, ttl_s: int) -> ColdSend:
     summary_usd = price.cost_usd(Usage(cache_write_short=tokens, output=SUMMARY_TOKENS))
     head_tokens = min(tokens, USUAL_HEAD_TOKENS)
     compact_usd = summary_usd + price.write_usd(head_tokens + SUMMARY_TOKENS, ttl_s)
-    send_usd, clear_usd = (price.write_usd(each, ttl_s) for each in (tokens, head_tokens))
-    return ColdSend(since, tokens, send_usd, compact_usd, clear_usd)
+    warm_usd = price.cost_usd(Usage(cache_read=tokens))
+    send_usd = cold_return_usd(tokens, ttl_s, price) or 0
+    return ColdSend(since, tokens, send_usd, compact_usd - warm_usd)

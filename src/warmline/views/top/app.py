@@ -145,7 +145,8 @@ class Top(App[None]):
 
     def action_ask_for_hold(self) -> None:
         if thread := self._threads.selected:
-            self._question.update(plain(f"Hold {short_id(thread.session)} for ", "bold"))
+            name = thread.name or short_id(thread.session)
+            self._question.update(plain(f"Hold {name} for ", "bold"))
             self._answer.value = "2h"
             self._ask_about(Target(TargetKind.SESSION, thread.session))
 

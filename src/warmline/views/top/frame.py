@@ -9,17 +9,19 @@ from warmline.analysis.log import Dashboard
 from warmline.analysis.status import Status, ThreadStatus
 from warmline.store.controls import Mode
 from warmline.views.layout import prose
-from warmline.views.log import describe, events
+from warmline.views.log import describe, entry_label, events
 from warmline.views.status import (
+    DELIVERIES,
     describe_control,
     describe_controls,
+    describe_decision,
     describe_no_threads,
     thread_label,
 )
 from warmline.views.terminal import local_time, plain
 from warmline.views.top.rows import Rows, fitted
-from warmline.wording.decisions import verdict
-from warmline.wording.quantities import count, dollars, tokens
+from warmline.wording.limits import limit_name
+from warmline.wording.quantities import count, day_and_time, dollars, tokens
 
 FIRST_ROW_LINE = 4
 DETAIL_LINES = 5
@@ -40,7 +42,7 @@ class Frame(NamedTuple):
 
 def frame(dashboard: Dashboard, selected: int, now: float, width: int, height: int) -> Frame:
     status, threads = dashboard.status, dashboard.status.threads
-    lines = [_title(status, now, width), _today(status, width), Text()]
+    lines = [_title(status, now, width), _today(status, width), _limits(status)]
     shown = range(0)
     if threads:
         room = height - FIRST_ROW_LINE
@@ -108,6 +110,16 @@ def _today(status: Status, width: int) -> Text:
     return line
 
 
+def _limits(status: Status) -> Text:
+    """The line is empty off a subscription."""
+    levels = " · ".join(
+        f"{limit_name(level.kind).removesuffix(' limit')} {level.percent:.0f}%, "
+        f"resets {day_and_time(level.resets_at, status.time)}"
+        for level in status.limits.windows
+    )
+    return Text.assemble(("Limits    ", "dim"), plain(levels)) if levels else Text()
+
+
 def _rule(title: Text, width: int, note: str = "") -> Text:
     tail = f" {note}" if note else ""
     return Text.assemble(title, (f" {'─' * (width - title.cell_len - 1 - len(tail))}{tail}", "dim"))
@@ -115,16 +127,17 @@ def _rule(title: Text, width: int, note: str = "") -> Text:
 
 def _detail(thread: ThreadStatus, status: Status, place: str, width: int) -> list[Text]:
     """Describes the selected thread in a fixed number of lines, so that the layout never jumps."""
-    sentence = verdict(thread.decision)
-    story = Text(f"{sentence[0].upper()}{sentence[1:]}.")
+    story = plain(describe_decision(thread))
     order = next(
         (each for each in status.controls if each.target.covers(thread.session, thread.project)),
         None,
     )
     if order and order.mode is Mode.HOLD:
-        story = Text.assemble(story, " ", describe_control(order))
-    facts = plain(" · ".join(filter(None, (thread.model, thread.route, thread.project))), "dim")
-    label = thread_label(thread.project, thread.session, thread.thread)
+        story = Text.assemble(story, " ", describe_control(order, status.names, status.time))
+    cold = thread.cold_return_usd and f"a cold return costs {dollars(thread.cold_return_usd)} extra"
+    details = cold, thread.model, DELIVERIES.get(thread.route), thread.project
+    facts = plain(" · ".join(each for each in details if each), "dim")
+    label = thread_label(thread.project, thread.session, thread.thread, thread.name)
     lines = [Text(), _rule(label, width, place), *wrapped(story, width)[:2], facts, Text()]
     return lines[:DETAIL_LINES]
 
@@ -132,7 +145,7 @@ def _detail(thread: ThreadStatus, status: Status, place: str, width: int) -> lis
 def _events(dashboard: Dashboard, width: int, height: int) -> list[Text]:
     """Draws as many recent events as fit in `height`, newest first."""
     latest = events(dashboard.log)[::-1][: height - 1]
-    labels = [thread_label(each.project, each.session, each.thread) for _, each in latest]
+    labels = [entry_label(each, dashboard.log) for _, each in latest]
     cells = min(width // 3, max((label.cell_len for label in labels), default=0))
     lines = [_rule(Text("Last 24 hours", "bold"), width)] if latest else []
     for (at, event), label in zip(latest, labels, strict=True):

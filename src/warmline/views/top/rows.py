@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rich.text import Text
 
 from warmline.analysis.status import ThreadStatus
-from warmline.core.policy import Action
-from warmline.core.reasons import Reason
+from warmline.core.policy import Action, Decision
+from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.request import MAIN
 from warmline.providers.anthropic.rules import TTL_5M
 from warmline.views.status import thread_label
@@ -71,7 +71,7 @@ def _next_beat(thread: ThreadStatus, now: float) -> Text:
 COLUMNS = (
     Column("Size", 4, 44, lambda thread, now: Text(tokens(thread.tokens))),
     Column(
-        "TTL", 3, 100, lambda thread, now: Text(duration(thread.ttl_s) if thread.ttl_s else "?")
+        "Life", 4, 100, lambda thread, now: Text(duration(thread.ttl_s) if thread.ttl_s else "?")
     ),
     Column("", BAR_CELLS, 72, _bar),
     Column("Left", 5, 0, _left),
@@ -88,12 +88,12 @@ class Rows:
         room = width - len(CURSOR + GAP) - sum(len(GAP) + each.cells for each in self.columns)
         longest = max(_name(thread, False).cell_len for thread in threads[:MOST_MEASURED])
         most = min(MOST_NAME_CELLS, max(LEAST_NAME_CELLS, room - SHORT_VERDICT_CELLS))
-        self.name_cells = min(longest, most)
+        self.name_cells = min(max(longest, len("Session")), most)
         self.is_wordy = room - self.name_cells >= FULL_VERDICT_CELLS
 
     def heading(self) -> Text:
         cells = [Text(column.heading) for column in self.columns]
-        line = self._line(Text("Thread"), cells, Text("Decision"), is_selected=False)
+        line = self._line(Text("Session"), cells, Text("State"), is_selected=False)
         line.stylize("dim")
         return line
 
@@ -106,7 +106,7 @@ class Rows:
 
     def _decision(self, thread: ThreadStatus) -> Text:
         decision = thread.decision
-        words = verdict(decision) if self.is_wordy else decision.reason.replace("_", " ")
+        words = verdict(decision) if self.is_wordy else _in_short(decision)
         if decision.reason in (Reason.HELD, Reason.PAUSED):
             return Text(words, "magenta")
         if decision.reason is Reason.WORKING:
@@ -123,7 +123,15 @@ class Rows:
         return Text.assemble(cursor, Text(GAP).join([name, *cells, decision]))
 
 
+def _in_short(decision: Decision) -> str:
+    if decision.reason in (Reason.HELD, Reason.PAUSED, Reason.WORKING, Reason.COMPACTED):
+        return decision.reason
+    if decision.reason in COMPACTING:
+        return "will compact"
+    return "no beats" if decision.action is Action.STOP else "keeping warm"
+
+
 def _name(thread: ThreadStatus, is_nested: bool) -> Text:
     if is_nested and thread.thread != MAIN:
         return Text.assemble(("└ ", "dim"), plain(short_id(thread.thread)))
-    return thread_label(thread.project, thread.session, thread.thread)
+    return thread_label(thread.project, thread.session, thread.thread, thread.name)

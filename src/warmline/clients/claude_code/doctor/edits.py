@@ -12,6 +12,7 @@ from warmline.clients.claude_code.doctor.week import Run, version_of
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.clients.claude_code.program import Version
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
+from warmline.core.cold_return import cold_return_usd
 from warmline.core.request import MAIN, Trigger
 from warmline.core.thread import BeatOutcome
 from warmline.history.collapses import Beats
@@ -135,11 +136,11 @@ def _warm_runs(history: History, beats: Beats, now: float) -> list[tuple[Run, fl
 def _warm_session(
     run: Run, expires_at: float, kinds: list[str], prices: PriceBook, now: float
 ) -> WarmSession:
-    last, size = run.last, run.last.last_usage.cached_tokens
+    last, size = run.last, run.last.prefix_tokens
     price = prices.price(
         last.model,
         provider=last.provider,
-        prompt_tokens=size,
+        prompt_tokens=last.last_usage.prompt_tokens + last.usage.output,
         at=now,
         fast=last.fast,
         us_only=last.us_only,
@@ -148,5 +149,5 @@ def _warm_session(
     effects = {kind: effect_of(kind, version_of(last), searches_tools) for kind in kinds}
     if last.is_headless:  # every turn of a headless session is a resume
         effects = {k: Effect.REWRITE if e is Effect.ON_RESUME else e for k, e in effects.items()}
-    usd = price.rewrite_usd(size, last.ttl_s or 0) if price else None
+    usd = cold_return_usd(size, last.ttl_s or 0, price)
     return WarmSession(last.session, last.project, size, expires_at, usd, effects)

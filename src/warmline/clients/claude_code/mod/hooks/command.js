@@ -3,19 +3,21 @@ import { facts, plansCompaction, retryNow, syncWithin, tickNow } from "./relay.j
 import { python } from "./python.js"
 
 const SUBCOMMANDS = ["status", "log", "hold", "compact", "pause", "resume"]
-const HELP = `warmline keeps this session's prompt cache warm while you are away.
+const HELP = `Keeps the prompt cache warm with beats: one-token requests.
 /warmline          Is the cache warm, and until when?
 /warmline hold 3h  Keep it warm that long. Or: hold until 14:00
-/warmline compact  Compact before the cache ends. Undo: compact off
+/warmline hold     What would a hold cost?
+/warmline compact  Compact just before the cache ends (undo: off)
 /warmline pause    Stop keeping this session warm
 /warmline resume   End a pause or a hold
 /warmline log      What was sent, and what it saved`
-const NO_COMPACTION = `No compaction is planned. That needs a warm session at rest, no hold or pause,
-room in the budget and, after a tool call, no beat so far. /compact does it now.
+const NO_COMPACTION = `No compaction is planned. That needs a warm, idle session, no hold
+or pause, room in today's budget and, after a tool call, no beat
+so far. /compact does it now.
 `
 
 export async function runCommand($, e) {
-  const args = e.args.split(/\s+/).filter(Boolean)
+  const args = e.args.split(/[\s"]+/).filter(Boolean)
   if (["help", "--help", "-h", "?"].includes(args[0])) return HELP
   if (args.length && !SUBCOMMANDS.includes(args[0])) return `There is no "${args[0]}".\n${HELP}`
   if (args[0] !== "compact") return run($, e, args)
@@ -44,7 +46,8 @@ async function run($, e, args) {
     const argv = ["warmline", ...(args.length ? args : ["status"])]
     const { stdout, stderr } = await python($, argv, "", env)
     void tickNow($)
-    return (stdout + stderr).trimEnd()
+    // What a shell would take as `warmline hold` is `/warmline hold` here.
+    return (stdout + stderr).trimEnd().replace(/`warmline (?=hold|pause|resume|log)/g, "`/warmline ")
   } catch {
     return "warmline could not be started. Run `warmline install` again in a shell."
   }

@@ -1,7 +1,27 @@
-// The client's facts that notices are made from, and when the one about a cold send is due.
+// What the session shows: the line under the prompt, and when a cold send is warned of.
 
 let resumed
 let warnedOf
+let calmLine
+let isDrawing = false
+
+// The client puts a warning sign on a plugin's status. So that is used only for trouble, and on a
+// surface that never asks for the hint under its prompt to be drawn.
+export function showLine($, text, isWarning) {
+  const calm = isDrawing && !isWarning ? text : undefined
+  $.ui.status(calm ? undefined : text)
+  if (calm === calmLine) return
+  calmLine = calm
+  $.ui.invalidate("ui.render")
+}
+
+export async function withLine($, e, hint) {
+  isDrawing = true
+  if (!calmLine) return hint
+  const { Box, Text } = await $.ui.resolve(e)
+  const line = Text({ dimColor: true, wrap: "truncate-end", children: `warmline: ${calmLine}` })
+  return Box({ flexDirection: "column", children: [hint, line] })
+}
 
 // Returns whether the session starts with a conversation already in it.
 export function noteResume(start, now) {

@@ -1,5 +1,5 @@
 // Holds the notes until Python has them, keeps the timers, and sends the beats that it orders.
-import { cacheFacts, coldWarning } from "./notices.js"
+import { cacheFacts, coldWarning, showLine } from "./notices.js"
 import { TIMEOUT_S, python, readSnapshot, readStamp } from "./python.js"
 
 export const MAIN = "main"
@@ -50,6 +50,7 @@ let timer
 let ticks = Promise.resolve()
 let watched
 let seenVerdict
+let hadDraft = false
 let renewedAt = Infinity // nothing is renewed before the first request
 let costUsd = 0
 let lastSettings = {}
@@ -207,6 +208,7 @@ async function tick($) {
   // Another session's request or beat can change this one's decision.
   if (verdict && orders.verdict && verdict !== seenVerdict && verdict !== orders.verdict) syncAt = 0
   seenVerdict = verdict
+  if (await hasDraftChanged($)) syncAt = 0
   const isBeatDue = orders.beats.some((beat) => now() >= beat.at)
   if (isBeatDue || now() >= syncAt) {
     noticeSettings($, await readSettings($))
@@ -221,6 +223,12 @@ async function tick($) {
   orders.beats = orders.beats.filter((beat) => !due.includes(beat))
   for (const beat of due) void send($, beat)
   schedule($)
+}
+
+// A draft puts a compaction off, so the plan changes when one is begun or deleted.
+async function hasDraftChanged($) {
+  if (!(orders.plans_compaction || hadDraft) || threads.get(MAIN)?.isWorking) return false
+  return hadDraft !== Boolean((await $.prompt.read().catch(() => undefined))?.text)
 }
 
 async function sync($) {
@@ -238,6 +246,7 @@ async function sync($) {
   ])
   const moves = new Map([...threads].map(([name, thread]) => [name, thread.moves]))
   const reported = lastEvent
+  hadDraft = Boolean(draft?.text)
   const report = {
     owner,
     session,
@@ -249,7 +258,7 @@ async function sync($) {
     working: threadsThat("isWorking"),
     parked: threadsThat("isParked"),
     rate_limits: facts.rateLimits,
-    has_draft: Boolean(draft?.text),
+    has_draft: hadDraft,
     compacts_when_idle: facts.isInteractive && settings.idleCompaction !== false,
     is_interactive: facts.isInteractive,
     is_compaction_asked: facts.isCompactionAsked,
@@ -267,7 +276,7 @@ async function sync($) {
   events = events.filter((event) => event.number > reported)
   for (const beat of orders.beats) beat.moves = moves.get(beat.thread)
   syncAt = Math.min(syncAt, orders.review_at ?? Infinity)
-  $.ui.status(orders.line ?? undefined)
+  showLine($, orders.line ?? undefined, orders.is_line_a_warning)
   if (facts.isInteractive) for (const notice of orders.notices) $.ui.log(notice)
   warnIfCold($, draft?.text)
 }
@@ -299,7 +308,7 @@ function giveUpForNow($) {
   retryAt = now() + RETRY_S
   const lastRequest = events.findLast((event) => event.start)
   syncAt = !lastRequest || now() - lastRequest.start < 3600 ? retryAt : Infinity
-  $.ui.status("not running: see `warmline doctor`")
+  showLine($, "not running: see `warmline doctor`", true)
   schedule($)
 }
 

@@ -1,0 +1,25 @@
+"""The names that the user gave to sessions, and the session that a typed name stands for."""
+
+from collections.abc import Collection, Mapping
+from sqlite3 import Connection
+
+from warmline.clients.claude_code.open_sessions import live_entries
+from warmline.errors import WarmlineError
+from warmline.store.session_names import saved_names
+from warmline.wording.quantities import short_id
+
+
+def session_names(db: Connection) -> dict[str, str]:
+    """No report follows a /rename, so the client's own list outranks what was saved."""
+    live = {each.session_id: each.given_name for each in live_entries() if each.given_name}
+    return saved_names(db) | live
+
+
+def session_named(typed: str, names: Mapping[str, str], live: Collection[str] = ()) -> str | None:
+    """The live session with this name or else the latest, as a name is carried over by /clear."""
+    named = [session for session, name in names.items() if name.casefold() == typed.casefold()]
+    named_live = [session for session in named if session in live]
+    if len(named_live) > 1:
+        ids = ", ".join(sorted(map(short_id, named_live)))
+        raise WarmlineError(f"Several open sessions are named {typed!r}. Give one's id: {ids}.")
+    return (named_live or named)[-1] if named else None
