@@ -3,13 +3,18 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cache
 from math import fsum
 from operator import attrgetter
 from typing import TypeVar
 
 from msgspec import Struct
 
+from warmline.analysis.limit_units import limit_units
+from warmline.analysis.setups import Recommendation, Verdict
+from warmline.core.cache import Price
 from warmline.core.collapse import Cause, Suspect
+from warmline.core.limit_units import LimitUnits
 from warmline.core.request import Usage
 from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
@@ -25,6 +30,8 @@ from warmline.store.database import reading
 
 Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Collapse], str]  # (project, item) -> the name of its group
+_PRICE_KEY = attrgetter("time", "provider", "model", "prompt_tokens", "fast", "us_only")
+_BEYOND_THE_USER = (Suspect.SERVER, Suspect.API_ERROR, Suspect.PAUSE)
 
 
 class Tokens(Struct, frozen=True):
@@ -49,6 +56,7 @@ class CauseGroup(Struct, frozen=True):
     toll: LossTotal
     costliest: Collapse
     client: str  # each client has its own advice
+    fix_usd: float  # what following that advice is expected to save
 
 
 class Group(Struct, frozen=True):
@@ -89,9 +97,11 @@ class Audit(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     by: str
     groups: list[Group]  # empty if grouped by cause
-    causes: list[CauseGroup]
+    causes: list[CauseGroup]  # the one whose fix would save most comes first
+    recommendation: Recommendation | None
+    names: dict[str, str]  # by session, for those in `groups` and `causes` that the user named
     collapses: list[Collapse]
-    rebuilds: list[Rebuild]
+    rebuilds: list[Rebuild]  # only if asked for, since every session has one
 
 
 class _Bill(Struct, gc=False):
@@ -112,13 +122,28 @@ def read_beats(now: float, warnings: list[str], session: str = "", since: float 
         return Beats()
 
 
+def read_limits(now: float) -> LimitUnits | None:
+    """None if the ledger cannot be read, of which `read_beats` warns."""
+    try:
+        return limit_units(now)
+    except (WarmlineError, OSError):
+        return None
+
+
 def audit(
-    history: History, prices: PriceBook, beats: Beats, scope: Scope, by: str = "cause"
+    history: History,
+    prices: PriceBook,
+    beats: Beats,
+    scope: Scope,
+    by: str = "cause",
+    recommendation: Recommendation | None = None,
+    lists_rebuilds: bool = False,
 ) -> Audit:
     digests = list(history.digests(scope.since, scope.until, scope.project))
     collapses = [collapse_of(one, beats, prices) for each in digests for one in each.shortfalls]
     collapses.sort(key=attrgetter("time", "session", "thread"))
-    rebuilds = [rebuild_of(one, prices) for each in digests for one in each.rebuilds]
+    listed = digests if lists_rebuilds else ()
+    rebuilds = [rebuild_of(one, prices) for each in listed for one in each.rebuilds()]
     rebuilds.sort(key=attrgetter("time", "session", "thread"))
     name_of = _namer(by, digests)
     bills, unpriced_models = _bills(digests, prices, name_of)
@@ -129,6 +154,9 @@ def audit(
         groups.sort(key=lambda group: weight(group.toll), reverse=True)
     usage = total(usage for bill in bills.values() for usage in bill.usages)
     damage = {path: each.damage for path, each in history.entries.items() if path in history.files}
+    bill_usd = _sum_usd([cost for bill in bills.values() for cost in bill.costs_usd])
+    causes = _causes(collapses, recommendation, bill_usd or 0)
+    shown = {group.name for group in groups} | {group.costliest.session for group in causes}
     return Audit(
         requests=sum(bill.requests for bill in bills.values()),
         sessions=len({session for each in digests for session in each.sessions}),
@@ -136,7 +164,7 @@ def audit(
         end=max((each.end for each in digests), default=None),
         tokens=Tokens(usage.input, usage.cache_read, usage.cache_write, usage.output),
         hit_ratio=hit_ratio(usage),
-        bill_usd=_sum_usd([cost for bill in bills.values() for cost in bill.costs_usd]),
+        bill_usd=bill_usd,
         unpriced_models=sorted(unpriced_models),
         toll=loss_total(collapses),
         long_gaps=_long_gaps(digests, beats),
@@ -150,7 +178,9 @@ def audit(
         warnings=list(map(printable, dict.fromkeys(history.warnings))),
         by=by,
         groups=groups,
-        causes=_causes(collapses),
+        causes=causes,
+        recommendation=recommendation,
+        names={session: name for session, name in history.names.items() if session in shown},
         collapses=collapses,
         rebuilds=rebuilds,
     )
@@ -215,22 +245,25 @@ def _bills(
 ) -> tuple[dict[str, _Bill], set[str]]:
     bills: defaultdict[str, _Bill] = defaultdict(_Bill)
     unpriced_models = set()
+
+    @cache
+    def price_at(
+        time: int, provider: str, model: str, tokens: int, fast: bool, us_only: bool
+    ) -> Price | None:
+        price = prices.price(
+            model, provider=provider, prompt_tokens=tokens, at=time, fast=fast, us_only=us_only
+        )
+        if price is None:
+            unpriced_models.add(model + " (fast)" * fast)
+        return price
+
     for digest in digests:
         for tally in digest.tallies:
             bill = bills[name_of(digest.project, tally)]
             bill.requests += tally.requests
             bill.usages.append(tally.usage)
-            if price := prices.price(
-                tally.model,
-                provider=tally.provider,
-                prompt_tokens=tally.prompt_tokens,
-                at=tally.time,
-                fast=tally.fast,
-                us_only=tally.us_only,
-            ):
+            if price := price_at(*_PRICE_KEY(tally)):
                 bill.costs_usd.append(price.cost_usd(tally.usage))
-            else:
-                unpriced_models.add(tally.model + " (fast)" * tally.fast)
     return bills, unpriced_models
 
 
@@ -248,16 +281,22 @@ def _groups(bills: dict[str, _Bill], collapses: list[Collapse], name_of: _Namer)
     ]
 
 
-def _causes(collapses: Iterable[Collapse]) -> list[CauseGroup]:
+def _causes(
+    collapses: Iterable[Collapse], advice: Recommendation | None, bill_usd: float
+) -> list[CauseGroup]:
     members = grouped(
         collapses,
         lambda each: (each.cause, next(iter(each.suspects), None), each.client, each.is_likely),
     )
-    groups = [
-        CauseGroup(cause, suspect, loss_total(group), max(group, key=weight), client)
-        for (cause, suspect, client, _), group in members.items()
-    ]
-    return sorted(groups, key=lambda group: weight(group.toll), reverse=True)
+    groups = []
+    for (cause, suspect, client, _), group in members.items():
+        toll = loss_total(group)
+        fix_usd = 0.0 if suspect in _BEYOND_THE_USER else toll.cost_usd or 0
+        if cause is Cause.EXPIRED:  # most breaks are too long to bridge at a profit
+            helps = advice and advice.client == client and advice.verdict is Verdict.CHANGE
+            fix_usd = min(fix_usd, advice.share_of_bill * bill_usd if advice and helps else 0)
+        groups.append(CauseGroup(cause, suspect, toll, max(group, key=weight), client, fix_usd))
+    return sorted(groups, key=lambda group: (group.fix_usd, weight(group.toll)), reverse=True)
 
 
 def _long_gaps(digests: list[Digest], beats: Beats) -> LongGaps:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from msgspec import Struct, field
 from msgspec.msgpack import encode
 
-from warmline.clients.claude_code.transcripts import lines
 from warmline.clients.claude_code.transcripts.chain import SIDECHAIN, Chain, ForgottenRowError
 from warmline.clients.claude_code.transcripts.events import (
     TELLING_ATTACHMENTS,
@@ -17,13 +16,15 @@ from warmline.clients.claude_code.transcripts.events import (
     system_events,
     user_events,
 )
+from warmline.clients.claude_code.transcripts.naming import Naming
 from warmline.clients.claude_code.transcripts.recorded_requests import RecordedRequests
-from warmline.clients.claude_code.transcripts.rows import NO_JSON, Detail, Row
+from warmline.clients.claude_code.transcripts.rows import DECODER, NO_JSON, Detail, Row
 from warmline.core.collapse import Change
 from warmline.core.request import MAIN, Preceding
-from warmline.history.client import Damage, Transcript
-from warmline.history.lines import NEWLINE, OpenFile, blocks, checksum
+from warmline.history.client import Transcript, keys_of
+from warmline.history.lines import OpenFile
 from warmline.history.packing import unpack
+from warmline.history.row_log import Cursor
 from warmline.history.times import seconds
 from warmline.providers.anthropic.outline import Shape
 
@@ -47,43 +48,31 @@ class DoctorFacts(Struct):
     hook_texts: list[HookText] = []
 
 
-class Parser(Struct, array_like=True):
+class Parser(Cursor[Row], array_like=True):
     """The parser's state. It is the cursor too, so raise `parser_version` when it changes."""
 
-    session: str  # from the file's name, for rows that do not give theirs
-    folder: str
+    decoder = DECODER
+
+    folder: str = ""
     project: str = ""
     own: Chain = field(default_factory=Chain)
     # Clients from 2.1.12 to 2.1.84 repeat a subagent's rows inside the parent's progress rows.
     relayed: Chain = field(default_factory=Chain)
-    relay_tips: dict[str, str] = {}  # each subagent's latest relayed row
+    relay_tips: dict[str, str] = field(default_factory=dict)  # each subagent's latest relayed row
     recorded: RecordedRequests = field(default_factory=RecordedRequests)
-    damage: Damage = field(default_factory=Damage)
     mode: str | None = None
-    marked_copies: int = 0  # rows; a fork of a fork has more than its parent
     unnamed_rows: int = 0
-    offset: int = 0
-    checksum: int | None = None  # of samples up to the offset; None if reading cannot go on there
-    attachments: set[str | None] = set()
-    hook_texts: list[HookText] = []
+    attachments: set[str | None] = field(default_factory=set)
+    hook_texts: list[HookText] = field(default_factory=list)
     recapped_at: float = 0
+    naming: Naming = field(default_factory=Naming)
 
     def read_on(self, file: OpenFile) -> None:
-        file.seek(self.offset)
-        ends_a_line = True
-        for block in blocks(file):
-            if block[-1] == NEWLINE:
-                self._add(lines.decode(block, self.damage))
-            elif rows := lines.decode(block, Damage()):
-                self._add(rows)
-                ends_a_line = False
-            else:
-                break  # the client is still writing this line
-            self.offset += len(block)
-        self.checksum = checksum(file, self.offset) if ends_a_line else None
+        super().read_on(file)
         for chain in (self.own, self.relayed):
-            chain.finish()
-            chain.trim()
+            if chain.steps:
+                chain.finish()
+                chain.trim()
         if recorded := self.recorded.sent:
             for request, ids in zip(self.own.requests, self.own.ids, strict=True):
                 if ids.recorded in recorded:
@@ -94,6 +83,7 @@ class Parser(Struct, array_like=True):
         own, relayed, recorded = self.own, self.relayed, self.recorded
         sent = (recorded.sent.get(ids.recorded or "") for ids in own.ids)
         request_shapes = [each.shape if each else None for each in sent] if recorded.sent else []
+        session = own.requests[-1].session if own.requests else self.session
         transcript = Transcript(
             own.requests,
             damage=self.damage,
@@ -101,8 +91,9 @@ class Parser(Struct, array_like=True):
             facts=encode(
                 DoctorFacts(recorded.shapes, request_shapes, self.attachments, self.hook_texts)
             ),
+            names={session: self.naming.name} if self.naming.name else {},
             relayed=relayed.requests,
-            keys=own.keys() + relayed.keys(),
+            keys=keys_of(own.key_names() + relayed.key_names()),
             marked_copies=self.marked_copies,
             lead=own.open_lead(),
             endings=own.endings(),
@@ -130,7 +121,7 @@ class Parser(Struct, array_like=True):
             if (changes := self.recorded.changes(before_id, ids[index].recorded)) is not None:
                 yield index, changes
 
-    def _add(self, rows: list[Row]) -> None:
+    def add(self, rows: list[Row]) -> None:
         """This loop is a scan's hottest, so the usual rows pass through it with few calls."""
         own, steps, attachments = self.own, self.own.steps, self.attachments
         for row in rows:
@@ -140,15 +131,21 @@ class Parser(Struct, array_like=True):
                     self.recorded.add_request(row)
                 elif kind == "api-request-shape":
                     self.recorded.add_shape(row)
+                elif kind == "custom-title":
+                    self.naming.add_title(row)
+                elif kind == "agent-name":
+                    self.naming.add_agent_name(row, len(own.requests))
                 if kind not in {"assistant", "user", "system"}:
                     continue
                 uuid = self._name_row(row)
             if kind == "assistant":
                 if row.request_session_id or row.forked_from is not NO_JSON:
-                    self.marked_copies += 1
+                    self.marked_copies += 1  # a fork of a fork has more than its parent
                 own.add_reply(row, uuid, self.session, self.project or self._settle_project(row))
             elif kind == "user":
                 events = user_events(row)
+                if events & Preceding.OTHER_INPUT and row.message:
+                    events = self._add_command(row, row.message.content, events)
                 if row.permission_mode and row.permission_mode != self.mode and uuid not in steps:
                     events |= Preceding.MODE_CHANGE if self.mode else 0
                     self.mode = row.permission_mode
@@ -168,10 +165,19 @@ class Parser(Struct, array_like=True):
         events = system_events(row)
         if events == Preceding.COMPACTION and not self._is_replay(row, uuid):
             self.own.compacted.add(row.agent_id or (SIDECHAIN if row.is_sidechain else MAIN))
-        if row.subtype == "away_summary":
+        if row.subtype == "local_command":
+            events = self._add_command(row, bytes(row.content).decode(errors="replace"), events)
+        elif row.subtype == "away_summary":
             self.recapped_at = max(self.recapped_at, seconds(row.timestamp))
         retried_at = row.timestamp if events == Preceding.API_ERROR else None
         self.own.steps[uuid] = (row.parent_uuid, events, retried_at)
+
+    def _add_command(self, row: Row, text: object, events: int) -> int:
+        """Takes in a row that may be a slash command or its answer, and gives the row's events."""
+        self.naming.add_command(text, len(self.own.requests))
+        if events & Preceding.CANCELLED and self.own.cancel_command(row.parent_uuid):
+            return events & ~Preceding.CANCELLED
+        return events
 
     def _add_attachment(self, row: Row, uuid: str, detail: Detail) -> None:
         if detail.hook_event and (size := added_size(detail)) and not self._is_replay(row, uuid):
@@ -220,17 +226,15 @@ def parse(path: str, earlier: Transcript | None = None) -> Parser:
             with suppress(ForgottenRowError):
                 parser.read_on(file)
                 return parser
-        parser = Parser(*_names(path))
+        session, folder = _names(path)
+        parser = Parser(session, folder=folder)
         parser.read_on(file)
         return parser
 
 
 def _resumed(earlier: Transcript, file: OpenFile) -> Parser | None:
-    parser, facts = unpack(earlier.cursor, Parser), unpack(earlier.facts, DoctorFacts)
-    # A file that was touched but has not grown may have been edited in place.
-    if not parser or not facts or parser.offset >= file.seek(0, os.SEEK_END):
-        return None
-    if parser.checksum != checksum(file, parser.offset):
+    parser, facts = Parser.resumed(earlier.cursor, file), unpack(earlier.facts, DoctorFacts)
+    if not parser or not facts:
         return None
     parser.own.restore(earlier.requests)
     parser.relayed.restore(earlier.relayed)
