@@ -208,7 +208,7 @@ def test_a_huge_session_is_left_to_idle_compaction_unless_held_or_asked(installe
     sessions = [start_huge_session(machine) for machine in machines]
     wait_for_reason(held, "compacts_soon")
     held.warmline("hold", "2h")
-    assert "will compact it at idle minute 54" in default.warmline("status").stdout
+    assert "compacts it after 54 idle minutes" in default.warmline("status").stdout
 
     idle_until(asked, sessions[-1][1], 65)
 

@@ -252,7 +252,7 @@ def test_one_session_s_rate_limit_reading_stops_another(installed):
 
     idle_until(machine, first, 3.5)
 
-    session.wait_to_show("above rate_limit_percent")
+    session.wait_to_show("% used, resets")
     assert not machine.api.beats
 
 

@@ -1,5 +1,6 @@
 """Launching, recording and probing a headless session. A script stands in for the client."""
 
+import json
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from warmline.errors import WarmlineError
 from warmline.routes import resume as resume_module
 from warmline.routes.enrolment import enrol
 from warmline.store.enrolments import enrolment_path, enrolment_paths
+from warmline.store.paths import client_config_dirs
 
 
 @pytest.fixture
@@ -266,3 +268,15 @@ def test_beat_and_unenrol_take_the_name_that_a_launch_gave(resume, world):
     [session] = warmline_json("log")["names"]
     assert warmline("beat", "nightly review", "--json").stdout.count(session) == 1
     assert session in warmline("unenrol", "Nightly review").stdout
+
+
+def test_beat_takes_a_name_that_only_the_transcript_has(resume, world):
+    resume.request()
+    [transcript] = client_config_dirs()[0].glob("projects/*/*.jsonl")
+    rows = (
+        {"type": kind, key: "nightly", "sessionId": resume.session}
+        for kind, key in [("custom-title", "customTitle"), ("agent-name", "agentName")]
+    )
+    transcript.write_text("".join(f"{json.dumps(row)}\n" for row in rows) + transcript.read_text())
+    world.now += 30
+    assert warmline_json("beat", "nightly")["session"] == resume.session

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 
 _WORKTREE = re.compile(r"[/\\](?:\.claude[/\\]worktrees|\.worktrees)[/\\].*")
-_GIT_LINK = re.compile(r"gitdir: (.*?)(?:[/\\]\.git)?[/\\]worktrees[/\\][^/\\]+")
+_GIT_LINK = re.compile(r"gitdir: (.*?)(?:[/\\]\.(?:git|bare))?[/\\]worktrees[/\\][^/\\]+")
 LINK_BYTES = 4096
 
 

@@ -59,6 +59,7 @@ class WarmSession(Struct, frozen=True):
     expires_at: float
     rewrite_usd: float | None  # the cost beyond a read, at the prices of the session's model
     effects: dict[str, Effect]
+    name: str | None  # that the user gave it
 
 
 class Estimate(Struct, frozen=True):
@@ -84,7 +85,7 @@ def forecast(
     now: float,
 ) -> Forecast:
     sessions = [
-        _warm_session(run, expires_at, kinds, prices, now)
+        _warm_session(run, expires_at, kinds, prices, now, history.names.get(run.last.session))
         for run, expires_at in _warm_runs(history, beats, now)
     ]
     sessions.sort(key=lambda each: (-(each.rewrite_usd or 0), -each.tokens))
@@ -134,7 +135,7 @@ def _warm_runs(history: History, beats: Beats, now: float) -> list[tuple[Run, fl
 
 
 def _warm_session(
-    run: Run, expires_at: float, kinds: list[str], prices: PriceBook, now: float
+    run: Run, expires_at: float, kinds: list[str], prices: PriceBook, now: float, name: str | None
 ) -> WarmSession:
     last, size = run.last, run.last.prefix_tokens
     price = prices.price(
@@ -150,4 +151,4 @@ def _warm_session(
     if last.is_headless:  # every turn of a headless session is a resume
         effects = {k: Effect.REWRITE if e is Effect.ON_RESUME else e for k, e in effects.items()}
     usd = cold_return_usd(size, last.ttl_s or 0, price)
-    return WarmSession(last.session, last.project, size, expires_at, usd, effects)
+    return WarmSession(last.session, last.project, size, expires_at, usd, effects, name)
