@@ -22,6 +22,7 @@ from warmline.engine.budget import budget_day
 from warmline.engine.processes import is_running, process_start
 from warmline.engine.situations import Situations
 from warmline.store import ledger, threads
+from warmline.store.api_log import log_files
 from warmline.store.controls import Control
 from warmline.store.paths import client_config_dirs
 from warmline.store.ttl_choices import choice_in_force
@@ -90,7 +91,7 @@ def status(db: Connection, now: float, session: str = "") -> Status:
         names={session: name for session, name in names.items() if session in shown},
         limits=read_limit_units(db, now),
         api_processes=_api_processes(running, now),
-        is_api_only=_is_api_only(db, known),
+        is_api_only=_is_api_only(known),
     )
 
 
@@ -115,12 +116,9 @@ def _is_of_api(thread: Thread) -> bool:
     return thread.owner.route == threads.SDK_ROUTE
 
 
-def _is_api_only(db: Connection, known: list[Thread]) -> bool:
-    """A program's threads are deleted as it exits, but its beats stay."""
-    routes = {thread.owner.route for thread in known}
-    routes |= {beat.route for beat in ledger.beats_where(db, "true ORDER BY id DESC LIMIT 1")}
+def _is_api_only(known: list[Thread]) -> bool:
     has_client = any(folder.is_dir() for folder in client_config_dirs())
-    return routes == {threads.SDK_ROUTE} if routes else not has_client
+    return all(map(_is_of_api, known)) and (bool(log_files()) or not has_client)
 
 
 def _api_processes(running: list[Thread], now: float) -> list[ApiProcess]:
