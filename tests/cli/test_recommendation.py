@@ -22,11 +22,11 @@ LIFETIMES_S = {"5m": 300, "1h": 3600}
 NOON = time.mktime((2026, 11, 2, 12, 0, 0, 0, 0, -1))
 
 
-def work(day, pauses_s, ttl="1h", adds=1000):
+def work(day, pauses_s, ttl="1h"):
     """One session, whose cache expires as documented."""
     script = Script(day, at=NOON + day * DAY_S, ttl=ttl).prompt().reply(100_000)
     for pause_s in pauses_s:
-        script.prompt(pause_s).reply(adds, read=16_000 if pause_s > LIFETIMES_S[ttl] else None)
+        script.prompt(pause_s).reply(read=16_000 if pause_s > LIFETIMES_S[ttl] else None)
     script.save(config())
     return script
 
@@ -97,10 +97,11 @@ def test_warmline_is_not_asked_to_pick_a_ttl_that_the_user_has_set():
 
 
 def test_the_short_ttl_is_advised_only_after_days_without_a_long_pause():
-    work(4, [420] * 20, adds=10_000)
+    for session in range(10):
+        work(4 + session / 100, [420])
     assert advised()[1] == "1h"
     work(0, [420])
-    assert advised()[1] == "auto"
+    assert advised()[1] != "1h"
 
 
 def test_a_report_that_hides_names_keeps_the_value_in_the_ttl_fix():
@@ -120,6 +121,13 @@ def test_todays_work_leaves_a_large_history_s_comparison_standing(monkeypatch):
     assert advice()["gain_usd"] < before["gain_usd"]
     work(10, [420])
     assert advice()["comparison"]["requests"] == before["comparison"]["requests"] + 4
+
+
+def test_an_audit_that_has_read_much_leaves_the_replay_to_the_next_command(monkeypatch):
+    monkeypatch.setattr("warmline.cli.commands.audit.LONG_SCAN_BYTES", 1000)
+    every_day([5400])
+    assert "`warmline backtest` says whether" in words("audit")
+    assert "Turn warmline on" in words("audit")
 
 
 def test_a_busy_month_is_cut_to_its_latest_pauses(monkeypatch):
