@@ -50,7 +50,7 @@ def time_lines(bench):
                 argv, input=data, env=bench.env, capture_output=True, check=True
             )
             samples[name].append((time.perf_counter() - start) * 1000)
-            assert not session or b"$0.75" in result.stdout
+            assert not session or b"$0.72" in result.stdout
     for name, times in samples.items():
         print(f"{name:32} {median(times):5.1f} ms, 95% under {quantiles(times, n=20)[-1]:.1f} ms")
 

@@ -354,7 +354,7 @@ def test_a_trial_beat_needs_a_session_that_may_be_beaten():
     warmline("pause")
     result = warmline("doctor", "--beat")
     assert result.exit_code == 1
-    assert "No beat can go to shop 5e551011: paused" in result.stdout
+    assert "No beat can go to shop 5e551011: warmline is paused" in result.stdout
 
 
 def estimates():

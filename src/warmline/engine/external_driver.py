@@ -104,7 +104,7 @@ class ExternalDriver:
         """Returns the thread, if there is one and it is this owner's."""
         owner, thread = self.route.owner, work.thread(self.route.session, self.route.thread)
         if thread and thread.owner.id != owner.id and not _is_free(thread, seen, work.now):
-            detail = f"the {thread.owner.route} route has it"
+            detail = f"warmline's {thread.owner.route} process"
             self.decision = Decision(Action.STOP, Reason.KEPT_ELSEWHERE, detail=detail)
             self.wake, self._seen_until = WakeAt(work.now + RECHECK_S), thread.seen_until
             return None

@@ -20,6 +20,8 @@ from warmline.engine.budget import Budget, budget_day
 from warmline.errors import WarmlineError
 from warmline.store import ledger, rate_limits
 from warmline.store.controls import Mode, controls
+from warmline.store.limit_changes import estimated_rates
+from warmline.store.repositories import repository_of
 from warmline.store.settings import Settings, load_settings
 from warmline.store.threads import load_habits
 
@@ -28,7 +30,7 @@ MOST_MISSES_IN_A_SESSION = 2
 MOST_MISSES_ON_A_MODEL = 3
 MISSES_COUNT_FOR_S = timing.DAY_S
 # A subscription's reading does not move with a beat's answer, so beats since then are added to it.
-# Their weight is not published. These are cautious guesses at a small plan's: $20 fills five hours.
+# Until the user's own readings show their weight, it is a cautious guess: $20 fills five hours.
 WINDOW_PERCENT_PER_USD = {"five_hour": 5, "seven_day": 0.5}
 
 
@@ -116,8 +118,9 @@ class Situations:
             self._windows[account] = windows = []
             for reading in rate_limits.readings(self.db, account, self.now):
                 percent = reading.percent
-                if weight := WINDOW_PERCENT_PER_USD.get(reading.kind):
-                    percent += weight * rate_limits.spent_since_usd(self.db, account, reading)
+                guess = WINDOW_PERCENT_PER_USD.get(reading.kind)
+                if guess and (usd := rate_limits.spent_since_usd(self.db, account, reading)):
+                    percent += usd * estimated_rates(self.db, account).get(reading.kind, guess)
                 windows.append(Window(reading.kind, percent, reading.resets_at or 0))
         return self._windows[account]
 
@@ -131,7 +134,8 @@ class Situations:
 def is_excluded(project: str, patterns: tuple[str, ...]) -> bool:
     """The client reports real paths, and a user may have written one through a link."""
     return any(
-        f"{project}/".startswith(f"{place}/") or fnmatch(f"{project}/", f"{place}/*")
+        f"{folder}/".startswith(f"{place}/") or fnmatch(f"{folder}/", f"{place}/*")
         for pattern in patterns
         for place in (pattern, os.path.realpath(pattern))
+        for folder in (project, repository_of(project))
     )

@@ -17,7 +17,8 @@ from warmline.history.digest import entry_of
 from warmline.history.files import File, cannot_read, parser_of
 from warmline.history.index import Record
 from warmline.history.packing import pack_transcript, unpack
-from warmline.history.projects import repository_of, settle_projects
+from warmline.history.projects import settle_projects
+from warmline.store.repositories import repository_of
 
 BATCH_BYTES = 8 << 20
 # Below this, starting workers costs more than it saves.

@@ -8,8 +8,9 @@ from warmline.core.cache import MISS_TOKENS
 from warmline.core.collapse import Shortfall, find_shortfall
 from warmline.core.request import Preceding, Request, Usage
 from warmline.history.client import KEY_BYTES, Transcript, keys_of
-from warmline.history.projects import settle_projects, without_worktree
+from warmline.history.projects import settle_projects
 from warmline.providers.registry import PROVIDERS, rules_of
+from warmline.store.repositories import without_worktree
 
 # None of 90 public compactions kept more than 53% of the prompt.
 MOST_KEPT_BY_COMPACTION = 0.8

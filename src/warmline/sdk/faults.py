@@ -9,7 +9,7 @@ from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import Request
 from warmline.sdk.lines import EndCause
-from warmline.wording.decisions import why
+from warmline.wording.decisions import remedy, why
 
 log = logging.getLogger("warmline")
 
@@ -62,7 +62,8 @@ def warn_of_stop(reason: Reason) -> None:
 
 def _warn_of(reason: Reason, way_out: str) -> None:
     decision = Decision(Action.STOP, reason, detail=way_out)
-    warn_once(f"a conversation gets no beats: {why(decision)}.")
+    fix = "" if way_out else remedy(decision)
+    warn_once(f"a conversation gets no beats: {why(decision)}. {fix}".rstrip())
 
 
 def warn_of_end(cause: EndCause) -> None:

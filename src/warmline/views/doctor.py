@@ -174,7 +174,7 @@ def render_forecast(forecast: Forecast) -> RenderableType:
     rows = table("Warm session", ">Tokens", ">Left", ">Rewrite")
     for each in sessions[:MOST_SESSIONS]:
         left = duration(max(60, (each.expires_at - forecast.time) // 60 * 60))
-        label = thread_label(each.project, each.session)
+        label = thread_label(each.project, each.session, name=each.name)
         rows.add_row(label, tokens(each.tokens), left, dollars(each.rewrite_usd))
     parts.append(rows)
     if len(sessions) > MOST_SESSIONS:

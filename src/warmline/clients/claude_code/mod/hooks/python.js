@@ -32,7 +32,7 @@ export async function findLaunch($) {
   try {
     const paths = await setupPaths($)
     const isAgreed = await $.fs.exists(paths.launch)
-    if (launch && !isAgreed) $.ui.status(undefined)
+    if (launch && !isAgreed) showLine($, undefined)
     wasBuilt ||= isAgreed && (await isBuilt($, paths))
     launch = isAgreed && wasBuilt ? JSON.parse(await $.fs.read(paths.launch)) : undefined
   } catch {

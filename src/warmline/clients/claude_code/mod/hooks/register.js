@@ -19,7 +19,7 @@ import {
   tickNow,
   warnIfCold,
 } from "./relay.js"
-import { noteResume } from "./notices.js"
+import { noteResume, withLine } from "./notices.js"
 import {
   noteSkill,
   noteStep,
@@ -73,6 +73,8 @@ export function register(on) {
     warnIfCold($, e.inputText)
     return next(e)
   })
+
+  on("ui.render", { component: "PromptHint" }, async ($, e, next) => withLine($, e, await next(e)))
 
   on("prompt.change", ($, e, next) => {
     warnIfCold($, e.text)
