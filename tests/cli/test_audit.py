@@ -107,7 +107,7 @@ def test_a_damaged_ledger_does_not_stop_a_report():
     ledger_path().write_text("not a database" * 99)
     for command in ("audit", "show", "summary"):
         result = warmline(command)
-        assert (result.exit_code, "leaves out the ledger" in result.stderr) == (0, True)
+        assert (result.exit_code, "leaves out warmline's beats" in result.stderr) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_a_damaged_ledger_is_kept_whole_and_the_budget_is_not_refilled(spent, sp
     spent.request(calls_tool=True)
     assert (spent.next_beat(), ledger_beats()) == (None, [])
     for command in ("status", "log"):
-        assert "A damaged ledger was set aside" in warmline(command).stderr
+        assert "A damaged record of beats was set aside" in warmline(command).stderr
     warmline("resume")
     spent.request(calls_tool=True)
     assert spent.beat()

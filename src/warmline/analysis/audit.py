@@ -118,7 +118,7 @@ def read_beats(now: float, warnings: list[str], session: str = "", since: float 
             recent = ledger.beats(db, max(0, since - DAY_S), session)
         return Beats(b for b in recent if b.route not in VISIBLE_ROUTES and not b.is_ahead(now))
     except (WarmlineError, OSError) as error:
-        warnings.append(f"{error} This report leaves out the ledger's beats.")
+        warnings.append(f"{error} This report leaves out warmline's beats.")
         return Beats()
 
 

@@ -20,6 +20,7 @@ from warmline.views.verdict import recommendation
 from warmline.wording.quantities import count, dollars, duration, first_few, tokens
 
 MARKS = {Verdict.OK: ("✓", "green"), Verdict.WARN: ("!", "yellow"), Verdict.FAIL: ("✗", "red")}
+CHECK_NAMES = {"api": "API", "store": "Records"}
 MOST_SERVERS = 6
 MOST_UNCALLED = 6
 EDIT_NAMES = {
@@ -41,7 +42,9 @@ def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
     parts += [*recommendation(checkup.recommendation), *_findings(checkup)]
     if checkup.prefix:
         parts += ["", *_prefix(checkup.prefix)]
-    failed = [check.name for check in checkup.checks if check.verdict is Verdict.FAIL]
+    failed = [
+        _check_name(check).lower() for check in checkup.checks if check.verdict is Verdict.FAIL
+    ]
     if failed and checkup.findings:  # the failed checks have scrolled out of sight by now
         parts += ["", Text(f"✗ Failed above: {', '.join(failed)}", "bold red")]
     return Group(*parts)
@@ -49,10 +52,12 @@ def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
 
 def _check(check: Check) -> tuple[Text, Text]:
     mark, colour = MARKS[check.verdict]
-    label = Text.assemble(
-        (mark, colour), f" {'API' if check.name == 'api' else check.name.title()}"
-    )
+    label = Text.assemble((mark, colour), f" {_check_name(check)}")
     return label, plain(f"{check.detail} {check.fix}".rstrip())
+
+
+def _check_name(check: Check) -> str:
+    return CHECK_NAMES.get(check.name) or check.name.title()
 
 
 def _findings(checkup: Checkup) -> Iterator[RenderableType]:

@@ -143,7 +143,7 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
     """Checks the daemon only if an enrolled session or the terminal route needs it."""
     enrolled = len(enrolment_paths())
     needs = [count(enrolled, "enrolled session")] * bool(enrolled)
-    needs += ["the terminal route"] * settings["terminal"]
+    needs += ["beats typed into tmux"] * settings["terminal"]
     if needs and is_watching():
         yield Check("daemon", Verdict.OK, f"Running, for {' and '.join(needs)}")
     elif needs:

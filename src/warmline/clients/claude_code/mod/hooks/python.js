@@ -1,5 +1,6 @@
 // The way to warmline's own program and files.
 import written from "./launch.js"
+import { showLine } from "./notices.js"
 
 export const TIMEOUT_S = 60
 export const needsSetup = !written
