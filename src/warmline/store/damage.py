@@ -81,7 +81,7 @@ def damage_notices() -> list[str]:
 
 def notice(folder: Path) -> str:
     return (
-        f"A damaged record of beats was set aside in {folder}. The new one knows nothing of earlier beats, "
-        "that day's spending, holds or pauses, so it began paused until `warmline resume`. "
-        "Move that folder away to end this notice."
+        f"A damaged record of beats was set aside in {folder}. The new one knows nothing of "
+        "earlier beats, that day's spending, holds or pauses, so it began paused until "
+        "`warmline resume`. Move that folder away to end this notice."
     )
