@@ -1,61 +1,151 @@
-"""What the proxy adds to a reply's first byte, and whether it holds many streams open.
+"""What the proxy adds to a reply's first byte, and how many streams and conversations it holds.
 
     python -m benchmarks.proxy
+    python -m benchmarks.proxy delay --litellm venv/bin/litellm    # beside litellm[proxy]
+    python -m benchmarks.proxy crowd --conversations 1000
 
-The proxy is the real command. The API has a process of its own, and answers at once.
+The proxy is the real command, and each part gets a new one. The API has a process of its own. It
+answers calls at once, and takes a second over a beat. A crowd is beaten in real time: only the wait
+before the first beat is skipped. The exit status is 1 if a beat is late or memory passes the cap.
 """
 
+import argparse
 import asyncio
 import json
 import multiprocessing
 import os
 import resource
+import socket
+import subprocess
+import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import quantiles
 
 import aiohttp
 import psutil
 from aiohttp import web
 
-from benchmarks.library import SIZES
-from tests.support.agents import Agent
-from tests.support.client import KEY
-from tests.support.proxy import proxy_process
+from benchmarks.library import BEAT_LATENCY_S, CROWD_BYTES, SIZES, shift_clock
+from tests.support.agents import MODEL, Agent
+from tests.support.api import stream_events, tool_call
+from tests.support.client import wait_for
+from warmline.core.timing import QUIET_S
+from warmline.providers.anthropic.rules import TTL_5M
+from warmline.store.database import reading
+from warmline.store.paths import home
 
-CALLS = 200
-STREAMS = 1000
+CAP_MB = 1024
+KEY = f"sk-{uuid.uuid4().hex}{uuid.uuid4().hex}"  # LiteLLM refuses to start with a weak one
 HEADERS = {"x-api-key": KEY, "content-type": "application/json"}
-WAIT = {"x-wait": "true"}
+# The API reads no body, so that it takes little processor time. These headers steer it.
+WAITS, CONVERSATION = "x-waits", "x-conversation"
+SPAWN = multiprocessing.get_context("spawn")
 
 
-async def api(pipe) -> None:
-    """A request that asks to wait gets the rest of its reply once all the streams are open."""
-    all_open = asyncio.Barrier(STREAMS)
+class Api:
+    def __init__(self, streams: int) -> None:
+        self._all_open = asyncio.Barrier(streams)
+        self._asked_at: dict[str, float] = {}
+        self._ages_s: dict[str, float] = {}  # of each conversation's cache, at its first beat
 
-    async def reply(request: web.BaseRequest) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.method == "GET":
+            return web.json_response(list(self._ages_s.values()))
         await request.read()
-        usage = {"input_tokens": 3, "output_tokens": 5, "cache_read_input_tokens": 100_000}
-        message = {"id": uuid.uuid4().hex, "model": "claude-opus-5-6", "usage": usage}
-        start = json.dumps({"type": "message_start", "message": message})
+        name = request.headers.get(CONVERSATION, "")
+        if "x-warmline" in request.headers:
+            self._ages_s.setdefault(name, time.time() - self._asked_at[name])
+            await asyncio.sleep(BEAT_LATENCY_S)
+            return web.json_response(message([], "max_tokens", "cache_read_input_tokens"))
+        self._asked_at[name] = time.time()
+        content = [tool_call("build") if name else {"type": "text", "text": "ok"}]
+        reply = message(content, "tool_use" if name else "end_turn", "cache_creation_input_tokens")
+        *events, last = (
+            f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n".encode()
+            for kind, data in stream_events(reply)
+        )
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
-        await response.write(f"event: message_start\ndata: {start}\n\n".encode())
-        if "x-wait" in request.headers:
-            await all_open.wait()
-        await response.write(b'event: message_stop\ndata: {"type": "message_stop"}\n\n')
+        await response.write(b"".join(events))
+        if WAITS in request.headers:
+            await self._all_open.wait()
+        await response.write(last)
         return response
 
-    runner = web.ServerRunner(web.Server(reply))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=STREAMS).start()
-    pipe.send(f"http://127.0.0.1:{runner.addresses[0][1]}")
-    await asyncio.to_thread(pipe.recv)
+
+def message(content: list, stop_reason: str, billed_as: str) -> dict:
+    return {
+        "id": f"msg_{uuid.uuid4().hex}",
+        "type": "message",
+        "role": "assistant",
+        "model": MODEL,
+        "content": content,
+        "stop_reason": stop_reason,
+        "usage": {"input_tokens": 3, "output_tokens": 5 * len(content), billed_as: 100_000},
+    }
 
 
-def serve(pipe) -> None:
-    asyncio.run(api(pipe))
+def run_api(port: int, skipped_s, streams: int) -> None:
+    async def serve() -> None:
+        runner = web.ServerRunner(web.Server(Api(streams).handle))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
+        await asyncio.Event().wait()
+
+    shift_clock(skipped_s)
+    asyncio.run(serve())
+
+
+def run_proxy(port: int, skipped_s, upstream: str) -> None:
+    from warmline.cli.main import cli
+
+    shift_clock(skipped_s)
+    cli(["proxy", f"--port={port}", f"--upstream={upstream}", f"--max-held-mb={CAP_MB}"])
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def url_once_listening(port: int, process: psutil.Process) -> str:
+    def is_listening() -> bool:
+        assert process.status() != psutil.STATUS_ZOMBIE, "the server has ended"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_for(is_listening, patience_s=180)
+    return f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def server(run, *args) -> Iterator[tuple[str, psutil.Process]]:
+    process = SPAWN.Process(target=run, args=(port := free_port(), *args))
+    process.start()
+    try:
+        watched = psutil.Process(process.pid)
+        yield url_once_listening(port, watched), watched
+    finally:
+        process.kill()
+        process.join()
+
+
+@contextmanager
+def litellm_proxy(program: str, upstream: str) -> Iterator[str]:
+    """With one model and none of its optional work: no database or callbacks."""
+    port, env = free_port(), {"HOME": os.environ["HOME"], "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    env |= {"LITELLM_MASTER_KEY": KEY, "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_API_BASE": upstream}
+    command = [program, "--host=127.0.0.1", f"--port={port}", f"--model=anthropic/{MODEL}"]
+    with psutil.Popen(command, env=env, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield url_once_listening(port, process)
+        finally:
+            process.kill()
 
 
 def body(messages: int, size: int) -> bytes:
@@ -67,53 +157,123 @@ def body(messages: int, size: int) -> bytes:
     return json.dumps(agent.request).encode()
 
 
+def new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=HEADERS)
+
+
 async def first_byte_ms(http: aiohttp.ClientSession, url: str, content: bytes, **headers) -> float:
     start = time.perf_counter()
     async with http.post(f"{url}/v1/messages", data=content, headers=headers) as response:
         first = await response.content.readany()
         waited_s = time.perf_counter() - start
-        assert b"message_stop" in first + await response.read()
+        assert b"message_stop" in (whole := first + await response.read()), whole
     return waited_s * 1000
 
 
-async def measure(direct: str, proxied: str, pid: int) -> None:
-    connector = aiohttp.TCPConnector(limit=0)
-    async with aiohttp.ClientSession(connector=connector, headers=HEADERS) as http:
-        for name, shape in SIZES.items():
-            waits: dict[str, list[float]] = {direct: [], proxied: []}
-            for _ in range(CALLS):
+def cpu_s(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+def memory_mb(process: psutil.Process) -> float:
+    return process.memory_info().rss / 2**20
+
+
+async def measure_delay(urls: dict[str, str], calls: int) -> None:
+    """The ways take turns, so that a change in the machine's load falls on all of them."""
+    async with new_session() as http:
+        for size, shape in SIZES.items():
+            waits: dict[str, list[float]] = {way: [] for way in urls}
+            for _ in range(calls):
                 content = body(*shape)
-                for url, taken in waits.items():
-                    await asyncio.sleep(0.02)
-                    taken.append(await first_byte_ms(http, url, content))
-            plain, through = (quantiles(taken, n=10) for taken in waits.values())
-            print(
-                f"{name}: first byte in {plain[4]:.2f} ms direct and {through[4]:.2f} ms through "
-                f"the proxy (median); {plain[8]:.2f} and {through[8]:.2f} ms (90th percentile)"
-            )
-        streams = (first_byte_ms(http, proxied, body(1, 20_000), **WAIT) for _ in range(STREAMS))
-        await asyncio.gather(*streams)
-        held_mb = psutil.Process(pid).memory_info().rss / 1e6
-        print(
-            f"{STREAMS:,} streams were open at once and all ended; the proxy has {held_mb:.0f} MB"
+                for way, url in urls.items():
+                    await asyncio.sleep(0.05)  # for the work that the last one does after a reply
+                    waits[way].append(await first_byte_ms(http, url, content))
+            print(f"First byte, {size}: median, 90th percentile, added to the median")
+            deciles = {way: quantiles(taken, n=10) for way, taken in waits.items()}
+            for way, ms in deciles.items():
+                added = ms[4] - deciles["direct"][4]
+                print(f"  {way:<22}{ms[4]:8.2f} ms{ms[8]:8.2f} ms{added:8.2f} ms")
+
+
+async def measure_streams(url: str, proxy: psutil.Process, count: int) -> bool:
+    """The API ends no stream until all are open."""
+    async with new_session() as http:
+        await asyncio.gather(
+            *(first_byte_ms(http, url, body(1, CROWD_BYTES), **{WAITS: "1"}) for _ in range(count))
         )
+    held_mb = memory_mb(proxy)
+    print(f"{count:,} streams were open at once and ended whole; memory {held_mb:.0f} MB")
+    return held_mb < CAP_MB
+
+
+def count_rows(table: str) -> int:
+    with reading() as db:
+        return db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+async def measure_crowd(url: str, proxy: psutil.Process, size: int, api: str, skipped_s) -> bool:
+    """Open the conversations as fast as the proxy goes, so that their beats are due together."""
+    start, names = time.time(), iter(range(size))
+    async with new_session() as http:
+
+        async def open_some() -> None:
+            for name in names:
+                await first_byte_ms(http, url, body(1, CROWD_BYTES), **{CONVERSATION: str(name)})
+
+        await asyncio.gather(*(open_some() for _ in range(8)))
+        opened_s = time.time() - start
+        wait_for(lambda: count_rows("threads") == size, patience_s=QUIET_S)
+        skipped_s.value += max(0, start + QUIET_S - time.time())
+        before_s, most_mb, hits = cpu_s(proxy), 0.0, 0
+        while hits < size and time.time() + skipped_s.value < start + opened_s + TTL_5M:
+            await asyncio.sleep(1)
+            most_mb = max(most_mb, memory_mb(proxy))
+            hits = count_rows("beats WHERE outcome = 'hit'")
+        spent_ms = (cpu_s(proxy) - before_s) * 1000
+        async with http.get(api) as response:
+            ages_s = await response.json()
+    on_time = sum(age_s < TTL_5M for age_s in ages_s)
+    print(
+        f"{size:,} conversations, opened in {opened_s:.0f} s: {on_time:,} beats on time, at ages "
+        f"{min(ages_s, default=0):.0f} to {max(ages_s, default=0):.0f} s of {TTL_5M}, and {hits:,} "
+        f"hits in the ledger; {spent_ms / size:.1f} ms of processor time for each conversation; "
+        f"memory at most {most_mb:.0f} MB of {CAP_MB:,}; load {os.getloadavg()[0]:.1f}"
+    )
+    return on_time == hits == size and most_mb < CAP_MB
+
+
+def measure(part: str, options: argparse.Namespace) -> bool:
+    with ExitStack() as stack:
+        folder, skipped_s = stack.enter_context(tempfile.TemporaryDirectory()), SPAWN.RawValue("d")
+        os.environ.update(HOME=folder, CLAUDE_CONFIG_DIR=folder, WARMLINE_HOME=folder)
+        (home() / "config.toml").write_text('daily_budget_usd = "off"')
+        api, _ = stack.enter_context(server(run_api, skipped_s, options.streams))
+        url, proxy = stack.enter_context(server(run_proxy, skipped_s, api))
+        if part == "streams":
+            return asyncio.run(measure_streams(url, proxy, options.streams))
+        if part == "crowd":
+            return asyncio.run(measure_crowd(url, proxy, options.conversations, api, skipped_s))
+        urls = {"direct": api, "warmline": url}
+        if options.litellm:
+            peer = stack.enter_context(litellm_proxy(options.litellm, api))
+            urls |= {"LiteLLM": peer, "LiteLLM, pass-through": f"{peer}/anthropic"}
+        asyncio.run(measure_delay(urls, options.calls))
+        return True
 
 
 def main() -> None:
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(most_files[0], 4 * STREAMS), most_files[1]))
-    pipe, other_end = multiprocessing.Pipe()
-    server = multiprocessing.get_context("spawn").Process(target=serve, args=(other_end,))
-    server.start()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(HOME=folder, CLAUDE_CONFIG_DIR=folder, WARMLINE_HOME=folder)
-        direct = pipe.recv()
-        try:
-            with proxy_process(direct) as (proxy, proxied):
-                asyncio.run(measure(direct, proxied, proxy.pid))
-        finally:
-            pipe.send("stop")
-            server.join()
+    parts = ["delay", "streams", "crowd"]
+    parser = argparse.ArgumentParser("python -m benchmarks.proxy", description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts, help="only this part")
+    parser.add_argument("--litellm", type=Path, help="its command, to time beside warmline")
+    parser.add_argument("--calls", type=int, default=200)
+    parser.add_argument("--streams", type=int, default=1000)
+    parser.add_argument("--conversations", type=int, default=10_000)
+    options = parser.parse_args()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 1024 + 2 * options.streams), hard))
+    passed = [measure(part, options) for part in parts if options.part in (None, part)]
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

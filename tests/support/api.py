@@ -90,6 +90,7 @@ class Api:
         self.delay_s = lambda call: 0
         self.streaming_s = 0  # between a reply's start and its end
         self.headers = {}  # added to every response
+        self.other_streams = {}  # a path -> a function from a request's body to its events
         self._lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
         self._server.socket.close()
@@ -160,7 +161,7 @@ def _is_invalid(body):
     return body["max_tokens"] == 0 and (body.get("stream") or forces_tool or has_format)
 
 
-def _stream_events(message):
+def stream_events(message):
     yield "message_start", {"message": {**message, "content": [], "stop_reason": None}}
     for index, block in enumerate(message["content"]):
         empty, delta = block, None
@@ -181,9 +182,11 @@ def _stream_events(message):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        if self.path.partition("?")[0] != "/v1/messages":
+        api, path = self.server.api, self.path.partition("?")[0]
+        if path in api.other_streams:
+            return self._stream(api.other_streams[path](body))
+        if path != "/v1/messages":
             return self._send(404, "{}")
-        api = self.server.api
         call = api.answer(body, {name.lower(): value for name, value in self.headers.items()})
         if call.status != 200:
             error = {"type": ERROR_TYPES[call.status], "message": "From the stand-in API."}
@@ -191,11 +194,14 @@ class _Handler(BaseHTTPRequestHandler):
         message = api.message(call)
         if not body.get("stream"):
             return self._send(200, json.dumps(message))
-        events = "".join(
+        return self._stream(stream_events(message))
+
+    def _stream(self, events):
+        text = "".join(
             f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
-            for kind, data in _stream_events(message)
+            for kind, data in events
         )
-        return self._send(200, events, "text/event-stream")
+        self._send(200, text, "text/event-stream")
 
     def _send(self, status, text, content_type="application/json"):
         headers = {
