@@ -211,13 +211,16 @@ def count_rows(table: str) -> int:
         return db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
-async def measure_crowd(url: str, proxy: psutil.Process, size: int, api: str, skipped_s) -> bool:
-    """Open the conversations as fast as the proxy goes, so that their beats are due together."""
+async def measure_crowd(
+    url: str, proxy: psutil.Process, api: str, skipped_s, size: int, per_second: float
+) -> bool:
+    """The conversations open in one burst, so that their beats are due together."""
     start, names = time.time(), iter(range(size))
     async with new_session() as http:
 
         async def open_some() -> None:
             for name in names:
+                await asyncio.sleep(start + name / per_second - time.time())
                 await first_byte_ms(http, url, body(1, CROWD_BYTES), **{CONVERSATION: str(name)})
 
         await asyncio.gather(*(open_some() for _ in range(8)))
@@ -252,7 +255,8 @@ def measure(part: str, options: argparse.Namespace) -> bool:
         if part == "streams":
             return asyncio.run(measure_streams(url, proxy, options.streams))
         if part == "crowd":
-            return asyncio.run(measure_crowd(url, proxy, options.conversations, api, skipped_s))
+            crowd = options.conversations, options.per_second
+            return asyncio.run(measure_crowd(url, proxy, api, skipped_s, *crowd))
         urls = {"direct": api, "warmline": url}
         if options.litellm:
             peer = stack.enter_context(litellm_proxy(options.litellm, api))
@@ -269,6 +273,7 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=200)
     parser.add_argument("--streams", type=int, default=1000)
     parser.add_argument("--conversations", type=int, default=10_000)
+    parser.add_argument("--per-second", type=float, default=250, help="the pace at which they open")
     options = parser.parse_args()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 1024 + 2 * options.streams), hard))
