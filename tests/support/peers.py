@@ -51,12 +51,12 @@ class PeerMachine(Machine):
         super().__init__(root, **OFFLINE, TMPDIR=str(root))
         self.clock = self.api.clock = SteppedClock(root / "clock")
         self.env["PATH"] = f"{PEERS}/node/bin:{PEERS}/node_modules/.bin:{self.env['PATH']}"
-        self.env["npm_config_registry"] = self.api.url  # OpenCode waits for one to answer
+        self.env["npm_config_registry"] = self.api.url  # OpenCode looks for its plugins there
         self.env["FAKETIME_TIMESTAMP_FILE"] = str(self.clock.path)
         self.env.update(FAKETIME_NO_CACHE="1", NO_FAKE_STAT="1")
 
     def on_the_clock(self, *argv):
-        """A command that sees the machine's time. Any other sees the real time."""
+        """A command that sees the machine's time. Other commands see the real time."""
         return [*FAKETIME, *argv]
 
     def write(self, path, text):
