@@ -12,6 +12,7 @@ from warmline.clients.claude_code.doctor.week import Run, version_of
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.clients.claude_code.program import Version
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
+from warmline.core.cold_return import cold_return_usd
 from warmline.core.request import MAIN, Trigger
 from warmline.core.thread import BeatOutcome
 from warmline.history.collapses import Beats
@@ -58,6 +59,7 @@ class WarmSession(Struct, frozen=True):
     expires_at: float
     rewrite_usd: float | None  # the cost beyond a read, at the prices of the session's model
     effects: dict[str, Effect]
+    name: str | None  # that the user gave it
 
 
 class Estimate(Struct, frozen=True):
@@ -83,7 +85,7 @@ def forecast(
     now: float,
 ) -> Forecast:
     sessions = [
-        _warm_session(run, expires_at, kinds, prices, now)
+        _warm_session(run, expires_at, kinds, prices, now, history.names.get(run.last.session))
         for run, expires_at in _warm_runs(history, beats, now)
     ]
     sessions.sort(key=lambda each: (-(each.rewrite_usd or 0), -each.tokens))
@@ -133,13 +135,13 @@ def _warm_runs(history: History, beats: Beats, now: float) -> list[tuple[Run, fl
 
 
 def _warm_session(
-    run: Run, expires_at: float, kinds: list[str], prices: PriceBook, now: float
+    run: Run, expires_at: float, kinds: list[str], prices: PriceBook, now: float, name: str | None
 ) -> WarmSession:
-    last, size = run.last, run.last.last_usage.cached_tokens
+    last, size = run.last, run.last.prefix_tokens
     price = prices.price(
         last.model,
         provider=last.provider,
-        prompt_tokens=size,
+        prompt_tokens=last.last_usage.prompt_tokens + last.usage.output,
         at=now,
         fast=last.fast,
         us_only=last.us_only,
@@ -148,5 +150,5 @@ def _warm_session(
     effects = {kind: effect_of(kind, version_of(last), searches_tools) for kind in kinds}
     if last.is_headless:  # every turn of a headless session is a resume
         effects = {k: Effect.REWRITE if e is Effect.ON_RESUME else e for k, e in effects.items()}
-    usd = price.rewrite_usd(size, last.ttl_s or 0) if price else None
-    return WarmSession(last.session, last.project, size, expires_at, usd, effects)
+    usd = cold_return_usd(size, last.ttl_s or 0, price)
+    return WarmSession(last.session, last.project, size, expires_at, usd, effects, name)
