@@ -2,7 +2,6 @@
 
     python -m benchmarks.library                  # calls, and 1,000 conversations
     python -m benchmarks.library --crowd 10000
-    python -m benchmarks.library --crowd 10000 --client proxy
 
 A crowd is beaten in real time. The stand-in API has its own process, and takes a second over
 each beat. Only the wait before the first beat is skipped, by moving both processes' clocks.
@@ -15,7 +14,6 @@ import os
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack
 from statistics import median
 
 import anthropic
@@ -24,7 +22,6 @@ import psutil
 
 from tests.support.agents import Agent, AgentApi
 from tests.support.client import KEY
-from tests.support.proxy import proxy_to
 from warmline.sdk import flush, keep_warm, worker
 from warmline.store import ledger
 from warmline.store.database import reading
@@ -92,8 +89,7 @@ async def crowd(url: str, size: int, kind: str, skipped_s) -> tuple[float, float
     before = process.memory_info().rss
     is_async, tickets = kind != "sync", iter(range(size))
     make = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
-    client = make(api_key=KEY, base_url=url)
-    client = client if kind == "proxy" else keep_warm(client)
+    client = keep_warm(make(api_key=KEY, base_url=url))
 
     async def open_some() -> None:
         for _ in tickets:
@@ -117,9 +113,7 @@ def measure_crowd(size: int, kind: str) -> None:
     server = context.Process(target=serve, args=(other_end, skipped_s))
     server.start()
     shift_clock(skipped_s)
-    with ExitStack() as stack:
-        url = stack.enter_context(proxy_to(pipe.recv())) if kind == "proxy" else pipe.recv()
-        opened_s, held_mb = asyncio.run(crowd(url, size, kind, skipped_s))
+    opened_s, held_mb = asyncio.run(crowd(pipe.recv(), size, kind, skipped_s))
     worker.current_worker().close()
     pipe.send("report")
     ages, warm = pipe.recv()
@@ -136,7 +130,7 @@ def measure_crowd(size: int, kind: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--crowd", type=int, help="only a crowd, of this many conversations")
-    parser.add_argument("--client", choices=["sync", "async", "proxy"], help="only this crowd")
+    parser.add_argument("--client", choices=["sync", "async"], help="only this crowd")
     arguments = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder:

@@ -212,8 +212,13 @@ def test_a_beat_waits_for_room_in_the_budget_and_then_leaves_at_once():
 
 def test_a_crowd_starts_early_so_that_its_last_beat_is_on_time():
     alone = only(SaveBeat, Driven().review(260)).beat
-    crowded = only(SaveBeat, Driven().review(260, spending=Spending(pending_beats=2000))).beat
+    crowded = only(SaveBeat, Driven().review(260, spending=Spending(pending_beats=500))).beat
     assert crowded.time == pytest.approx(alone.time - 10)
+
+
+def test_no_more_beats_wait_than_can_be_sent_in_time_if_all_fall_due_together():
+    sendable = 400 * 5  # a second's beats of one proxy, times the seconds that a beat may be late
+    assert only(SendBeat, Driven().review(255, spending=Spending(pending_beats=sendable)))
 
 
 def test_an_obstacle_is_looked_at_again_while_there_is_still_time():

@@ -11,7 +11,9 @@ LEAD_S = 30
 # A beat that has had no answer for this long is lost.
 ANSWER_WAIT_S = 120
 # When many beats are due together, each leaves this much earlier than the one booked before it.
-CROWD_SPACING_S = 0.005
+# Beats that are booked at just this pace all fall due at one moment. That is up to
+# LEAD_S / CROWD_SPACING_S of them, which a route must be able to send within `slack_s`.
+CROWD_SPACING_S = 0.02
 # A beat that waits for room in the budget, or for its route to be clear, is tried again this often.
 RETRY_S = 2
 

@@ -1,26 +1,21 @@
 """Two real proxies, each with a state folder of its own, behind the example's nginx."""
 
-import os
-import shutil
 import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import anthropic
 import httpx2
-import pytest
 
 from tests.support.agents import Agent, AgentApi
 from tests.support.client import KEY, PATIENCE_S, wait_for
+from tests.support.nginx import EXAMPLE, needs_nginx, nginx_command
 from tests.support.proxy import proxy_process
 from warmline.store.database import reading
 from warmline.store.threads import all_threads
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "nginx.conf"
-NGINX = shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
 LABELS = [f"ticket-{number}" for number in range(8)]
 
 
@@ -30,14 +25,7 @@ def start_nginx(stack, folder, urls):
     for old, new in zip(("127.0.0.1:8787", "127.0.0.1:8788"), urls, strict=True):
         site = site.replace(old, new.removeprefix("http://"))
     site = site.replace("127.0.0.1:8080", f"unix:{front}")
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    temporary = " ".join(f"{kind}_temp_path {folder / kind};" for kind in kinds)
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {folder / 'pid'}; events {{}}"
-        f" http {{ access_log off; {temporary}\n{site} }}"
-    )
-    command = [NGINX, "-p", folder, "-e", folder / "errors", "-c", folder / "nginx.conf"]
-    stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+    stack.callback(stack.enter_context(subprocess.Popen(nginx_command(folder, site))).kill)
 
     def is_listening():
         with socket.socket(socket.AF_UNIX) as probe:
@@ -47,7 +35,7 @@ def start_nginx(stack, folder, urls):
     return str(front)
 
 
-@pytest.mark.skipif(not NGINX, reason="needs nginx")
+@needs_nginx
 def test_a_conversation_stays_on_its_replica_and_outlives_it(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("nginx")
 
