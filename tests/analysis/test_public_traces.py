@@ -47,8 +47,8 @@ def test_left_out_people_get_the_published_figures(scorer, people):
             for each in scorer.share(table, policy)
         ]
 
-    assert percents("6 beats (PAI)") == pytest.approx([-94, -17], abs=2)
-    assert percents("8 beats (robot-council)") == pytest.approx([-132, -25], abs=2)
+    assert percents("6 beats, 50 minutes apart") == pytest.approx([-94, -17], abs=2)
+    assert percents("8 beats, 55 minutes apart") == pytest.approx([-132, -25], abs=2)
     assert percents("2 beats") == pytest.approx([9, 32, 59, 61], abs=2)
     assert percents("5 beats on fixed odds") == pytest.approx([-43, 12, 59, 61], abs=2)
     hindsight = [each for ttl_s in scorer.TTLS for each in 100 * scorer.hindsight(people, ttl_s)]

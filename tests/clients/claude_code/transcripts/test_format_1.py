@@ -23,6 +23,7 @@ RELEASED = json.loads(
     (HERE / "index-0.1.1.json")
     .read_text()
     .replace("early in the messages", "tools, system or the first messages")
+    .replace("only the head read (9.0k)", "only the first 9.0k read")
 )
 LATER_RULES = {"other-waste"}
 
