@@ -14,6 +14,7 @@ from pathlib import Path
 
 # Two serve the others, and one needs real transcripts.
 NOT_BENCHMARKS = {"history", "decode_only", "agreement"}
+BESIDE_CCUSAGE = {"audit", "reports"}
 
 
 def benchmarks():
@@ -35,7 +36,7 @@ def main():
         parser.error(f"there is no {', '.join(unknown)}; choose from {', '.join(known)}")
     for name in options.names or known:
         print(f"\n== {name}: {known[name]}", flush=True)
-        peer = ["--ccusage", options.ccusage] if name == "audit" and options.ccusage else []
+        peer = ["--ccusage", options.ccusage] if name in BESIDE_CCUSAGE and options.ccusage else []
         start = time.monotonic()
         if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *peer]).returncode:
             failed.append(name)

@@ -73,7 +73,7 @@ def measure(bench, ccusage, runs):
         "audit, first run": (bench.forget, audit),
         "audit, repeat": (None, audit),
         "audit --json, repeat": (None, [*audit, "--json"]),
-        "audit, after an append": (partial(_append_to, largest), audit),
+        "audit, after an append": (partial(append_to, largest), audit),
         "show, largest session": (None, [*WARMLINE, "show", largest.stem]),
         "show, latest session": (None, [*WARMLINE, "show"]),
     }
@@ -97,7 +97,7 @@ def measure(bench, ccusage, runs):
     print(f"Index: {(bench.state / 'index.db').stat().st_size / 1e6:.0f} MB")
 
 
-def _append_to(transcript):
+def append_to(transcript):
     with transcript.open("a") as file:
         print(json.dumps({"type": "last-prompt", "lastPrompt": "go on"}), file=file)
 
