@@ -18,6 +18,9 @@ class Hours(Struct, frozen=True):
     def __contains__(self, local_time: float) -> bool:
         return (local_time - self.opens_s) % DAY_S < (self.closes_s - self.opens_s) % DAY_S
 
+    def __str__(self) -> str:
+        return "-".join(f"{s // 3600:02}:{s // 60 % 60:02}" for s in (self.opens_s, self.closes_s))
+
 
 class Limits(Struct, frozen=True, kw_only=True):
     """The user's settings. A limit that is None does not apply."""

@@ -1,9 +1,15 @@
-"""The settings file: what each key means, and how a bad one is refused."""
+"""The settings: what each key means, where its value comes from, and how a bad one is refused.
+
+A variable outranks the user's file, and that outranks the administrator's. But where a key is a
+limit, the administrator's value is a cap, and the stricter of the two holds.
+"""
 
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,13 +23,16 @@ from warmline.errors import WarmlineError
 from warmline.providers.anthropic.rules import TTL_1H, TTL_5M
 from warmline.providers.provider import Rates
 from warmline.providers.registry import PriceBook
+from warmline.store.admin_file import ADMIN_VARIABLE, SYSTEM_PATH, admin_path
+from warmline.store.caps import CAPS
 from warmline.store.home import SETTINGS_NAME
 from warmline.store.paths import home
+from warmline.store.typed_values import HOURS_JOINER, typed_value
 from warmline.wording import quantities
 from warmline.wording.times import parse_clock
 
 OFF = "off"
-HOURS_JOINER = r"[-–]| to "
+VARIABLE_PREFIX = "WARMLINE_"
 MOST_FILE_BYTES = 1_000_000
 SHORTEST_INTERVAL_S = 60
 _NEXT_FOLDER = re.compile(r"\s*[,;]\s*(?=[/~*])|\s+(?=[~*]?/)")
@@ -38,6 +47,13 @@ class Key(NamedTuple):
     default: object
     parse: Callable[[Any], Any]  # raises ValueError with the fix
     meaning: str
+
+
+class Origin(StrEnum):
+    DEFAULT = "default"
+    ADMIN = "administrator"
+    FILE = "file"
+    ENVIRONMENT = "environment"
 
 
 class _WrittenRates(msgspec.Struct, forbid_unknown_fields=True):
@@ -136,6 +152,12 @@ def _ttl_mode(value: object) -> str:
     return mode
 
 
+def _user_name(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError('Write a name in quotes, such as "checkout-agent".')
+    return value.strip()
+
+
 def _or_off(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda value: None if value == OFF else parse(value)
 
@@ -145,6 +167,11 @@ KEYS = {
         25,
         _or_off(_number('Write dollars as a plain number, such as 10, or "off" for no budget.')),
         "The most that all sessions together may spend on beats in a day. 0 stops all beats.",
+    ),
+    "team_daily_budget_usd": Key(
+        OFF,
+        _or_off(_number('Write dollars as a plain number, such as 200, or "off" for no budget.')),
+        "The most that all machines on the postgres database may spend on beats in a UTC day.",
     ),
     "rate_limit_percent": Key(
         80,
@@ -213,6 +240,9 @@ KEYS = {
         _or_off(_dsn),
         'A team database for `watch` to export to, such as "postgresql://me@host/database".',
     ),
+    "user_name": Key(
+        "", _user_name, "Your name, or your service's, in exports. If empty, it is the login name."
+    ),
     "show_status": Key(True, _switch, "Show warmline's line under Claude Code's prompt."),
 }
 
@@ -220,13 +250,32 @@ KEYS = {
 class Settings:
     """Checked values, as `settings["key"]`, and the core objects that they amount to."""
 
-    def __init__(self, written: Mapping[str, Any]) -> None:
-        self.written = written
-        for key in sorted(written.keys() - {*KEYS, "prices"}):
-            raise WarmlineError(f"{_quote(key, written[key])}: {_no_such_key(key)}")
-        defaults = {name: key.default for name, key in KEYS.items()}
-        self.in_force: dict[str, Any] = {**defaults, "prices": {}, **written}
-        self._values = {key: _parse(key, self.in_force[key]) for key in KEYS}
+    def __init__(
+        self,
+        written: Mapping[str, Any],
+        admin: Mapping[str, Any] = {},
+        variables: Mapping[str, Any] = {},
+    ) -> None:
+        self.written = written  # in the user's own file
+        self.in_force: dict[str, Any] = {}  # each value as a file would hold it
+        self.origins: dict[str, Origin] = {}
+        self.caps = {key: _parse(key, admin[key]) for key in CAPS if key in admin}
+        self.overruled: dict[str, Any] = {}  # the user's own values that a cap has changed
+        self._values: dict[str, Any] = {}
+        _check_table(written)
+        for origin, table in (
+            (Origin.DEFAULT, {name: key.default for name, key in KEYS.items()}),
+            (Origin.ADMIN, {key: admin[key] for key in admin if key not in CAPS}),
+            (Origin.FILE, written),
+            (Origin.ENVIRONMENT, variables),
+        ):
+            for key in filter(table.__contains__, KEYS):
+                self._take(key, table[key], origin)
+        for key in self.caps:
+            self._cap(key, admin[key])
+        # The administrator's prices hold, because a lower price would stretch every budget.
+        prices = [table.get("prices", {}) for table in (written, variables, admin)]
+        self.in_force["prices"] = {model: each[model] for each in prices for model in each}
         self.prices = _price_book(self.in_force["prices"])
         self.limits = Limits(
             max_beats=self["max_beats"],
@@ -240,56 +289,158 @@ class Settings:
             beat_unpriced=self["beat_unpriced"],
             compact_above_tokens=self["compact_above_tokens"],
         )
-        first_beat_s = self["interval"] or timing.longest_period_s(TTL_5M)
-        if self["max_idle"] is not None and self["max_idle"] < first_beat_s:
-            raise WarmlineError(
-                f"{_quote('max_idle', written['max_idle'])}: that ends before the first beat, at "
-                f"{quantities.duration(first_beat_s)}. Raise max_idle, or set a shorter interval."
-            )
+        self._check_together()
 
     def __getitem__(self, key: str) -> Any:
         return self._values[key]
+
+    def shown(self) -> dict[str, Any]:
+        """The values in force, fit to print."""
+        return self.in_force | {"postgres": _discreet(self.in_force["postgres"])}
+
+    def _take(self, key: str, value: Any, origin: Origin) -> None:
+        # Unlike a file, the environment is a fit place for a password.
+        is_secret = (key, origin) == ("postgres", Origin.ENVIRONMENT) and value != OFF
+        self._values[key] = value if is_secret else _parse(key, value)
+        self.in_force[key], self.origins[key] = value, origin
+
+    def _cap(self, key: str, written_cap: Any) -> None:
+        try:
+            held = CAPS[key](self[key], self.caps[key])
+        except ValueError as fix:
+            raise WarmlineError(f"{_quote(key, self.in_force[key])}: {fix}") from None
+        if held == self[key]:
+            return
+        if self.origins[key] is not Origin.DEFAULT:
+            self.overruled[key] = _discreet(self[key]) if key == "postgres" else self.in_force[key]
+        if held != self.caps[key]:  # it is made of both values
+            written_cap = list(held) if isinstance(held, tuple) else str(held)
+        self._take(key, written_cap, Origin.ADMIN)
+
+    def _check_together(self) -> None:
+        first_beat_s = self["interval"] or timing.longest_period_s(TTL_5M)
+        if self["max_idle"] is not None and self["max_idle"] < first_beat_s:
+            raise WarmlineError(
+                f"{self._traced('max_idle')}: that ends before the first beat, at "
+                f"{quantities.duration(first_beat_s)}. Raise max_idle, or set a shorter interval."
+            )
+        if self["team_daily_budget_usd"] is not None and not self["postgres"]:
+            raise WarmlineError(
+                f"{self._traced('team_daily_budget_usd')}: a team's budget is kept in its "
+                "database. Set postgres first."
+            )
+
+    def _traced(self, key: str) -> str:
+        places = {Origin.ADMIN: admin_path(), Origin.ENVIRONMENT: variable_for(key)}
+        place = places.get(self.origins[key])
+        return _quote(key, self.in_force[key]) + (f" (from {place})" if place else "")
 
 
 def settings_path() -> Path:
     return home() / SETTINGS_NAME
 
 
+def variable_for(key: str) -> str:
+    return VARIABLE_PREFIX + key.upper()
+
+
 def read_settings_text() -> str:
-    path = settings_path()
+    return _read(settings_path()) or ""
+
+
+def parse_settings(text: str) -> Settings:
+    """The settings as they would be with this text in the user's file."""
+    names = (name for name in os.environ if name.startswith(VARIABLE_PREFIX))
+    variables = tuple((name, typed) for name in names if (typed := os.environ[name].strip()))
+    return _parsed(settings_path(), text, _read_admin_text(), variables)
+
+
+def load_settings() -> Settings:
+    return parse_settings(read_settings_text())
+
+
+@lru_cache(maxsize=1)
+def _parsed(
+    path: Path, text: str, admin_text: str, variables: tuple[tuple[str, str], ...]
+) -> Settings:
+    """A daemon loads the settings for every decision."""
+    with _naming(admin_path()):
+        _check_table(admin := _decoded(admin_text))
+    given: dict[str, Any] = {}
+    for name, typed in variables:
+        with _naming(name):
+            given |= _from_variable(name.removeprefix(VARIABLE_PREFIX).lower(), typed)
+    with _naming(path):
+        return Settings(_decoded(text), admin, given)
+
+
+@contextmanager
+def _naming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except WarmlineError as error:
+        raise WarmlineError(f"{source}: {error}") from None
+
+
+def _read(path: Path) -> str | None:
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise WarmlineError(f"{path} is over 1 MB, so it is no settings file. Move it away.")
         return path.read_text(encoding="utf-8-sig")
     except (FileNotFoundError, NotADirectoryError):
-        return ""
+        return None
     except UnicodeDecodeError:
         raise WarmlineError(f"{path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
 
 
-def parse_settings(text: str) -> Settings:
+def _read_admin_text() -> str:
+    """Caps that cannot be read are an error, so that nobody runs without them unawares."""
+    path = admin_path()
     try:
-        return Settings(msgspec.toml.decode(_DOTTED_TOKENS.sub(r"\1\2", text)) if text else {})
+        text = _read(Path(path))
+    except OSError as error:
+        raise WarmlineError(f"{path}: {error.strerror}. Let every user read this file.") from None
+    if text is None and path != SYSTEM_PATH:
+        raise WarmlineError(f"{path} does not exist. Create it, or unset {ADMIN_VARIABLE}.")
+    return text or ""
+
+
+def _decoded(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.toml.decode(_DOTTED_TOKENS.sub(r"\1\2", text), type=dict) if text else {}
     except msgspec.DecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
         line = text.rstrip().split("\n")[int(number[1]) - 1 if number else -1 :][:1]
         shown = _discreet(repr("".join(line).strip()))
         raise WarmlineError(
-            f"{settings_path()}: {error}: {shown}. Write each setting once, as "
+            f"{error}: {shown}. Write each setting once, as "
             'key = value, with text in straight quotes: max_idle = "8h".'
         ) from None
-    except WarmlineError as error:
-        raise WarmlineError(f"{settings_path()}: {error}") from None
 
 
-def load_settings() -> Settings:
-    return _parsed(settings_path(), read_settings_text())
+def _from_variable(key: str, typed: str) -> dict[str, Any]:
+    if key in ("postgres", "user_name"):
+        return {key: typed}
+    if key in (*KEYS, "prices"):
+        _check_table(table := {key: typed_value(key, typed)})
+        return table
+    # Other variables have the same prefix, so only a near miss is taken for a mistake.
+    if key != "home" and (close := _closest_key(key, cutoff=0.85)):
+        raise WarmlineError(f"There is no such setting. Did you mean {variable_for(close)}?")
+    return {}
 
 
-@lru_cache(maxsize=1)
-def _parsed(path: Path, text: str) -> Settings:
-    """A daemon loads the settings for every decision."""
-    return parse_settings(text)
+def _check_table(table: Mapping[str, Any]) -> None:
+    for key in sorted(table.keys() - {*KEYS, "prices"}):
+        raise WarmlineError(f"{_quote(key, table[key])}: {_no_such_key(key)}")
+    for key, value in table.items():
+        if key != "prices":
+            _parse(key, value)
+        elif not isinstance(value, dict):
+            raise WarmlineError(f"{_quote(key, value)}: Write a [prices] table.")
+        else:
+            for model, price in value.items():
+                _price(model, price)
 
 
 def check_key(key: str) -> None:
@@ -304,9 +455,7 @@ def _parse(key: str, value: object) -> Any:
         raise WarmlineError(f"{_quote(key, value)}: {fix}") from None
 
 
-def _price_book(written: object) -> PriceBook:
-    if not isinstance(written, dict):
-        raise WarmlineError(f"{_quote('prices', written)}: Write a [prices] table.")
+def _price_book(written: Mapping[str, Any]) -> PriceBook:
     overrides = {model: _price(model, value) for model, value in written.items()}
     book = PriceBook(overrides)
     for model, value in written.items():
@@ -339,11 +488,15 @@ def _price(model: str, value: object) -> Rates | str:
     return rates
 
 
-def _no_such_key(key: str) -> str:
+def _closest_key(key: str, cutoff: float = 0.6) -> str | None:
     from difflib import get_close_matches
 
-    if close := get_close_matches(key.lower(), KEYS, n=1):
-        return f"There is no such setting. Did you mean {close[0]}?"
+    return next(iter(get_close_matches(key.lower(), KEYS, 1, cutoff)), None)
+
+
+def _no_such_key(key: str) -> str:
+    if close := _closest_key(key):
+        return f"There is no such setting. Did you mean {close}?"
     return f"There is no such setting. Choose from {', '.join(KEYS)} and prices."
 
 

@@ -1,5 +1,6 @@
 """The settings in force, for the terminal."""
 
+import os
 from pathlib import Path
 
 import msgspec
@@ -7,7 +8,8 @@ from rich.console import Group, RenderableType
 
 from warmline.core.limits import Hours
 from warmline.core.timing import DAY_S
-from warmline.store.settings import KEYS, Settings
+from warmline.store.admin_file import admin_path
+from warmline.store.settings import KEYS, Origin, Settings, variable_for
 from warmline.views.layout import prose
 from warmline.views.terminal import plain, table
 from warmline.wording.quantities import duration
@@ -20,15 +22,12 @@ def as_typed(value: object) -> str:
 def as_understood(settings: Settings, key: str) -> str:
     """A setting as warmline reads it, which shows up a value that was meant otherwise."""
     table, _, model = key.partition(".")
-    written = settings.in_force[table]
+    written = settings.shown()[table]
     if table == "prices":
         return as_typed(written[model] if model else written)
     match settings[table]:
-        case Hours(opens_s, closes_s):
-            window = "-".join(
-                f"{s // 3600:02.0f}:{s // 60 % 60:02.0f}" for s in (opens_s, closes_s)
-            )
-            return f"{window} ({duration((closes_s - opens_s) % DAY_S)} a day)"
+        case Hours(opens_s, closes_s) as hours:
+            return f"{hours} ({duration((closes_s - opens_s) % DAY_S)} a day)"
         case tuple(folders):
             return as_typed(folders)
         case float(seconds) if isinstance(written, str):
@@ -38,14 +37,40 @@ def as_understood(settings: Settings, key: str) -> str:
     return as_typed(written)
 
 
+def origin_of(settings: Settings, key: str) -> str:
+    if key in settings.overruled:
+        return f"Capped by the administrator. Yours is {as_typed(settings.overruled[key])}."
+    return {
+        Origin.DEFAULT: "",
+        Origin.ADMIN: "Set by the administrator.",
+        Origin.FILE: "Set in your file.",
+        Origin.ENVIRONMENT: f"Set by {variable_for(key)}.",
+    }[settings.origins[key]]
+
+
+def describe_change(settings: Settings, key: str) -> str:
+    """What `config set` has done, which a variable or a cap may outrank."""
+    value, origin = as_understood(settings, key), settings.origins.get(key)
+    if origin is Origin.ENVIRONMENT:
+        return f"Saved, but {variable_for(key)} outranks the file, so {key} is {value}."
+    if origin is Origin.ADMIN:
+        return f"Saved, but {admin_path()} caps it, so {key} is {value}."
+    return f"Set {key} to {value}."
+
+
 def render_settings(settings: Settings, path: Path) -> RenderableType:
     rows = table("Setting", "Value", "Meaning")
     rows.columns[0].no_wrap = True
     for name, key in KEYS.items():
-        value = plain(as_understood(settings, name), "bold" if name in settings.written else "")
-        rows.add_row(name, value, prose(key.meaning, "dim"))
+        origin = origin_of(settings, name)
+        value = plain(as_understood(settings, name), "bold" if origin else "")
+        source = [plain(origin, "yellow" * (name in settings.overruled))] * bool(origin)
+        rows.add_row(name, value, Group(*source, prose(key.meaning, "dim")))
     prices = [
         plain(f"prices.{model} = {as_typed(price)}")
         for model, price in settings.in_force["prices"].items()
     ]
-    return Group(rows, *prices, "", plain(str(path), "dim"))
+    files = [plain(str(path), "dim")]
+    if os.path.exists(admin_path()):
+        files.append(plain(f"The administrator's: {admin_path()}", "dim"))
+    return Group(rows, *prices, "", *files)

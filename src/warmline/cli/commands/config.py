@@ -8,7 +8,7 @@ from warmline.cli.options import json_option
 @json_option
 @click.pass_context
 def command(ctx: click.Context, as_json: bool) -> None:
-    """Show or change the settings.
+    """Show the settings and where each comes from, or change them.
 
     \b
       warmline config
@@ -25,7 +25,7 @@ def command(ctx: click.Context, as_json: bool) -> None:
 
     settings = load_settings()
     if as_json:
-        show_json(settings.in_force)
+        show_json(settings.shown() | {"origins": settings.origins, "overruled": settings.overruled})
     else:
         show(render_settings(settings, settings_path()))
 
@@ -43,7 +43,7 @@ def get(key: str) -> None:
 
     check_key(key)
     table, _, model = key.partition(".")
-    value = load_settings().in_force[table]
+    value = load_settings().shown()[table]
     click.echo(as_typed(value.get(model, "") if model else value))
 
 
@@ -59,10 +59,10 @@ def set_(key: str, value: tuple[str, ...]) -> None:
     """
     from warmline.store.settings import load_settings
     from warmline.store.settings_editor import set_setting
-    from warmline.views.settings import as_understood
+    from warmline.views.settings import describe_change
 
     set_setting(key, " ".join(value))
-    click.echo(f"Set {key} to {as_understood(load_settings(), key)}.", err=True)
+    click.echo(describe_change(load_settings(), key), err=True)
 
 
 @command.command("unset")

@@ -1,0 +1,123 @@
+"""The administrator's file, the user's file and the environment, together."""
+
+import pytest
+
+from tests.support.command import warmline, warmline_json
+from tests.support.mod import Mod
+from warmline.store import admin_file, settings
+from warmline.store.paths import write_private
+from warmline.store.settings import load_settings, settings_path
+
+
+@pytest.fixture
+def admin(tmp_path, monkeypatch):
+    path = tmp_path / "etc.toml"
+    for module in (admin_file, settings):
+        monkeypatch.setattr(module, "SYSTEM_PATH", str(path))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("key", "cap", "own", "held"),
+    [
+        ("daily_budget_usd", "10", "50", 10),
+        ("daily_budget_usd", "10", '"off"', 10),
+        ("daily_budget_usd", "10", "0", 0),
+        ("daily_budget_usd", "10", None, 10),
+        ("daily_budget_usd", "100", None, 25),
+        ("daily_budget_usd", '"off"', "50", 50),
+        ("max_idle", '"2h"', '"90m"', "90m"),
+        ("max_idle", '"2h"', '"8h"', "2h"),
+        ("min_context_tokens", "20_000", "5000", 20_000),
+        ("active_hours", '"08:00-22:00"', '"06:00-12:00"', "08:00-12:00"),
+        ("active_hours", '"20:00-04:00"', '"23:00-06:00"', "23:00-04:00"),
+        ("active_hours", '"08:00-22:00"', None, "08:00-22:00"),
+        ("exclude", '["/secret"]', '["/mine"]', ["/mine", "/secret"]),
+        ("terminal", "false", "true", False),
+        ("terminal", "true", None, False),
+        ("postgres", '"host=ours"', '"host=mine"', "host=ours"),
+        ("ttl", '"auto"', None, "auto"),
+        ("ttl", '"auto"', '"default"', "default"),
+    ],
+)
+def test_a_limit_can_only_be_tightened_and_any_other_value_is_a_default(admin, key, cap, own, held):
+    admin.write_text(f"{key} = {cap}")
+    write_private(settings_path(), f"{key} = {own}".encode() if own else b"")
+    assert warmline_json("config")[key] == held
+
+
+def test_no_variable_lifts_a_cap(admin, monkeypatch, tmp_path):
+    admin.write_text('daily_budget_usd = 0.1\n[prices]\nmine = "claude-opus-5-6"')
+    (tmp_path / "empty").touch()
+    monkeypatch.setenv("WARMLINE_ADMIN_CONFIG", str(tmp_path / "empty"))
+    monkeypatch.setenv("WARMLINE_DAILY_BUDGET_USD", "99")
+    monkeypatch.setenv("WARMLINE_PRICES", '{mine = "claude-haiku-4-5"}')
+    mod = Mod()
+    mod.request()
+    assert mod.reason == "over_budget"
+    assert load_settings().prices.price("mine").input == 4
+
+
+def test_config_says_where_each_value_comes_from(admin, monkeypatch):
+    admin.write_text("daily_budget_usd = 10\nmax_beats = 9")
+    monkeypatch.setenv("WARMLINE_MIN_CONTEXT_TOKENS", "20k")
+    monkeypatch.setenv("WARMLINE_INTERVAL", " ")
+    warmline("config", "set", "max_idle", "8h")
+    capped = warmline("config", "set", "daily_budget_usd", "50").stderr
+    outranked = warmline("config", "set", "min_context_tokens", "5").stderr
+
+    assert f"{admin} caps it, so daily_budget_usd is 10." in capped
+    assert "outranks the file, so min_context_tokens is 20,000." in outranked
+    lines = warmline("config", env={"COLUMNS": "200"}).stdout.splitlines()
+    shown = {" ".join(line.split()) for line in lines}
+    assert shown >= {
+        "daily_budget_usd 10 Capped by the administrator. Yours is 50.",
+        "max_beats 9 Set by the administrator.",
+        "max_idle 8h Set in your file.",
+        "min_context_tokens 20,000 Set by WARMLINE_MIN_CONTEXT_TOKENS.",
+    }
+    as_json = warmline_json("config")
+    assert as_json["overruled"] == {"daily_budget_usd": 50}
+    assert as_json["origins"]["interval"] == "default"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fix"),
+    [
+        ("WARMLINE_MAX_IDLE", "480", "with its unit"),
+        ("WARMLINE_MAX_IDLE", "2m", "before the first beat"),
+        ("WARMLINE_DAILY_BUDGET", "5", "Did you mean WARMLINE_DAILY_BUDGET_USD?"),
+        ("WARMLINE_DAILY_BUDGET_USD", "1.000", "1 or 1000"),
+        ("WARMLINE_TEAM_DAILY_BUDGET_USD", "50", "Set postgres first"),
+        ("WARMLINE_ADMIN_CONFIG", "/no/such/file", "does not exist"),
+    ],
+)
+def test_a_bad_variable_is_named_and_stops_beats(admin, monkeypatch, name, value, fix):
+    monkeypatch.setenv(name, value)
+    result, mod = warmline("config"), Mod()
+    mod.request()
+    assert (result.exit_code, mod.reason) == (2, "bad_settings")
+    assert name in result.stderr
+    assert fix in result.stderr
+
+
+def test_a_fault_in_the_administrator_s_file_is_laid_at_its_door(admin):
+    admin.write_text("max_beets = 3")
+    assert f"{admin}: max_beets = 3" in warmline("config").stderr
+    admin.unlink(), admin.mkdir()
+    assert "Let every user read this file" in warmline("config").stderr
+
+
+def test_hours_outside_the_administrator_s_are_refused(admin):
+    admin.write_text('active_hours = "08:00-18:00"')
+    result = warmline("config", "set", "active_hours", "19:00-23:00")
+    assert (result.exit_code, "which are 08:00-18:00" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("cap", ["", 'postgres = "host=ours"'])
+def test_a_password_in_the_environment_is_never_shown(admin, monkeypatch, cap):
+    admin.write_text(cap)
+    monkeypatch.setenv("WARMLINE_POSTGRES", "postgresql://me:hunter2@db/team")
+    for args in ((), ("--json",), ("get", "postgres"), ("set", "postgres", "host=x")):
+        result = warmline("config", *args)
+        assert (result.exit_code, "hunter2" in result.output) == (0, False)
