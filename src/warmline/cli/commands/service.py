@@ -12,16 +12,26 @@ def command() -> None:
 
 
 @command.command("install")
-def install() -> None:
+@click.option(
+    "--linger", is_flag=True, help="Under systemd, also run while you are logged out, from boot."
+)
+def install(linger: bool) -> None:
     """Write the unit or agent, and start it. Safe to repeat.
 
     \b
       warmline service install
+      warmline service install --linger
     """
-    from warmline.engine.daemon.service import install_service, service_path
+    from warmline.engine.daemon import service
 
-    install_service()
-    click.echo(f"`warmline watch` now runs at login: {service_path()}")
+    if linger:  # this comes first, because it starts the user's systemd if no login has
+        service.start_lingering()
+    service.install_service()
+    click.echo(f"`warmline watch` now runs at login: {service.service_path()}")
+    if service.ends_at_logout():
+        fix = "sudo loginctl enable-linger $USER" if linger else "warmline service install --linger"
+        click.echo(f"systemd will stop it when you log out. To keep it running: {fix}")
+        raise SystemExit(1 if linger else 0)
 
 
 @command.command("uninstall")

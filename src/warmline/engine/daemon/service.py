@@ -4,10 +4,12 @@ import os
 import plistlib
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from warmline.engine.daemon.instance import WATCH, log_path
 from warmline.errors import WarmlineError
+from warmline.store.admin_file import ADMIN_VARIABLE
 from warmline.store.paths import home, touch_private, write_private
 
 LABEL = "warmline.watch"
@@ -28,7 +30,7 @@ def install_service() -> None:
     write_private(service_path(), launchd_agent() if is_mac else systemd_unit().encode())
     if is_mac:
         touch_private(log_path())
-        _manage("launchctl", "bootout", f"gui/{os.getuid()}/{LABEL}", check=False)
+        _unload_agent()
         _manage("launchctl", "bootstrap", f"gui/{os.getuid()}", str(service_path()))
     else:
         _manage("systemctl", "--user", "daemon-reload")
@@ -36,12 +38,23 @@ def install_service() -> None:
         _manage("systemctl", "--user", "restart", UNIT)
 
 
+def ends_at_logout() -> bool:
+    """systemd stops a user's services with their last session, unless the user lingers."""
+    asked = ("loginctl", "show-user", str(os.getuid()), "--property=Linger")
+    return sys.platform != "darwin" and _manage(*asked, check=False) != "Linger=yes"
+
+
+def start_lingering() -> None:
+    if ends_at_logout():
+        _manage("loginctl", "--no-ask-password", "enable-linger", str(os.getuid()), check=False)
+
+
 def uninstall_service() -> bool:
     """Remove the service. Returns whether one was installed."""
     if not service_path().exists():
         return False
     if sys.platform == "darwin":
-        _manage("launchctl", "bootout", f"gui/{os.getuid()}/{LABEL}", check=False)
+        _unload_agent()
     else:
         _manage("systemctl", "--user", "disable", "--now", UNIT, check=False)
     service_path().unlink()
@@ -82,8 +95,22 @@ def launchd_agent() -> bytes:
     )
 
 
+def _unload_agent() -> None:
+    """`bootout` returns while the daemon is still stopping, and `bootstrap` fails until it has."""
+    target, give_up_at = f"gui/{os.getuid()}/{LABEL}", time.monotonic() + COMMAND_TIMEOUT_S
+    _manage("launchctl", "bootout", target, check=False)
+    while _manage("launchctl", "print", target, check=False):
+        if time.monotonic() > give_up_at:
+            raise WarmlineError(
+                f"launchd has not stopped {LABEL} in {COMMAND_TIMEOUT_S} s. "
+                f"`launchctl print {target}` shows why. Then run this again."
+            )
+        time.sleep(0.2)
+
+
 def _variables() -> dict[str, str]:
-    passed = {name: os.environ.get(name, "") for name in ("PATH", "CLAUDE_CONFIG_DIR")}
+    names = ("PATH", "CLAUDE_CONFIG_DIR", ADMIN_VARIABLE)
+    passed = {name: os.environ.get(name, "") for name in names}
     return {"WARMLINE_HOME": str(home())} | {name: v for name, v in passed.items() if v}
 
 
@@ -93,7 +120,8 @@ def _quoted(word: str) -> str:
     return f'"{word}"'
 
 
-def _manage(*argv: str, check: bool = True) -> None:
+def _manage(*argv: str, check: bool = True) -> str:
+    """Returns what the command printed, or nothing if it failed."""
     try:
         result = subprocess.run(argv, capture_output=True, text=True, timeout=COMMAND_TIMEOUT_S)
         problem = result.stderr.strip() or "it failed" if result.returncode else ""
@@ -104,3 +132,4 @@ def _manage(*argv: str, check: bool = True) -> None:
             f"Wrote {service_path()}, but `{' '.join(argv)}` could not start it: {problem}. "
             "Run `warmline watch` under a supervisor of your own instead."
         )
+    return "" if problem else result.stdout.strip()
