@@ -2,8 +2,10 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, config, expired, record_beat, warm
@@ -13,10 +15,11 @@ from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
 from warmline.core.collapse import Cause
 from warmline.core.thread import Ending
 from warmline.export import server, sync
+from warmline.export.repositories import remote_of
 from warmline.store import ledger_feed
 from warmline.store.api_collapses import ApiCollapse, save_api_collapse
 from warmline.store.database import ledger_path, writing
-from warmline.store.ledger import save_return
+from warmline.store.ledger import TtlGain, add_ttl_gain, save_beat, save_return
 from warmline.store.ledger_feed import Position
 from warmline.store.paths import home
 
@@ -307,6 +310,74 @@ def test_a_database_of_a_newer_release_is_refused_untouched(team):
     result = warmline("export", "--postgres", team.dsn)
     assert (result.exit_code, "Upgrade warmline" in result.stderr) == (2, True)
     assert team.query("SELECT * FROM warmline.requests") == []
+
+
+def test_a_released_database_keeps_its_rows_rights_and_views(team):
+    team.query((Path(__file__).parent / "postgres-0.2.0.sql").read_text())
+    team.query(
+        f"CREATE ROLE \"Old Member\" LOGIN PASSWORD '{PASSWORD}';"
+        'GRANT USAGE ON SCHEMA warmline TO "Old Member";'
+        'GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA warmline TO "Old Member";'
+        "CREATE VIEW dashboard AS SELECT * FROM warmline.daily"
+    )
+    before = team.query("SELECT * FROM dashboard ORDER BY day")
+    as_member = ("export", "--postgres", team.dsn_for(f"Old%20Member:{PASSWORD}"))
+    assert "owner run the first export with this version" in warmline(*as_member).stderr
+
+    export(team)
+    assert team.query("SELECT * FROM dashboard ORDER BY day") == before
+    assert [(row.requests, row.collapses, row.beats) for row in before] == [(4, 1, 0), (0, 0, 1)]
+    add_gain(0.5)
+    assert warmline(*as_member).exit_code == 0
+    for right, table in (("UPDATE", "grants"), ("SELECT", "by_user")):
+        query = f"SELECT has_table_privilege('Old Member', 'warmline.{table}', '{right}')"
+        assert team.column(query) == [True]
+
+
+def add_gain(usd, session="a"):
+    with writing() as db:
+        add_ttl_gain(db, TtlGain(session, "/code/shop", 1_790_000_100, usd))
+
+
+def test_gains_and_compactions_agree_with_the_log(team):
+    mod = waiting_session()
+    mod.beat(), mod.beat()
+    with writing() as db:
+        save_beat(db, replace(ledger_beats()[-1], is_compaction=True))
+    add_gain(0.5), add_gain(1, "b")
+    export(team)
+    add_gain(-0.125)
+    export(team)
+
+    totals, (row,) = warmline_json("log")["totals"], team.query("SELECT * FROM warmline.by_user")
+    assert (totals["beats"], totals["compactions"], totals["ttl_usd"]) == (1, 1, 1.375)
+    assert (row.beats, row.compactions, row.ttl_usd) == (1, 1, 1.375)
+    assert float(row.beats_usd) == pytest.approx(totals["spent_usd"]) == pytest.approx(0.06, 0.01)
+    assert float(row.net_usd) == pytest.approx(totals["net_usd"])
+    assert "1.0," in warmline("export", "--csv", "--table", "ttl_gains").stdout
+
+
+def test_rows_name_their_user_repository_and_client(team, tmp_path, monkeypatch):
+    (git := tmp_path / "shop" / ".git").mkdir(parents=True)
+    (git / "config").write_text('[remote "origin"]\n\turl = git@github.com:acme/shop.git\n')
+    script = expired(cwd=str(git.parent))
+    script.save(config())
+    mod = waiting_session(project=str(git.parent))
+    mod.beat()
+    come_back(mod)
+    monkeypatch.setenv("LOGNAME", "login")
+    export(team)
+    query = "SELECT DISTINCT user_name, repository, client FROM warmline.events"
+    assert team.query(query) == [("login", "github.com/acme/shop", "claude")]
+    assert team.column("SELECT client_version FROM warmline.collapses") == [script.version]
+
+    shutil.rmtree(git), remote_of.cache_clear()
+    monkeypatch.setenv("WARMLINE_USER_NAME", "checkout-agent")
+    export(team)
+    assert team.query(query) == [("checkout-agent", "github.com/acme/shop", "claude")]
+    monkeypatch.setenv("WARMLINE_USER_NAME", "has a copy")
+    export(team, "--host", "another")
+    assert team.query(query) == [("checkout-agent", "github.com/acme/shop", "claude")]
 
 
 def test_a_later_step_keeps_the_rows(team, monkeypatch):

@@ -1,5 +1,6 @@
 """The trace, CSV and PostgreSQL exports. Each returns a summary line for the user."""
 
+import getpass
 import gzip
 import io
 import os
@@ -16,6 +17,7 @@ from warmline.analysis.audit import read_beats
 from warmline.cli import histories
 from warmline.errors import WarmlineError
 from warmline.export.background import DSN_VARIABLE
+from warmline.export.driver import require_driver
 from warmline.export.rows import RowMaker
 from warmline.export.tables import api_collapse_rows, history_table, ledger_table, write_sheet
 from warmline.history.collapses import Beats
@@ -48,7 +50,7 @@ class Export(NamedTuple):
                 rows = self._rows(settings, read_beats(now, history.warnings))
                 kind, table = history_table(history, rows, name)
                 if name == "collapses" and not (self.paths or self.demo or self.client):
-                    table = chain(table, api_collapse_rows(rows))
+                    table = chain(table, api_collapse_rows(history, rows))
             elif self.demo:
                 raise WarmlineError(f"The demo has no {name}. Leave out --demo for your own.")
             else:
@@ -56,22 +58,14 @@ class Export(NamedTuple):
             # Without a byte order mark, Excel takes a file for the system's legacy encoding.
             with _opened(output, "utf-8-sig") as file:
                 written = write_sheet(kind, table, file)
-        return f"Exported {count(written, name.removesuffix('s'))}."
+        return f"Exported {count(written, name.removesuffix('s').replace('ttl_', 'TTL '))}."
 
     def to_postgres(self, dsn: str | None) -> str:
-        try:
-            from warmline.export import server, sync
-        except ImportError:
-            raise WarmlineError(
-                "--postgres needs the driver: in warmline's clone, pip install '.[postgres]'."
-            ) from None
+        require_driver()
+        from warmline.export import server, sync
+
         settings, machine = load_settings(), sync.machine_id()
-        dsn = dsn or os.environ.get(DSN_VARIABLE) or settings["postgres"]
-        if not dsn:
-            raise WarmlineError(
-                "Name the database: --postgres postgresql://user@host/database, or "
-                "`warmline config set postgres` with the same."
-            )
+        dsn = team_dsn(dsn, settings)
         # The scan forks, so it comes before the connection.
         with (
             histories.opened(self.paths, client=self.client) as history,
@@ -88,7 +82,24 @@ class Export(NamedTuple):
         )
 
     def _rows(self, settings: Settings, beats: Beats) -> RowMaker:
-        return RowMaker(self.host or platform.node(), self.scope, settings.prices, beats)
+        host, user_name = self.host or platform.node(), settings["user_name"] or _login_name()
+        return RowMaker(host, user_name, self.scope, settings.prices, beats)
+
+
+def team_dsn(given: str | None, settings: Settings) -> str:
+    if dsn := given or os.environ.get(DSN_VARIABLE) or settings["postgres"]:
+        return dsn
+    raise WarmlineError(
+        "Name the database: --postgres postgresql://user@host/database, or "
+        "`warmline config set postgres` with the same."
+    )
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""
 
 
 @contextmanager

@@ -1,4 +1,8 @@
-"""The daily budget: which day it is, what has been spent in it, and what is reserved."""
+"""The daily budget: which day it is, what has been spent in it, and what is reserved.
+
+A team's budget comes under the same rule. This machine's part of it is a grant in the ledger, which
+export/granter.py keeps up, and the budget in force is whichever of the two leaves less.
+"""
 
 import os
 from datetime import UTC, datetime, time, timedelta, tzinfo
@@ -6,10 +10,14 @@ from functools import cache
 from sqlite3 import Connection
 from zoneinfo import ZoneInfo
 
-from warmline.core import timing
-from warmline.core.limits import Spending
-from warmline.core.thread import Beat, BeatState
+from msgspec.structs import replace
+
+from warmline.core import beat_cost, timing
+from warmline.core.cache import Price
+from warmline.core.limits import Bound, Spending
+from warmline.core.thread import Beat, BeatState, Thread
 from warmline.store import ledger
+from warmline.store.grants import Grant, find_grant
 
 MACHINE_ZONE_PATH = "/etc/localtime"
 
@@ -29,29 +37,65 @@ def budget_day(at: float) -> tuple[float, float]:
     return start.timestamp(), (start + timedelta(days=1)).timestamp()
 
 
+def team_days(now: float) -> set[float]:
+    """The starts of the UTC days in which a beat that is booked now may leave."""
+    return {at // timing.DAY_S * timing.DAY_S for at in (now, now + timing.ANSWER_WAIT_S)}
+
+
 class Budget:
     """The sums for one transaction. They are read once, and then follow each change to a beat."""
 
-    def __init__(self, db: Connection, now: float) -> None:
-        lost_before = now - timing.ANSWER_WAIT_S
+    def __init__(self, db: Connection, now: float, team_usd: float | None = None) -> None:
+        self._db, self._lost_before = db, now - timing.ANSWER_WAIT_S
         # A beat that is booked just before midnight can leave just after it.
         days = sorted({budget_day(now), budget_day(now + timing.ANSWER_WAIT_S)})
-        self._spent_usd = max(ledger.spent_usd(db, *day, lost_before) for day in days)
-        self._reserves_usd = ledger.reserves_usd(db, lost_before, days[-1][1])
-        self._reserved_usd = sum(self._reserves_usd.values())
+        self._spent_usd = max(ledger.spent_usd(db, *day, self._lost_before) for day in days)
+        self._reserves_usd = ledger.reserves_usd(db, self._lost_before, days[-1][1])
+        self.reserved_usd = sum(self._reserves_usd.values())
+        self._grant: Grant | None = None
+        if team_usd is not None:
+            grants = (
+                find_grant(db, day) or Grant(day, unclaimed_usd=team_usd) for day in team_days(now)
+            )
+            # The machine's day may not be the team's, so `usd` is restated for the machine's.
+            self._grant = min(
+                (
+                    replace(each, usd=each.usd - self.spent_on(each.day) + self._spent_usd)
+                    for each in grants
+                ),
+                key=lambda each: each.usd,
+            )
 
-    def spending(self, own: Beat | None) -> Spending:
-        """How things stand for a thread, leaving out the reserve for its own beat."""
-        own_usd = self._reserves_usd.get(own.id, 0) if own else 0
-        return Spending(self._spent_usd, self._reserved_usd - own_usd, len(self._reserves_usd))
+    def spent_on(self, team_day: float) -> float:
+        return ledger.spent_usd(self._db, team_day, team_day + timing.DAY_S, self._lost_before)
+
+    def standing(
+        self, thread: Thread, price: Price, own_usd: float | None
+    ) -> tuple[float | None, Spending]:
+        """The budget in force for a thread, and what is taken from it apart from its own beat."""
+        reserved_usd = self.reserved_usd
+        reserved_usd -= self._reserves_usd.get(thread.beat.id, 0) if thread.beat else 0
+        spending = Spending(self._spent_usd, reserved_usd, len(self._reserves_usd))
+        if (grant := self._grant) is None or (own_usd is not None and own_usd <= grant.usd):
+            return own_usd, spending
+        senders = (thread, beat_cost.as_compaction(thread))
+        worst_usd = max(beat_cost.worst_usd(each, price) for each in senders)
+        budget_usd, bound = grant.usd, Bound.GRANT if grant.problem else Bound.TEAM
+        if thread.beat is None and worst_usd > grant.usd - self._spent_usd:
+            # What may yet be granted counts as reserved, so the beat waits for it.
+            budget_usd += grant.unclaimed_usd
+            if own_usd is not None and own_usd <= budget_usd:
+                budget_usd, bound = own_usd, Bound.OWN
+        reserved_usd += budget_usd - grant.usd
+        return budget_usd, replace(spending, reserved_usd=reserved_usd, bound=bound)
 
     def follow(self, beat: Beat, is_deleted: bool) -> bool:
         """Take in a beat that was written. False if the sums must be read again."""
         was_reserved = beat.id in self._reserves_usd
-        self._reserved_usd -= self._reserves_usd.pop(beat.id, 0)
+        self.reserved_usd -= self._reserves_usd.pop(beat.id, 0)
         if beat.is_pending and not is_deleted:
             self._reserves_usd[beat.id] = beat.budget_usd
-            self._reserved_usd += beat.budget_usd
+            self.reserved_usd += beat.budget_usd
             return True
         if beat.state in (BeatState.ANSWERED, BeatState.LOST):
             self._spent_usd += beat.budget_usd

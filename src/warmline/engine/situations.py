@@ -16,9 +16,10 @@ from warmline.core.policy import Decision, Situation, decide
 from warmline.core.reasons import Reason
 from warmline.core.request import Request
 from warmline.core.thread import Beat, BeatOutcome, Owner, Thread
-from warmline.engine.budget import Budget, budget_day
+from warmline.engine.budget import Budget, budget_day, team_days
 from warmline.errors import WarmlineError
 from warmline.store import ledger, rate_limits
+from warmline.store.caps import lower
 from warmline.store.controls import Mode, controls
 from warmline.store.settings import Settings, load_settings
 from warmline.store.threads import load_habits
@@ -35,7 +36,7 @@ WINDOW_PERCENT_PER_USD = {"five_hour": 5, "seven_day": 0.5}
 class Situations:
     """Valid for one transaction. What all threads share is read once."""
 
-    def __init__(self, db: Connection, now: float) -> None:
+    def __init__(self, db: Connection, now: float, heeds_team: bool = True) -> None:
         self.db, self.now = db, now
         self.controls = controls(db, now)
         self._habits = cache(partial(load_habits, db))
@@ -49,6 +50,9 @@ class Situations:
         except WarmlineError as error:
             # Requests and answers are still recorded, but unknown limits allow no beat.
             self.settings, self.settings_problem = Settings({}), str(error)
+        self.team_usd = self.settings["team_daily_budget_usd"] if heeds_team else None
+        if self.team_usd is not None:
+            self._day_ends_at = min(self._day_ends_at, min(team_days(now)) + timing.DAY_S)
 
     def habits(self, owner: Owner) -> Habits:
         """An agent's turns say nothing of where a person is, so the two are learned apart."""
@@ -64,16 +68,20 @@ class Situations:
         order = next(orders, None)
         misses = self._misses_in_a_row(owner.route, thread.request.model)
         windows = self._windows_of(owner.account)
-        self._budget = self._budget or Budget(self.db, self.now)
+        self._budget = self._budget or Budget(self.db, self.now, self.team_usd)
+        price = self.price(thread.request)
+        budget_usd, spending = self._budget.standing(thread, price, limits.daily_budget_usd)
+        max_idle_s = owner.max_idle_s or limits.max_idle_s
         return Situation(
-            price=self.price(thread.request),
+            price=price,
             outlook=self.habits(owner).outlook(thread),
             limits=replace(
                 limits,
                 interval_s=owner.interval_s or limits.interval_s,
-                max_idle_s=owner.max_idle_s or limits.max_idle_s,
+                max_idle_s=lower(max_idle_s, self.settings.caps.get("max_idle")),
+                daily_budget_usd=budget_usd,
             ),
-            spending=self._budget.spending(thread.beat),
+            spending=spending,
             window=max(windows, key=lambda window: window.percent, default=None),
             limits_reset_at=min([self._day_ends_at, *(window.resets_at for window in windows)]),
             utc_offset_s=time.localtime(self.now).tm_gmtoff,

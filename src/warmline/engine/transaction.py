@@ -38,12 +38,14 @@ from warmline.core.policy import Decision
 from warmline.core.request import MAIN, Request
 from warmline.core.savings import Neighbour, Surroundings, saving_usd, shows_head
 from warmline.core.thread import Beat, BeatOutcome, BeatState, Ending, Facts, Owner, Thread
+from warmline.engine import background
 from warmline.engine.situations import Situations
 from warmline.engine.status_snapshots import publish_snapshots
 from warmline.store import ledger, rate_limits, threads
 from warmline.store.controls import announce_change
 from warmline.store.database import writing
 from warmline.store.ledger import LoggedDecision, TtlGain
+from warmline.store.old_decisions import prune_decisions
 
 # Finds the warm sessions that no route has reported, given a request and the sessions known.
 FindNeighbours = Callable[[Request, set[str]], Sequence[Neighbour]]
@@ -66,6 +68,7 @@ class Transaction:
         self.settings = self.situations.settings
         self.changed_sessions: set[str] = set()
         self.has_learned = False
+        self.has_plans = False  # a thread that was reviewed may yet need a beat
         self.has_bad_news = False  # a beat has missed or was lost
         self.compactions: list[Beat] = []  # those that were answered in this transaction
         self.endings: list[Ending] = []
@@ -98,21 +101,18 @@ class Transaction:
         For the other arguments, see `RequestEnded`.
         """
         before, habits = self.thread(request.session, request.thread), self._habits
-        around = Surroundings(unaided_tokens=unaided_tokens or 0)
         had_beats = before and (before.beats or before.beat)
-        if unaided_tokens is None and (
-            had_beats or default_ttl_s or shows_head(before, request, is_opening)
-        ):
-            neighbours = self._neighbours(request, find_neighbours if had_beats else None)
-            around = Surroundings(
-                neighbours=neighbours, usual_head_tokens=habits.evidence.head_tokens
-            )
-        if default_ttl_s:
-            heads = [
-                each.head_tokens or 0 for each in self._neighbours(request, None, default_ttl_s)
-            ]
-            head_tokens = max(*heads, habits.evidence.head_tokens) if heads else 0
-            around = replace(around, default_head_tokens=head_tokens)
+        # A TTL's gain depends on other threads only once the client's own TTL would have run out.
+        is_past_default = default_ttl_s and (
+            before is None
+            or before.request.model != request.model
+            or request.start - before.requested_at >= default_ttl_s
+        )
+        needs_neighbours = had_beats or is_past_default or shows_head(before, request, is_opening)
+        around = Surroundings(unaided_tokens=unaided_tokens or 0)
+        if unaided_tokens is None and needs_neighbours:
+            find_more = find_neighbours if had_beats else None
+            around = self._surroundings(request, find_more, default_ttl_s or 0)
         price = self.situations.price(request)
         event = RequestEnded(
             request,
@@ -181,7 +181,9 @@ class Transaction:
 
     def review(self, thread: Thread, at_once: bool = False, may_send: bool = True) -> Plan:
         situation = self.situations.of(thread, at_once)
-        return self._step(thread, Reviewed(situation, ledger.next_beat_id(self.db), may_send))
+        plan = self._step(thread, Reviewed(situation, ledger.next_beat_id(self.db), may_send))
+        self.has_plans |= not thread.halt and self.now < thread.expires_at
+        return plan
 
     def tidy(self) -> None:
         """Clear away what owners that have gone left behind. Each new owner does this once."""
@@ -227,33 +229,43 @@ class Transaction:
                     if is_new:
                         place = thread.session, thread.name, thread.project
                         ledger.save_decision(self.db, LoggedDecision(*place, self.now, decision))
+                        prune_decisions(self.db, self.now)
                 case SendBeat():
                     plan.send = command
                 case WakeAt():
                     plan.wake = command
         return plan
 
-    def _neighbours(
-        self, request: Request, find_more: FindNeighbours | None, expired_within_s: int = 0
-    ) -> list[Neighbour]:
+    def _surroundings(
+        self, request: Request, find_more: FindNeighbours | None, default_ttl_s: int
+    ) -> Surroundings:
         """Subagents have tools and system prompts of their own, so they share heads apart."""
-        alike = [
+        recent = [
             other
-            for other in threads.warm_session_threads(self.db, request.start - expired_within_s)
+            for other in threads.warm_session_threads(self.db, request.start - default_ttl_s)
             if (other.session, other.name) != (request.session, request.thread)
             and other.request.model == request.model
             and (other.is_main == (request.thread == MAIN) or other.session == request.session)
         ]
-        found = [
+        warm = [other for other in recent if threads.cached_until(other) > request.start]
+        neighbours = [
             Neighbour(
                 other.baseline.head_tokens,
                 max(other.baseline.outside_tokens, other.baseline.lasting_tokens),
                 other.baseline.expires_at > request.start,
             )
-            for other in alike
+            for other in warm
         ]
-        known = {other.session for other in alike if other.baseline.expires_at > request.start}
-        return [*found, *(find_more(request, {request.session, *known}) if find_more else ())]
+        if find_more:
+            known = {other.session for other in warm if other.baseline.expires_at > request.start}
+            neighbours += find_more(request, {request.session, *known})
+        usual_tokens = self._habits.evidence.head_tokens
+        heads = [other.baseline.head_tokens or 0 for other in recent if default_ttl_s]
+        return Surroundings(
+            neighbours=neighbours,
+            usual_head_tokens=usual_tokens,
+            default_head_tokens=max(*heads, usual_tokens) if heads else 0,
+        )
 
 
 @contextmanager
@@ -267,6 +279,9 @@ def transaction(owner: Owner, clock: Callable[[], float]) -> Iterator[Transactio
             publish_snapshots(work.situations, work.changed_sessions)
             if work.has_bad_news and ledger.has_beats_ahead(db, work.now):
                 announce_change()  # so that those beats are decided again before they leave
+    if work.has_plans and work.situations.team_usd is not None:
+        with suppress(OSError):  # the next transaction tries again
+            background.ensure_granter()
 
 
 def start_habits_from(learned: Habits) -> None:

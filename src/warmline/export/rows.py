@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from math import fsum
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from warmline.core.request import Request, Usage
+from warmline.clients.claude_code.behaviour import CLIENT
+from warmline.core.request import MAIN, Request, Usage
 from warmline.core.thread import Beat
+from warmline.export.repositories import remote_of
 from warmline.history.collapses import Beats, collapse_of
 from warmline.history.digest import total
 from warmline.history.packing import numbers
@@ -17,13 +20,23 @@ from warmline.history.reader import History, Scope
 from warmline.history.sources import Source
 from warmline.providers.registry import PriceBook
 from warmline.store.api_collapses import ApiCollapse
-from warmline.store.ledger import BeatenGap
+from warmline.store.ledger import BeatenGap, TtlGain
+from warmline.store.threads import SDK_ROUTE
 
+API_CLIENT = "api"
 MOST_NAME_CHARACTERS = 500
 Count = int | None  # a beat that got no answer has no counts
 
 
-class ExportRow(Struct, gc=False):
+class Tagged(Struct, kw_only=True, gc=False):
+    """Keyword-only fields come last, so these are each table's last columns."""
+
+    user_name: str | None
+    repository: str | None
+    client: str
+
+
+class ExportRow(Tagged, gc=False):
     host: str
     project: str
     session: str
@@ -47,6 +60,7 @@ class RequestRow(Billed, gc=False):
     suspect: str | None = None
     lost_tokens: int | None = None
     waste_usd: float | None = None
+    client_version: str | None = None
 
 
 class CollapseRow(ExportRow, gc=False):
@@ -55,6 +69,7 @@ class CollapseRow(ExportRow, gc=False):
     suspect: str | None
     lost_tokens: int | None
     waste_usd: float | None
+    client_version: str | None = None
 
 
 class BeatRow(Billed, gc=False):
@@ -64,6 +79,7 @@ class BeatRow(Billed, gc=False):
     outcome: str
     status: int | None
     expected_tokens: int
+    is_compaction: bool
 
 
 class ReturnRow(ExportRow, gc=False):
@@ -73,10 +89,17 @@ class ReturnRow(ExportRow, gc=False):
     saved_usd: float | None
 
 
+class TtlGainRow(ExportRow, gc=False):
+    """What a session gained or lost in a quarter hour, by a TTL that warmline chose."""
+
+    gain_usd: float
+
+
 class RowMaker(Struct, frozen=True):
     """Makes one machine's export rows, leaving out those that are outside the scope."""
 
     host: str
+    user_name: str
     scope: Scope
     prices: PriceBook
     beats: Beats
@@ -107,6 +130,8 @@ class RowMaker(Struct, frozen=True):
                     beat.outcome,
                     beat.status,
                     beat.expected_tokens,
+                    beat.is_compaction,
+                    **self._tags(beat.project, _client_of(beat.route)),
                 )
 
     def of_returns(self, gaps: list[BeatenGap]) -> Iterator[ReturnRow]:
@@ -118,14 +143,22 @@ class RowMaker(Struct, frozen=True):
                     gap.outcome,
                     gap.read_tokens,
                     _rounded(gap.saved_usd),
+                    **self._tags(gap.project, _client_of(gap.route)),
                 )
+
+    def of_ttl_gains(self, gains: list[TtlGain]) -> Iterator[TtlGainRow]:
+        for gain in gains:
+            if self.scope.covers(gain.project, gain.time):
+                place = self._place(gain.project, gain.session, MAIN, gain.time)
+                yield TtlGainRow(*place, round(gain.usd, 9), **self._tags(gain.project, CLIENT))
 
     def of_api_collapses(self, collapses: list[ApiCollapse]) -> Iterator[CollapseRow]:
         for each in collapses:
             if self.scope.covers(each.project, each.time):
                 place = self._place(each.project, each.session, each.thread, each.time)
                 lost = (each.lost_tokens, _rounded(each.cost_usd))
-                yield CollapseRow(*place, _name(each.model), each.cause, None, *lost)
+                tags = self._tags(each.project, API_CLIENT)
+                yield CollapseRow(*place, _name(each.model), each.cause, None, *lost, **tags)
 
     def _of_request(self, request: Request, project: str, key: int) -> RequestRow:
         passes = request.billed_passes
@@ -140,7 +173,17 @@ class RowMaker(Struct, frozen=True):
             *_counts(total(each.usage for each in passes) if request.passes else request.usage),
             _rounded(fsum(costs_usd)) if costs_usd else None,
             key,
+            client_version=request.version and _name(request.version),
+            **self._tags(project, request.client),
         )
+
+    def _tags(self, project: str, client: str) -> dict[str, Any]:
+        remote = remote_of(project)
+        return {
+            "user_name": _name(self.user_name) or None,
+            "repository": remote and _name(remote),
+            "client": client,
+        }
 
     def _place(
         self, project: str, session: str, thread: str, time: float
@@ -150,6 +193,10 @@ class RowMaker(Struct, frozen=True):
 
 def moment(time: float) -> datetime:
     return datetime.fromtimestamp(time, UTC)
+
+
+def _client_of(route: str) -> str:
+    return API_CLIENT if route == SDK_ROUTE else CLIENT
 
 
 def _counts(usage: Usage | None) -> tuple[Count, Count, Count, Count, Count]:

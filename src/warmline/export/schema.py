@@ -114,10 +114,114 @@ def _totals(view: str, groups: str) -> str:
     """
 
 
+_TAGS = "user_name, repository, client"
+_ADD_TAGS = "ADD user_name text, ADD repository text, ADD client text"
+
+# Views are replaced and not dropped, which keeps their grants and the team's own views on them.
+_TEAMS = f"""
+ALTER TABLE warmline.requests {_ADD_TAGS}, ADD client_version text;
+ALTER TABLE warmline.api_collapses {_ADD_TAGS}, ADD client_version text;
+ALTER TABLE warmline.beats {_ADD_TAGS}, ADD is_compaction boolean NOT NULL DEFAULT false;
+ALTER TABLE warmline.returns {_ADD_TAGS};
+
+CREATE TABLE warmline.ttl_gains ({_PLACE},
+    gain_usd numeric NOT NULL,
+    user_name text,
+    repository text,
+    client text,
+    PRIMARY KEY (time, session)
+);
+
+CREATE TABLE warmline.grants (
+    day date,
+    id text,
+    host text NOT NULL,
+    usd double precision NOT NULL,
+    renewed_at timestamptz NOT NULL,
+    PRIMARY KEY (day, id)
+);
+
+CREATE OR REPLACE VIEW warmline.collapses AS
+SELECT host, project, session, thread, time, model, cause, suspect, lost_tokens, waste_usd,
+    {_TAGS}, client_version
+FROM warmline.requests WHERE cause IS NOT NULL
+UNION ALL
+SELECT * FROM warmline.api_collapses AS seen WHERE NOT EXISTS (
+    SELECT FROM warmline.requests AS audited
+    WHERE audited.client = 'api' AND audited.session = seen.session AND audited.time <= seen.time
+);
+
+CREATE OR REPLACE VIEW warmline.events AS
+SELECT host, project, time, (time AT TIME ZONE 'UTC')::date AS day, kind, cause, tokens, usd,
+    {_TAGS}, client_version
+FROM (
+    SELECT host, project, time, {_TAGS}, client_version, 'request' AS kind, NULL AS cause,
+        input + cache_read + cache_write_5m + cache_write_1h + output AS tokens, cost_usd AS usd
+    FROM warmline.requests
+    UNION ALL
+    SELECT host, project, time, {_TAGS}, client_version, 'collapse', cause, lost_tokens, waste_usd
+    FROM warmline.collapses
+    UNION ALL
+    SELECT host, project, time, {_TAGS}, NULL,
+        CASE WHEN is_compaction THEN 'compaction' ELSE 'beat' END, NULL, cache_read, cost_usd
+    FROM warmline.beats
+    UNION ALL
+    SELECT host, project, time, {_TAGS}, NULL, 'return', NULL, read_tokens, saved_usd
+    FROM warmline.returns
+    UNION ALL
+    SELECT host, project, time, {_TAGS}, NULL, 'ttl_gain', NULL, NULL, gain_usd
+    FROM warmline.ttl_gains
+) AS every_event;
+"""
+
+_TEAM_TOTALS = f"""
+    {_count("request")} AS requests,
+    sum(usd) FILTER (WHERE kind = 'request') AS bill_usd,
+    {_count("collapse")} AS collapses,
+    coalesce(sum(tokens) FILTER (WHERE kind = 'collapse'), 0)::bigint AS lost_tokens,
+    {_usd("collapse")} AS waste_usd,
+    {_count("beat")} AS beats,
+    {_usd("beat")} + {_usd("compaction")} AS beats_usd,
+    {_usd("return")} AS saved_usd,
+    {_usd("return")} + {_usd("ttl_gain")} - {_usd("beat")} - {_usd("compaction")} AS net_usd,
+    count(*) FILTER (WHERE usd IS NULL AND kind IN ('request', 'beat', 'compaction')) AS unpriced,
+    {_count("compaction")} AS compactions,
+    {_usd("ttl_gain")} AS ttl_usd"""
+
+_TEAM_VIEWS = "".join(
+    f"CREATE OR REPLACE VIEW warmline.{view} AS"
+    f" SELECT {groups}, {_TEAM_TOTALS} FROM warmline.events GROUP BY {groups};"
+    for view, groups in (
+        ("daily", "host, project, day"),
+        ("by_host", "host"),
+        ("by_project", "project"),
+        ("by_day", "day"),
+        ("by_user", "user_name"),
+        ("by_repository", "repository"),
+        ("by_client", "client, client_version"),
+    )
+)
+
+# A role gets the same rights on what is new as it has on what is like it, so members go on working.
+_SAME_RIGHTS = """
+DO $$ DECLARE statement text; BEGIN
+    FOR statement IN
+        SELECT format('GRANT %s ON %s TO %s', privilege_type, added,
+            CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM (VALUES
+            ('warmline.beats', 'warmline.ttl_gains, warmline.grants'),
+            ('warmline.by_host', 'warmline.by_user, warmline.by_repository, warmline.by_client')
+        ) AS alike (model, added)
+        JOIN pg_class ON oid = model::regclass, aclexplode(relacl)
+    LOOP EXECUTE statement; END LOOP;
+END $$;
+"""
+
 STEPS = [
     _TABLES
     + _totals("daily", "host, project, day")
     + _totals("by_host", "host")
     + _totals("by_project", "project")
     + _totals("by_day", "day"),
+    _TEAMS + _TEAM_VIEWS + _SAME_RIGHTS,
 ]

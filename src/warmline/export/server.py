@@ -1,6 +1,7 @@
-"""Writes to the team's PostgreSQL server. No error message from here holds a password."""
+"""Talks to the team's PostgreSQL server. No error message from here holds a password."""
 
 import os
+import platform
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -13,8 +14,17 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from warmline.errors import WarmlineError
-from warmline.export.rows import BeatRow, CollapseRow, ExportRow, RequestRow, ReturnRow
+from warmline.export.rows import (
+    BeatRow,
+    CollapseRow,
+    ExportRow,
+    RequestRow,
+    ReturnRow,
+    TtlGainRow,
+    moment,
+)
 from warmline.export.schema import STEPS
+from warmline.store.grants import Grant
 
 BATCH_ROWS = 5000
 # These end an export whose server has gone silent. The DSN can override each of them.
@@ -32,7 +42,11 @@ _TABLES: dict[type[ExportRow], tuple[str, tuple[str, ...]]] = {
     CollapseRow: ("api_collapses", ("time", "session", "thread")),
     BeatRow: ("beats", ("gap_start", "id", "session", "thread")),
     ReturnRow: ("returns", ("gap_start", "session", "thread")),
+    TtlGainRow: ("ttl_gains", ("time", "session")),
 }
+# Only a row's first host may change these, and a folder that has gone does not erase them.
+_OWNED = "CASE old.host WHEN excluded.host THEN coalesce(excluded.{0}, old.{0}) ELSE old.{0} END"
+_NEW_VALUES = {name: _OWNED.format(name) for name in ("user_name", "repository")}
 _BAD_DSN = (
     "That is not a PostgreSQL DSN (it is not shown, as it may hold a password). Write it like "
     "postgresql://user@host/database, and put the password in ~/.pgpass or PGPASSWORD. Inside "
@@ -62,7 +76,8 @@ class Server:
         """Write rows, and return how many were new or changed. A row keeps its first host."""
         table, key = _TABLES[kind]
         columns = [name for name in kind.__struct_fields__ if name not in (*key, "host")]
-        old, new = (", ".join(f"{row}.{name}" for name in columns) for row in ("old", "excluded"))
+        old = ", ".join(f"old.{name}" for name in columns)
+        new = ", ".join(_NEW_VALUES.get(name, f"excluded.{name}") for name in columns)
         statement = (
             f"INSERT INTO warmline.{table} AS old"
             f" SELECT * FROM json_populate_recordset(NULL::warmline.{table}, %s)"
@@ -100,6 +115,31 @@ class Server:
             (self._machine, host),
         )
 
+    @contextmanager
+    def dividing_budget(self) -> Iterator[None]:
+        """Open a transaction in which no other machine's grant can change."""
+        with self._db.transaction():
+            # A laptop that falls asleep here must not keep the whole team waiting.
+            self._db.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+            # A stricter level would take its snapshot before the lock is won.
+            self._db.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            self._lock("budget")
+            yield
+
+    def granted_to_others_usd(self, grant: Grant) -> float:
+        query = "SELECT coalesce(sum(usd), 0) FROM warmline.grants WHERE day = %s AND id != %s"
+        return float(self.rows(query, moment(grant.day).date(), grant.id)[0][0])
+
+    def save_grant(self, grant: Grant, usd: float) -> None:
+        self._db.execute(
+            "INSERT INTO warmline.grants VALUES (%s, %s, %s, %s, now()) ON CONFLICT (day, id)"
+            " DO UPDATE SET usd = excluded.usd, renewed_at = excluded.renewed_at",
+            (moment(grant.day).date(), grant.id, platform.node(), float(usd)),
+        )
+
+    def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        return self._db.execute(query, values).fetchall()
+
     def migrate(self) -> None:
         """Updates the schema. If it is up to date, the role needs no right to create anything."""
         if self._version() == len(STEPS):
@@ -135,7 +175,7 @@ class Server:
 
 
 @contextmanager
-def connected(dsn: str, machine: str) -> Iterator[Server]:
+def connected(dsn: str, machine: str = "") -> Iterator[Server]:
     options, db = _options(dsn), None
     try:
         # Nothing is prepared, so that a transaction pooler can stand in between.
@@ -152,8 +192,9 @@ def _fix_for(error: psycopg.Error) -> str:
     match error:
         case errors.InsufficientPrivilege():
             return (
-                "Have the database's owner run the first export, and grant this role SELECT, "
-                "INSERT, UPDATE and DELETE on the tables of the warmline schema, and USAGE on it."
+                "Have the database's owner run the first export with this version of warmline, and "
+                "grant this role SELECT, INSERT, UPDATE and DELETE on the tables of the warmline "
+                "schema, and USAGE on it."
             )
         case errors.UntranslatableCharacter():
             return "Export to a database that was created with ENCODING 'UTF8'."

@@ -15,7 +15,16 @@ from msgspec import Struct
 
 from warmline import __version__
 from warmline.core.thread import BeatOutcome
-from warmline.export.rows import BeatRow, CollapseRow, RequestRow, ReturnRow, RowMaker, moment
+from warmline.export.repositories import remote_of
+from warmline.export.rows import (
+    BeatRow,
+    CollapseRow,
+    RequestRow,
+    ReturnRow,
+    RowMaker,
+    TtlGainRow,
+    moment,
+)
 from warmline.export.server import BATCH_ROWS, Server
 from warmline.history.client import KEY_BYTES
 from warmline.history.reader import History
@@ -66,13 +75,14 @@ def send_ledger(server: Server, rows: RowMaker, now: float) -> tuple[int, int, i
     with server.transaction():
         stored = server.marks("ledger").get("ledger")
         mark = msgspec.json.decode(stored, type=LedgerMark) if stored else LedgerMark()
-        scope = _hash(rows.scope)
+        scope = _hash((rows.scope, rows.user_name))
         with reading() as db:
             is_same_ledger = ledger_feed.holds(db, mark.position)
             start = mark.position if is_same_ledger and mark.scope == scope else Position()
             beats = ledger_feed.beats_after(db, start, also=[number for number, _ in mark.bookings])
             returns = ledger_feed.returns_after(db, start)
             collapses = ledger_feed.api_collapses_after(db, start)
+            gains = ledger_feed.ttl_gains_after(db, start)
             position = ledger_feed.position(db)
         # The bookings of a ledger that was set aside are kept, since they may have been billed.
         cancelled = set(mark.bookings) - {(beat.id, beat.gap_start) for beat in beats}
@@ -82,6 +92,7 @@ def send_ledger(server: Server, rows: RowMaker, now: float) -> tuple[int, int, i
         bookings = tuple((b.id, b.gap_start) for b in beats if b.outcome is BeatOutcome.UNCONFIRMED)
         new_mark = msgspec.json.encode(LedgerMark(scope, position, bookings)).decode()
         server.save_marks({"ledger": new_mark})
+        server.upsert(TtlGainRow, rows.of_ttl_gains(gains))
         return (
             changed,
             server.upsert(ReturnRow, rows.of_returns(returns)),
@@ -95,8 +106,9 @@ def _mark(source: Source, rows: RowMaker, prices: object) -> tuple[str, str]:
     period = (max(scope.since, digest.start), min(scope.until, digest.end + 1))
     renewals = [rows.beats.last_hit_at(shortfall) for shortfall in digest.shortfalls]
     name = _hash((os.fsencode(source.path), source.number))
+    tags = (rows.user_name, remote_of(digest.project))
     return f"transcript {name}", _hash(
-        (digest, sorted(source.copies), period, renewals, prices, __version__)
+        (digest, sorted(source.copies), period, renewals, prices, tags, __version__)
     )
 
 

@@ -5,10 +5,20 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
+from math import inf
 from operator import attrgetter
 from typing import TextIO
 
-from warmline.export.rows import BeatRow, CollapseRow, ExportRow, RequestRow, ReturnRow, RowMaker
+from warmline.export.rows import (
+    API_CLIENT,
+    BeatRow,
+    CollapseRow,
+    ExportRow,
+    RequestRow,
+    ReturnRow,
+    RowMaker,
+    TtlGainRow,
+)
 from warmline.history.reader import History
 from warmline.store import ledger
 from warmline.store.api_collapses import api_collapses
@@ -35,9 +45,15 @@ def history_table(
     return CollapseRow, (row for row in requests if row.cause)  # a request has those columns too
 
 
-def api_collapse_rows(rows: RowMaker) -> Iterable[ExportRow]:
+def api_collapse_rows(history: History, rows: RowMaker) -> Iterable[ExportRow]:
+    """The collapses that the library saw live, but for those that the audit finds too."""
+    audited_from: dict[str, float] = {}
+    for source in history.sources(rows.scope.since, rows.scope.until, rows.scope.project):
+        for session in source.digest.sessions if source.digest.client == API_CLIENT else ():
+            audited_from[session] = min(source.digest.start, audited_from.get(session, inf))
     with reading() as db:
-        return rows.of_api_collapses(api_collapses(db, rows.scope.since))
+        seen = api_collapses(db, rows.scope.since)
+    return rows.of_api_collapses([c for c in seen if c.time < audited_from.get(c.session, inf)])
 
 
 def ledger_table(
@@ -47,6 +63,8 @@ def ledger_table(
         if name == "returns":
             gaps = ledger.returns_where(db, "time >= ?", rows.scope.since)
             return ReturnRow, rows.of_returns(gaps)
+        if name == "ttl_gains":
+            return TtlGainRow, rows.of_ttl_gains(ledger.ttl_gains(db, rows.scope.since))
         beats = ledger.beats(db, rows.scope.since)
     return BeatRow, rows.of_beats([beat for beat in beats if not beat.is_ahead(now)])
 

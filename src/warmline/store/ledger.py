@@ -27,6 +27,7 @@ class BeatenGap(Struct, frozen=True):
     outcome: Return | None
     read_tokens: int | None
     saved_usd: float | None
+    route: str = ""
 
 
 class LoggedDecision(Struct, frozen=True):
@@ -48,11 +49,12 @@ class TtlGain(Struct, frozen=True):
 
 class Totals(Struct, frozen=True):
     beats: int
-    spent_usd: float
+    spent_usd: float  # on beats and compactions
     saved_usd: float
     net_usd: float  # `saved_usd` and `ttl_usd`, less `spent_usd`
     unpriced_beats: int
     ttl_usd: float = 0  # gained, or lost, by the TTLs that warmline chose
+    compactions: int = 0
 
 
 class Waiting(Struct, frozen=True):
@@ -114,8 +116,14 @@ def beats(db: Connection, since: float = 0, session: str = "") -> list[Beat]:
 def within(since: float, session: str) -> tuple[str, tuple[object, ...]]:
     """A SQL condition and values for a time and session, written to use the narrower index."""
     if session:
-        return "+time >= ? AND session BETWEEN ? AND ?", (since, session, f"{session}\U0010ffff")
+        where = f"{time_column(session)} >= ? AND session BETWEEN ? AND ?"
+        return where, (since, session, f"{session}\U0010ffff")
     return ("time >= ?", (since,)) if since else ("true", ())
+
+
+def time_column(session: str) -> str:
+    """What to order the rows of `within` by. The plus makes SQLite use the session's index."""
+    return "+time" if session else "time"
 
 
 def beats_where(db: Connection, where: str, *values: object) -> list[Beat]:
@@ -189,8 +197,8 @@ def returns_where(db: Connection, where: str, *values: object) -> list[BeatenGap
 
 def _gaps(db: Connection, now: float, picked: str, *values: object) -> list[BeatenGap]:
     rows = db.execute(
-        "SELECT session, thread, project, gap_start, count(*), sum(cost_usd),"
-        " returns.time, returns.outcome, read_tokens, saved_usd"
+        "SELECT session, thread, project, gap_start, sum(NOT is_compaction), sum(cost_usd),"
+        " returns.time, returns.outcome, read_tokens, saved_usd, route"
         f" FROM ({picked}) CROSS JOIN beats USING ({_GAP}) LEFT JOIN returns USING ({_GAP})"
         f" WHERE {SENT} GROUP BY {_GAP} ORDER BY gap_start",
         (*values, now),
@@ -216,26 +224,36 @@ def totals(
     where, values = within(since, session)
     if until < inf:
         where, values = f"{where} AND time < ?", (*values, until)
-    count, priced, spent = db.execute(
-        f"SELECT count(*), count(cost_usd), total(cost_usd) FROM beats WHERE {SENT} AND {where}",
+    sent, compactions, unpriced, spent = db.execute(
+        "SELECT count(*), total(is_compaction), total(cost_usd IS NULL AND NOT is_compaction),"
+        f" total(cost_usd) FROM beats WHERE {SENT} AND {where}",
         (now, *values),
     ).fetchone()
     saved = db.execute(f"SELECT total(saved_usd) FROM returns WHERE {where}", values).fetchone()[0]
     gained = db.execute(f"SELECT total(usd) FROM ttl_gains WHERE {where}", values).fetchone()[0]
-    return Totals(count, spent, saved, saved + gained - spent, count - priced, gained)
+    net, compactions = saved + gained - spent, int(compactions)
+    return Totals(sent - compactions, spent, saved, net, int(unpriced), gained, compactions)
 
 
 def add_ttl_gain(db: Connection, gain: TtlGain) -> None:
-    """Every request has a gain or a loss, so a session's are summed by the quarter hour."""
+    """Every request has a gain or a loss, so a session's are summed by the quarter hour.
+
+    The row gets a new number, so an export that has sent it sends it again.
+    """
+    quarter = gain.time // QUARTER_S * QUARTER_S
     db.execute(
-        "INSERT INTO ttl_gains VALUES (?, ?, ?, ?) ON CONFLICT (session, time)"
-        " DO UPDATE SET usd = usd + excluded.usd",
-        (gain.session, gain.project, gain.time // QUARTER_S * QUARTER_S, gain.usd),
+        "REPLACE INTO ttl_gains SELECT ?, ?, ?, ? + total(usd) FROM ttl_gains"
+        " WHERE session = ? AND time = ?",
+        (gain.session, gain.project, quarter, gain.usd, gain.session, quarter),
     )
 
 
 def ttl_gains(db: Connection, since: float = 0) -> list[TtlGain]:
-    return records(TtlGain, db.execute("SELECT * FROM ttl_gains WHERE time >= ?", (since,)))
+    return ttl_gains_where(db, "time >= ?", since)
+
+
+def ttl_gains_where(db: Connection, where: str, *values: object) -> list[TtlGain]:
+    return records(TtlGain, db.execute(f"SELECT * FROM ttl_gains WHERE {where}", values))
 
 
 def save_decision(db: Connection, change: LoggedDecision) -> None:

@@ -1,7 +1,7 @@
 """What the ledger has gained since a reader last looked.
 
-Rows are numbered in order. An answered beat never changes, and a revised return takes a new number.
-An unconfirmed beat changes in place, so a reader names those that it wants to see again.
+Rows are numbered in order. An answered beat never changes, and a revised return or gain takes a new
+number. An unconfirmed beat changes in place, so a reader names those that it wants to see again.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from warmline.core.thread import Beat
 from warmline.store.api_collapses import ApiCollapse, api_collapses_where
-from warmline.store.ledger import BeatenGap, beats_where, returns_where
+from warmline.store.ledger import BeatenGap, TtlGain, beats_where, returns_where, ttl_gains_where
 
 
 class Position(Struct, frozen=True):
@@ -21,10 +21,11 @@ class Position(Struct, frozen=True):
     beats: tuple[int, float] = (0, 0)
     returns: tuple[int, float] = (0, 0)
     api_collapses: tuple[int, float] = (0, 0)
+    ttl_gains: tuple[int, float] = (0, 0)
 
 
 def position(db: Connection) -> Position:
-    final = ("beats WHERE outcome != 'unconfirmed'", "returns", "api_collapses")
+    final = ("beats WHERE outcome != 'unconfirmed'", "returns", "api_collapses", "ttl_gains")
     queries = (f"SELECT rowid, time FROM {rows} ORDER BY rowid DESC LIMIT 1" for rows in final)
     return Position(*(db.execute(query).fetchone() or (0, 0) for query in queries))
 
@@ -48,6 +49,10 @@ def beats_after(db: Connection, at: Position, also: Sequence[int]) -> list[Beat]
 
 def returns_after(db: Connection, at: Position) -> list[BeatenGap]:
     return returns_where(db, "rowid > ?", at.returns[0])
+
+
+def ttl_gains_after(db: Connection, at: Position) -> list[TtlGain]:
+    return ttl_gains_where(db, "rowid > ?", at.ttl_gains[0])
 
 
 def api_collapses_after(db: Connection, at: Position) -> list[ApiCollapse]:

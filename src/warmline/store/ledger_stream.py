@@ -55,7 +55,7 @@ class LedgerStream:
     def _pages(self, table: str) -> Iterator[str]:
         """SQL conditions that together pick the period's rows, in order of time."""
         where, values = ledger.within(self._since, self._session)
-        time = "+time" if self._session else "time"  # the plus makes SQLite use the session index
+        time = ledger.time_column(self._session)
         rows = self._db.execute(
             f"SELECT rowid FROM {table} WHERE {where} ORDER BY {time}, rowid", values
         )

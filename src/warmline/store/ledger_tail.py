@@ -15,8 +15,7 @@ class LedgerTail:
     def __init__(self, db: Connection, since: float, session: str, last: int | None) -> None:
         self._db = db
         self._where, self._values = ledger.within(since, session)
-        time = "+time" if session else "time"  # the plus makes SQLite use the session index
-        limit = min(last or NO_LIMIT, NO_LIMIT)
+        time, limit = ledger.time_column(session), min(last or NO_LIMIT, NO_LIMIT)
         self._newest = f"{self._where} ORDER BY {time} DESC, rowid DESC LIMIT {limit}"
 
     def beats(self, now: float) -> list[Beat]:

@@ -5,7 +5,6 @@ import re
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from warmline.errors import WarmlineError
 from warmline.store.controls import announce_change
 from warmline.store.paths import write_private
 from warmline.store.settings import (

@@ -17,12 +17,16 @@ SDK_ROUTE = "sdk"  # the library's route, with which the id of each of its owner
 _decode_thread = msgspec.json.Decoder(Thread).decode
 
 
+def cached_until(thread: Thread) -> float:
+    """The latest time at which a thread may still be cached, with or without its beats."""
+    return max(thread.expires_at, thread.kept_until, thread.baseline.expires_at)
+
+
 def save_thread(db: Connection, thread: Thread) -> None:
-    expires_at = max(thread.expires_at, thread.kept_until, thread.baseline.expires_at)
     state = msgspec.json.encode(thread).decode()
     db.execute(
         "REPLACE INTO threads VALUES (?, ?, ?, ?, ?)",
-        (thread.session, thread.name, thread.owner.id, expires_at, state),
+        (thread.session, thread.name, thread.owner.id, cached_until(thread), state),
     )
 
 
@@ -36,6 +40,10 @@ def find_thread(db: Connection, session: str, name: str) -> Thread | None:
 
 def owned_threads(db: Connection, owner_id: str) -> list[Thread]:
     return _threads(db, "owner = ?", owner_id)
+
+
+def warm_threads(db: Connection, at: float) -> list[Thread]:
+    return _threads(db, "expires_at > ?", at)
 
 
 def warm_session_threads(db: Connection, at: float) -> list[Thread]:

@@ -6,7 +6,7 @@ import click
 from warmline.cli import histories
 from warmline.errors import WarmlineError
 
-TABLES = ("requests", "collapses", "beats", "returns")
+TABLES = ("requests", "collapses", "beats", "returns", "ttl_gains")
 CONFIGURED = "configured"  # the value of a bare --postgres; never a valid DSN
 
 
@@ -69,7 +69,7 @@ def command(
         raise click.UsageError("Say what to export, one of --csv, --postgres and --trace.")
     if table and not as_csv:
         raise click.UsageError("--table goes with --csv.")
-    if client and table in ("beats", "returns"):
+    if client and table in ("beats", "returns", "ttl_gains"):
         raise click.UsageError(f"--client picks among histories, and {table} come from the ledger.")
     if dsn is not None and (output or demo):
         raise click.UsageError("--postgres takes neither --output nor --demo.")
