@@ -27,6 +27,7 @@ from warmline.store import ledger, threads
 from warmline.store.database import ledger_path, reading, writing
 
 THREADS_A_YEAR = 40 * 365
+SIZES = {"empty": 0, "a year": 1, "ten times": 10}
 COMMANDS = (
     "status",
     "log",
@@ -64,6 +65,7 @@ def fill_ledger(years_worth):
                     ledger.save_beat(db, replace(beat, id=None, cost_usd=0.003, **facts))
                 for step in range(4):
                     ledger.save_decision(db, replace(change, session=session, time=start + step))
+                    ledger.prune_decisions(db, start)
                 if gap == 0 or number % 2:
                     ended = (start + 700, Return.HIT, 150_000, 0.6)
                     ledger.save_return(db, session, "main", Ending(start, *ended))
@@ -92,7 +94,13 @@ def measure(bench, runs):
         argv = [*WARMLINE, *command.split()]
         times[f"warmline {command}"] = median(bench.seconds(*argv)[0] for _ in range(runs))
     figures = {name: f"{seconds * 1000:.0f} ms" for name, seconds in times.items()}
-    return figures | {"ledger.db": f"{ledger_path().stat().st_size / 1e6:.0f} MB"}
+    with reading() as db:
+        query = "SELECT total(pgsize) FROM dbstat WHERE name GLOB 'beats*' OR name GLOB '*returns*'"
+        sizes = {
+            "ledger.db": ledger_path().stat().st_size,
+            "its beats and returns, which stay": db.execute(query).fetchone()[0],
+        }
+    return figures | {name: f"{size / 1e6:.0f} MB" for name, size in sizes.items()}
 
 
 def print_table(columns):
@@ -104,14 +112,15 @@ def print_table(columns):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=5)
-    runs, columns = parser.parse_args().runs, {}
-    for name, years_worth in (("empty", 0), ("a year", 1), ("ten times", 10)):
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    options, columns = parser.parse_args(), {}
+    for name in options.sizes:
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(Path(folder))
             os.environ.update(bench.env)
-            fill_ledger(years_worth)
+            fill_ledger(SIZES[name])
             os.sync()
-            columns[name] = measure(bench, runs)
+            columns[name] = measure(bench, options.runs)
     print_table(columns)
 
 

@@ -50,7 +50,7 @@ class Export(NamedTuple):
                 rows = self._rows(settings, read_beats(now, history.warnings))
                 kind, table = history_table(history, rows, name)
                 if name == "collapses" and not (self.paths or self.demo or self.client):
-                    table = chain(table, api_collapse_rows(history, rows))
+                    table = chain(table, api_collapse_rows(rows))
             elif self.demo:
                 raise WarmlineError(f"The demo has no {name}. Leave out --demo for your own.")
             else:

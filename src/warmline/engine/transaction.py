@@ -45,7 +45,6 @@ from warmline.store import ledger, rate_limits, threads
 from warmline.store.controls import announce_change
 from warmline.store.database import writing
 from warmline.store.ledger import LoggedDecision, TtlGain
-from warmline.store.old_decisions import prune_decisions
 
 # Finds the warm sessions that no route has reported, given a request and the sessions known.
 FindNeighbours = Callable[[Request, set[str]], Sequence[Neighbour]]
@@ -229,7 +228,7 @@ class Transaction:
                     if is_new:
                         place = thread.session, thread.name, thread.project
                         ledger.save_decision(self.db, LoggedDecision(*place, self.now, decision))
-                        prune_decisions(self.db, self.now)
+                        ledger.prune_decisions(self.db, self.now)
                 case SendBeat():
                     plan.send = command
                 case WakeAt():

@@ -146,10 +146,7 @@ SELECT host, project, session, thread, time, model, cause, suspect, lost_tokens,
     {_TAGS}, client_version
 FROM warmline.requests WHERE cause IS NOT NULL
 UNION ALL
-SELECT * FROM warmline.api_collapses AS seen WHERE NOT EXISTS (
-    SELECT FROM warmline.requests AS audited
-    WHERE audited.client = 'api' AND audited.session = seen.session AND audited.time <= seen.time
-);
+SELECT * FROM warmline.api_collapses;
 
 CREATE OR REPLACE VIEW warmline.events AS
 SELECT host, project, time, (time AT TIME ZONE 'UTC')::date AS day, kind, cause, tokens, usd,

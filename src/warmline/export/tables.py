@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
-from math import inf
 from operator import attrgetter
 from typing import TextIO
 
 from warmline.export.rows import (
-    API_CLIENT,
     BeatRow,
     CollapseRow,
     ExportRow,
@@ -45,15 +43,9 @@ def history_table(
     return CollapseRow, (row for row in requests if row.cause)  # a request has those columns too
 
 
-def api_collapse_rows(history: History, rows: RowMaker) -> Iterable[ExportRow]:
-    """The collapses that the library saw live, but for those that the audit finds too."""
-    audited_from: dict[str, float] = {}
-    for source in history.sources(rows.scope.since, rows.scope.until, rows.scope.project):
-        for session in source.digest.sessions if source.digest.client == API_CLIENT else ():
-            audited_from[session] = min(source.digest.start, audited_from.get(session, inf))
+def api_collapse_rows(rows: RowMaker) -> Iterable[ExportRow]:
     with reading() as db:
-        seen = api_collapses(db, rows.scope.since)
-    return rows.of_api_collapses([c for c in seen if c.time < audited_from.get(c.session, inf)])
+        return rows.of_api_collapses(api_collapses(db, rows.scope.since))
 
 
 def ledger_table(

@@ -1,4 +1,4 @@
-"""The ledger's history: every beat, how each gap with beats ended, and each change of decision."""
+"""The ledger's history: every beat, how each gap with beats ended, and recent changes of decision."""
 
 from collections.abc import Iterable
 from math import inf
@@ -12,6 +12,9 @@ from warmline.core.policy import Decision
 from warmline.core.request import Usage
 from warmline.core.thread import Beat, BeatOutcome, Ending, Return
 from warmline.core.timing import DAY_S, QUARTER_S
+
+KEEP_DECISIONS_S = 30 * DAY_S
+MOST_PRUNED_AT_ONCE = 200  # so that a backlog never holds the ledger's lock for long
 
 
 class BeatenGap(Struct, frozen=True):
@@ -262,6 +265,12 @@ def save_decision(db: Connection, change: LoggedDecision) -> None:
         "INSERT INTO decisions (session, thread, project, time, decision) VALUES (?, ?, ?, ?, ?)",
         (*values, msgspec.json.encode(decision).decode()),
     )
+
+
+def prune_decisions(db: Connection, now: float) -> None:
+    """Decisions only explain recent beats: no total and no export reads them."""
+    oldest = f"SELECT id FROM decisions WHERE time < ? LIMIT {MOST_PRUNED_AT_ONCE}"
+    db.execute(f"DELETE FROM decisions WHERE id IN ({oldest})", (now - KEEP_DECISIONS_S,))
 
 
 def decisions(db: Connection, since: float = 0, session: str = "") -> list[LoggedDecision]:
