@@ -1,4 +1,4 @@
-"""The ledger's history: every beat, how each gap with beats ended, and recent changes of decision."""
+"""The ledger's history: every beat, how each gap with beats ended, and recent decisions."""
 
 from collections.abc import Iterable
 from math import inf
