@@ -1,4 +1,4 @@
-"""The trace, CSV and PostgreSQL exports. Each returns a summary line for the user."""
+"""The trace, CSV and PostgreSQL exports, each with a summary line, and the team's totals."""
 
 import getpass
 import gzip
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from warmline.analysis.audit import read_beats
+from warmline.analysis.team import TeamReport
 from warmline.cli import histories
 from warmline.errors import WarmlineError
 from warmline.export.background import DSN_VARIABLE
@@ -65,7 +66,7 @@ class Export(NamedTuple):
         from warmline.export import server, sync
 
         settings, machine = load_settings(), sync.machine_id()
-        dsn = team_dsn(dsn, settings)
+        dsn = _team_dsn(dsn, settings)
         # The scan forks, so it comes before the connection.
         with (
             histories.opened(self.paths, client=self.client) as history,
@@ -86,7 +87,16 @@ class Export(NamedTuple):
         return RowMaker(host, user_name, self.scope, settings.prices, beats)
 
 
-def team_dsn(given: str | None, settings: Settings) -> str:
+def team_report(dsn: str | None, scope: Scope, client: str) -> TeamReport:
+    require_driver()
+    from warmline.export.server import connected
+    from warmline.export.team import read_team
+
+    with connected(_team_dsn(dsn, load_settings()), only_reads=True) as server:
+        return read_team(server, scope, client, time.time())
+
+
+def _team_dsn(given: str | None, settings: Settings) -> str:
     if dsn := given or os.environ.get(DSN_VARIABLE) or settings["postgres"]:
         return dsn
     raise WarmlineError(

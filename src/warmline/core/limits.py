@@ -1,7 +1,5 @@
 """The bounds that a user puts on beats, and how near to them things stand."""
 
-from enum import StrEnum
-
 from msgspec import Struct
 
 from warmline.core.timing import DAY_S
@@ -39,21 +37,14 @@ class Limits(Struct, frozen=True, kw_only=True):
     compact_above_tokens: int | None = None
 
 
-class Bound(StrEnum):
-    """Which budget is in force."""
-
-    OWN = "own"
-    TEAM = "team"
-    GRANT = "grant"  # the team's database cannot be reached, so only what it has granted counts
-
-
 class Spending(Struct, frozen=True, gc=False):
     """What all threads' beats take from today's budget."""
 
     spent_usd: float = 0  # by beats that were answered or lost
     reserved_usd: float = 0  # the worst case of every beat that is booked or in flight
     pending_beats: int = 0  # how many of those there are
-    bound: Bound = Bound.OWN
+    is_teams: bool = False  # the budget in force is this machine's part of a team's
+    team_problem: str = ""  # why no more of the team's could be asked for
 
 
 class Window(Struct, frozen=True, gc=False):

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from warmline.core import beat_cost, timing
 from warmline.core.cache import Price
-from warmline.core.limits import Bound, Spending
+from warmline.core.limits import Spending
 from warmline.core.thread import Beat, BeatState, Thread
 from warmline.store import ledger
+from warmline.store.caps import lower
 from warmline.store.grants import Grant, find_grant
 
 MACHINE_ZONE_PATH = "/etc/localtime"
@@ -80,14 +81,16 @@ class Budget:
             return own_usd, spending
         senders = (thread, beat_cost.as_compaction(thread))
         worst_usd = max(beat_cost.worst_usd(each, price) for each in senders)
-        budget_usd, bound = grant.usd, Bound.GRANT if grant.problem else Bound.TEAM
+        budget_usd = grant.usd
         if thread.beat is None and worst_usd > grant.usd - self._spent_usd:
             # What may yet be granted counts as reserved, so the beat waits for it.
-            budget_usd += grant.unclaimed_usd
-            if own_usd is not None and own_usd <= budget_usd:
-                budget_usd, bound = own_usd, Bound.OWN
-        reserved_usd += budget_usd - grant.usd
-        return budget_usd, replace(spending, reserved_usd=reserved_usd, bound=bound)
+            budget_usd = lower(own_usd, grant.usd + grant.unclaimed_usd)
+        return budget_usd, replace(
+            spending,
+            reserved_usd=reserved_usd + (budget_usd - grant.usd),
+            is_teams=budget_usd != own_usd,
+            team_problem=grant.problem or "",
+        )
 
     def follow(self, beat: Beat, is_deleted: bool) -> bool:
         """Take in a beat that was written. False if the sums must be read again."""

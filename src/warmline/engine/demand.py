@@ -1,13 +1,11 @@
 """How much of a team's budget this machine should hold."""
 
-from functools import cache
 from sqlite3 import Connection
 
 from msgspec import Struct
 
 from warmline.core import beat_cost
 from warmline.core.reasons import COMPACTING
-from warmline.engine.processes import is_running, process_start
 from warmline.engine.situations import Situations
 from warmline.store import threads
 
@@ -40,10 +38,10 @@ def _part_usd(worst_usd: tuple[float, ...], usual_usd: float, most_usd: float) -
 
 
 def demand(db: Connection, now: float) -> Demand:
-    situations, start_of = Situations(db, now, heeds_team=False), cache(process_start)
+    situations = Situations(db, now, heeds_team=False)
     due_usd, warm_usd = [], []
     for thread in threads.warm_threads(db, now):
-        if thread.halt or now >= thread.expires_at or not is_running(thread, start_of):
+        if thread.halt or now >= thread.expires_at:
             continue
         decision = situations.decide(thread)
         sender = beat_cost.as_compaction(thread) if decision.reason in COMPACTING else thread

@@ -171,7 +171,7 @@ FROM (
 ) AS every_event;
 """
 
-_TEAM_TOTALS = f"""
+TOTALS = f"""
     {_count("request")} AS requests,
     sum(usd) FILTER (WHERE kind = 'request') AS bill_usd,
     {_count("collapse")} AS collapses,
@@ -187,7 +187,7 @@ _TEAM_TOTALS = f"""
 
 _TEAM_VIEWS = "".join(
     f"CREATE OR REPLACE VIEW warmline.{view} AS"
-    f" SELECT {groups}, {_TEAM_TOTALS} FROM warmline.events GROUP BY {groups};"
+    f" SELECT {groups}, {TOTALS} FROM warmline.events GROUP BY {groups};"
     for view, groups in (
         ("daily", "host, project, day"),
         ("by_host", "host"),

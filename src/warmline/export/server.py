@@ -140,6 +140,14 @@ class Server:
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
         return self._db.execute(query, values).fetchall()
 
+    def require_schema(self) -> None:
+        """A reader does not update the schema, since that shuts out every older warmline."""
+        if self._version() < len(STEPS):
+            raise WarmlineError(
+                "That database has had no export from this version of warmline. Have its owner "
+                "run `warmline export --postgres` first."
+            )
+
     def migrate(self) -> None:
         """Updates the schema. If it is up to date, the role needs no right to create anything."""
         if self._version() == len(STEPS):
@@ -175,13 +183,16 @@ class Server:
 
 
 @contextmanager
-def connected(dsn: str, machine: str = "") -> Iterator[Server]:
+def connected(dsn: str, machine: str = "", only_reads: bool = False) -> Iterator[Server]:
     options, db = _options(dsn), None
     try:
         # Nothing is prepared, so that a transaction pooler can stand in between.
         with psycopg.connect(**options, autocommit=True, prepare_threshold=None) as db:
             server = Server(db, machine)
-            server.migrate()
+            if only_reads:
+                server.require_schema()
+            else:
+                server.migrate()
             yield server
     except psycopg.Error as error:
         fix = _NO_CONNECTION if db is None else _fix_for(error)

@@ -1,0 +1,85 @@
+"""Lays a team's totals out as charts and tables, for `templates/team.html`."""
+
+from warmline.analysis.team import TeamReport, TeamTotal
+from warmline.views.advice import cause_name
+from warmline.views.report.chart import Amounts, Chart, Series, over_time
+from warmline.views.report.shell import render
+from warmline.views.report.table import Cell, Column, Table
+from warmline.views.terminal import day_span
+from warmline.wording.quantities import dollars
+
+
+def render_team_page(report: TeamReport) -> str:
+    total = report.total
+    has_savings = total.beats or total.compactions or total.ttl_usd
+    return render(
+        "team.html",
+        time=report.time,
+        report=report,
+        total=total,
+        days=day_span(report.start, report.end),
+        waste_chart=_waste_chart(report) if total.waste_usd else None,
+        savings_chart=_savings_chart(report) if has_savings else None,
+        tables={
+            "Users and services": _table("users", "Name", report.users),
+            "Repositories": _table("repositories", "Repository", report.repositories),
+            "Clients": _table("clients", "Client", report.clients),
+        },
+        cause_name=cause_name,
+    )
+
+
+def _waste_chart(report: TeamReport) -> Chart:
+    causes = report.causes
+    return over_time(
+        "Waste by cause",
+        "dollars",
+        [Series(cause_name(each), each, dollars(causes[each].waste_usd)) for each in causes],
+        [
+            Amounts(period.start, [period.waste_usd.get(each, 0) for each in causes])
+            for period in report.periods
+        ],
+        (report.start, report.end),
+        peak_word="Worst",
+        words=dollars,
+    )
+
+
+def _savings_chart(report: TeamReport) -> Chart:
+    def balance(total: TeamTotal) -> list[float]:
+        return [(total.saved_usd or 0) + total.ttl_usd, -(total.beats_usd or 0)]
+
+    saved_usd, spent_usd = balance(report.total)
+    amounts = [Amounts(period.start, balance(period.total)) for period in report.periods]
+    series = [
+        Series("saved", "gain", dollars(saved_usd)),
+        Series("spent on beats", "warm", dollars(-spent_usd)),
+    ]
+    span = (report.start, report.end)
+    return over_time(
+        "Saved and spent",
+        "dollars",
+        series,
+        amounts,
+        span,
+        total_name="Net",
+        peak_word="Best",
+        words=dollars,
+    )
+
+
+def _table(noun: str, heading: str, totals: dict[str, TeamTotal]) -> Table:
+    columns = [
+        Column(heading),
+        Column("Requests", "number", is_optional=True),
+        Column("Collapses", "number", is_optional=True),
+        Column("Beats", "number", is_optional=True),
+        Column("Bill", "dollars", is_optional=True),
+        Column("Net saving", "dollars"),
+        Column("Wasted", "dollars"),
+    ]
+    rows: list[list[Cell]] = [
+        [name, t.requests, t.collapses, t.beats, t.bill_usd, t.net_usd, t.waste_usd]
+        for name, t in totals.items()
+    ]
+    return Table(noun, columns, rows, len(columns) - 1)
