@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.mod import Mod, client_usage
 from warmline.store import ledger, threads
-from warmline.store.api_collapses import api_collapses
+from warmline.store.api_collapses import unlogged_collapses
 from warmline.store.database import check_ledger, ledger_path, reading, writing
 from warmline.store.paths import touch_private
 
@@ -46,7 +46,7 @@ def test_every_row_is_kept_and_means_what_it_did(opened, released_rows):
         }
         assert threads.load_habits(db).requests == 5
         assert {each.session for each in ledger.decisions(db)} >= {"returned", "compacted"}
-        assert [each.lost_tokens for each in api_collapses(db)] == [9000]
+        assert [each.lost_tokens for each in unlogged_collapses(db)] == [9000]
     check_ledger()
 
 

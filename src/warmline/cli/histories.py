@@ -25,7 +25,7 @@ def _project(ctx: click.Context, param: click.Parameter, value: str) -> str:
     is_path = value in (".", "..") or value.startswith(("~", f".{os.sep}", f"..{os.sep}"))
     if not is_path and not os.path.isabs(value):
         return value
-    from warmline.history.projects import repository_of
+    from warmline.store.repositories import repository_of
 
     return repository_of(os.path.abspath(os.path.expanduser(value)))
 
@@ -57,7 +57,7 @@ client_option = click.option(
     default="",
     metavar="NAME",
     callback=lambda ctx, param, value: value.strip().lower(),
-    help="Only this coding agent: claude, codex, opencode or pi.",
+    help="Only this client: claude, codex, opencode, pi, or api for the library and proxy.",
 )
 demo_option = click.option("--demo", is_flag=True, help="Use a built-in, made-up history.")
 

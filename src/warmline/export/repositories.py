@@ -4,7 +4,7 @@ import os
 import re
 from functools import lru_cache
 
-from warmline.history.projects import repository_of
+from warmline.store.repositories import repository_of
 
 MOST_CONFIG_BYTES = 1 << 20
 _REMOTE = re.compile(r'^\s*\[remote "(.*)"\][^\[]*?^\s*url\s*=\s*"?([^\s"]+)', re.MULTILINE)

@@ -20,10 +20,10 @@ from warmline.history.reader import History, Scope
 from warmline.history.sources import Source
 from warmline.providers.registry import PriceBook
 from warmline.store.api_collapses import ApiCollapse
+from warmline.store.api_log import API_CLIENT
 from warmline.store.ledger import BeatenGap, TtlGain
 from warmline.store.threads import SDK_ROUTE
 
-API_CLIENT = "api"
 MOST_NAME_CHARACTERS = 500
 Count = int | None  # a beat that got no answer has no counts
 

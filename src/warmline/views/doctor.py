@@ -49,7 +49,9 @@ def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
 
 def _check(check: Check) -> tuple[Text, Text]:
     mark, colour = MARKS[check.verdict]
-    label = Text.assemble((mark, colour), f" {check.name.title()}")
+    label = Text.assemble(
+        (mark, colour), f" {'API' if check.name == 'api' else check.name.title()}"
+    )
     return label, plain(f"{check.detail} {check.fix}".rstrip())
 
 
@@ -67,6 +69,8 @@ def _findings(checkup: Checkup) -> Iterator[RenderableType]:
         yield "Nothing to fix was found, but not all of your settings could be read."
     elif checkup.requests:
         yield Text("Your set-up is kind to the cache.", "bold green")
+    elif not checkup.client_version and any(check.name == "api" for check in checkup.checks):
+        yield "`warmline audit` says what your API traffic loses to the cache, and why."
     elif not checkup.checks:
         yield "Doctor judges Claude Code's sessions, and there is none here. Try `warmline audit`."
     else:
@@ -170,7 +174,7 @@ def render_forecast(forecast: Forecast) -> RenderableType:
     rows = table("Warm session", ">Tokens", ">Left", ">Rewrite")
     for each in sessions[:MOST_SESSIONS]:
         left = duration(max(60, (each.expires_at - forecast.time) // 60 * 60))
-        label = thread_label(each.project, each.session)
+        label = thread_label(each.project, each.session, name=each.name)
         rows.add_row(label, tokens(each.tokens), left, dollars(each.rewrite_usd))
     parts.append(rows)
     if len(sessions) > MOST_SESSIONS:
