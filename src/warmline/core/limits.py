@@ -18,6 +18,9 @@ class Hours(Struct, frozen=True):
     def __contains__(self, local_time: float) -> bool:
         return (local_time - self.opens_s) % DAY_S < (self.closes_s - self.opens_s) % DAY_S
 
+    def __str__(self) -> str:
+        return "-".join(f"{s // 3600:02}:{s // 60 % 60:02}" for s in (self.opens_s, self.closes_s))
+
 
 class Limits(Struct, frozen=True, kw_only=True):
     """The user's settings. A limit that is None does not apply."""
@@ -40,6 +43,8 @@ class Spending(Struct, frozen=True, gc=False):
     spent_usd: float = 0  # by beats that were answered or lost
     reserved_usd: float = 0  # the worst case of every beat that is booked or in flight
     pending_beats: int = 0  # how many of those there are
+    is_teams: bool = False  # the budget in force is this machine's part of a team's
+    team_problem: str = ""  # why no more of the team's could be asked for
 
 
 class Window(Struct, frozen=True, gc=False):

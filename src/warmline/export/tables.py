@@ -8,7 +8,15 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import TextIO
 
-from warmline.export.rows import BeatRow, CollapseRow, ExportRow, RequestRow, ReturnRow, RowMaker
+from warmline.export.rows import (
+    BeatRow,
+    CollapseRow,
+    ExportRow,
+    RequestRow,
+    ReturnRow,
+    RowMaker,
+    TtlGainRow,
+)
 from warmline.history.reader import History
 from warmline.store import ledger
 from warmline.store.api_collapses import unlogged_collapses
@@ -47,6 +55,8 @@ def ledger_table(
         if name == "returns":
             gaps = ledger.returns_where(db, "time >= ?", rows.scope.since)
             return ReturnRow, rows.of_returns(gaps)
+        if name == "ttl_gains":
+            return TtlGainRow, rows.of_ttl_gains(ledger.ttl_gains(db, rows.scope.since))
         beats = ledger.beats(db, rows.scope.since)
     return BeatRow, rows.of_beats([beat for beat in beats if not beat.is_ahead(now)])
 

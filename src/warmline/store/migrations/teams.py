@@ -1,3 +1,11 @@
-"""Adds what teams need."""
+"""Adds this machine's grants from a team's budget."""
 
-STEP = "SELECT 1;"
+STEP = """
+    CREATE TABLE grants (
+        day REAL PRIMARY KEY,
+        id TEXT NOT NULL,
+        usd REAL NOT NULL,
+        unclaimed_usd REAL NOT NULL,
+        problem TEXT
+    );
+    """
