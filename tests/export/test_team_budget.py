@@ -188,6 +188,7 @@ def test_a_machine_that_never_reached_the_database_sends_nothing_until_it_does(t
     finally:
         team.cluster.start()
     assert (mod.sync().beats, mod.reason) == ([], "over_budget")
+    assert "team's beat budget can't be reached" in " ".join(warmline("status").stdout.split())
     granter.round()
     assert mod.stamp != orders_stamp()
     assert mod.sync().beats

@@ -73,6 +73,12 @@ def test_the_page_draws_its_charts_and_names_stay_text(team, members, tmp_path):
         assert tab.console == tab.requests[1:] == []
 
 
+def test_the_command_writes_the_page_or_its_json(team, members, monkeypatch):
+    assert "laptop user" in warmline("report", "--postgres", team.dsn, "-o", "-").stdout
+    monkeypatch.setenv("WARMLINE_POSTGRES", team.dsn)
+    assert list(warmline_json("report", "--team", "--hide-names")["users"]) == ["user 1", "user 2"]
+
+
 def test_a_reader_creates_nothing(team):
     with pytest.raises(WarmlineError, match="Have its owner run"):
         team_report(team.dsn, Scope(), "")

@@ -47,7 +47,7 @@ def read_log(
         decisions=tail.decisions(),
         gaps=tail.returns() if last else ledger.gaps(db, now, since, session),
         collapses=tail.collapses(),
-        events=totals.beats + tail.count_all_but_beats() + len(choices),
+        events=totals.beats + totals.compactions + tail.count_all_but_beats() + len(choices),
         waiting=ledger.waiting(db, now, since, session),
         totals=totals,
         warnings=damage_notices(),

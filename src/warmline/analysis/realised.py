@@ -66,10 +66,18 @@ def realised(
     spent_usd, saved_usd, ttl_usd = (
         fsum(usd for _, usd in each) for each in (spendings, savings, gains)
     )
+    compactions = sum(beat.is_compaction for beat in beats)
+    beats = [beat for beat in beats if not beat.is_compaction]
     unpriced = sum(beat.cost_usd is None for beat in beats)
     return Realised(
         Totals(
-            len(beats), spent_usd, saved_usd, saved_usd + ttl_usd - spent_usd, unpriced, ttl_usd
+            len(beats),
+            spent_usd,
+            saved_usd,
+            saved_usd + ttl_usd - spent_usd,
+            unpriced,
+            ttl_usd,
+            compactions,
         ),
         dict(Counter(beat.outcome for beat in beats)),
         _endings(gaps),

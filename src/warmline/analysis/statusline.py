@@ -10,6 +10,7 @@ import re
 from types import SimpleNamespace
 
 from warmline.providers.anthropic.models import FAST_FACTORS, canonical_model, listed_rates
+from warmline.store.admin_file import admin_path
 from warmline.store.home import SETTINGS_NAME, home_folder
 from warmline.store.status_snapshot import StatusSnapshot, latest_session, read_snapshot
 
@@ -98,8 +99,13 @@ def _cold_return_usd(model: str, tokens: int, ttl_s: int, fast: bool, now: float
 
 
 def _has_own_prices() -> bool:
+    files = (os.path.join(home_folder(), SETTINGS_NAME), admin_path())
+    return "WARMLINE_PRICES" in os.environ or any(map(_names_prices, files))
+
+
+def _names_prices(path: str) -> bool:
     try:
-        with open(os.path.join(home_folder(), SETTINGS_NAME), "rb") as file:
+        with open(path, "rb") as file:
             return bool(re.search(rb"(?m)^[^#\n]*prices", file.read()))
     except OSError:
         return False

@@ -66,6 +66,7 @@ class Decision(Struct, frozen=True, gc=False):
     detail: str = ""
     window: Window | None = None  # the rate limit that stops beats, or that a hold passes
     worst_usd: float | None = None  # what the budget has no room for, if that stops beats
+    is_team_budget: bool = False  # a team's budget is what stops beats
 
 
 def planned_beat_at(thread: Thread, situation: Situation) -> tuple[float, float]:
@@ -91,6 +92,8 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
         # Budgets, rate limits and a person's whereabouts can all change before the beat is due.
         again_at = review_at if now < review_at else None
         stop = Decision(Action.STOP, reason, None, None, again_at, appraisal, "", window)
+        if reason is Reason.OVER_BUDGET and situation.spending.is_teams:
+            stop = replace(stop, is_team_budget=True, detail=situation.spending.team_problem)
         if reason is Reason.OVER_BUDGET and situation.price.is_known:
             return replace(stop, worst_usd=beat_cost.worst_usd(thread, situation.price))
         return stop

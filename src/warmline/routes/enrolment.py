@@ -19,6 +19,7 @@ from warmline.clients.claude_code.transcripts.tail import read_tail
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage
+from warmline.core.timing import RETRY_S
 from warmline.engine.external_driver import ExternalDriver
 from warmline.errors import WarmlineError
 from warmline.routes.resume import Resume
@@ -35,6 +36,7 @@ from warmline.store.paths import client_config_dirs
 from warmline.store.session_names import save_name
 from warmline.wording.quantities import short_id
 
+QUEUE_TRIES = 5
 _CLIENT = re.compile(r"(\S*/)?claude(-code(@\S+|/cli\.js)?)?")
 _DESCRIPTOR = re.compile(r"/dev/stdin|/(dev|proc/\w+)/fd/\d+")
 _FILE_FLAGS = (
@@ -180,6 +182,10 @@ def beat_now(session: str, flags: list[str]) -> BeatResult:
     route = Resume(*find_agent(session, flags))
     driver = ExternalDriver(route)
     driver.step(at_once=True)
+    for _ in range(QUEUE_TRIES):  # other beats' answers, or a team's grant, make room in seconds
+        if driver.decision and driver.decision.reason is Reason.QUEUED:
+            time.sleep(RETRY_S)
+            driver.step(at_once=True)
     decision, answer = driver.decision, driver.answer
     if decision and decision.action is Action.BEAT:
         driver.step(may_send=False)

@@ -25,7 +25,9 @@ WAYS_OUT = {
 }
 # The stops that may hold for every conversation, each with the way out if its sentence names none.
 ALARMING_STOPS = {
-    Reason.OVER_BUDGET: "raise it with `warmline config set daily_budget_usd`",
+    Reason.OVER_BUDGET: (
+        "raise it with `warmline config set daily_budget_usd`, or see `warmline status`"
+    ),
     Reason.UNPRICED: "",
     Reason.FREE_WRITES: "set beat_unpriced to send beats all the same",
     Reason.NEAR_RATE_LIMIT: "",

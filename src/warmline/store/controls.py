@@ -10,6 +10,7 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
+from warmline.store.admin_file import admin_path
 from warmline.store.paths import home, write_private
 from warmline.store.repositories import repository_of
 from warmline.store.settings import settings_path
@@ -87,4 +88,4 @@ def file_stamp(path: Path | str) -> tuple[int, int] | None:
 
 def orders_stamp() -> object:
     """A value that changes with the settings, and with each hold, pause and resume."""
-    return file_stamp(changes_path()), file_stamp(settings_path())
+    return file_stamp(changes_path()), file_stamp(settings_path()), file_stamp(admin_path())

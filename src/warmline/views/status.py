@@ -83,15 +83,16 @@ def thread_label(project: str, session: str, thread: str = MAIN, name: str | Non
 
 
 def describe_totals(totals: Totals, units: LimitUnits | None = None) -> Text:
-    if not (totals.beats or totals.saved_usd or totals.ttl_usd):
+    if not (totals.beats or totals.compactions or totals.saved_usd or totals.ttl_usd):
         return Text("no beats.")
     unpriced = f" ({totals.unpriced_beats:,} unpriced)" if totals.unpriced_beats else ""
     by_ttl = f", and the choice of cache lifetime {'saved' if totals.ttl_usd > 0 else 'cost'} "
     by_ttl = by_ttl + dollars(abs(totals.ttl_usd)) if totals.ttl_usd else ""
+    compactions = f" and {count(totals.compactions, 'compaction')}" if totals.compactions else ""
     share = units and share_of_limit(totals.net_usd, units)
     return Text.assemble(
-        f"{count(totals.beats, 'beat')}{unpriced} cost {dollars(totals.spent_usd)} and saved "
-        f"{dollars(totals.saved_usd)}{by_ttl}: net ",
+        f"{count(totals.beats, 'beat')}{unpriced}{compactions} cost {dollars(totals.spent_usd)} "
+        f"and saved {dollars(totals.saved_usd)}{by_ttl}: net ",
         (dollars(totals.net_usd), "bold green" if totals.net_usd >= 0 else "bold red"),
         f" at API prices{f', {share}' if share else ''}.",
     )

@@ -108,6 +108,11 @@ def why(decision: Decision) -> str:
     detail = "".join(filter(str.isprintable, decision.detail))  # it can hold a file's name
     if reason is Reason.CLOSED and detail:  # a program's conversation
         return detail
+    if decision.is_team_budget:
+        used_up = "too little is left of the team's beat budget for today"
+        return (
+            f"the team's beat budget can't be reached. {detail.rstrip('.')}" if detail else used_up
+        )
     if window := decision.window:
         used = f"your {limit_name(window.kind)} is {window.percent:.0f}% used"
         if decision.action is not Action.STOP:
@@ -125,6 +130,8 @@ def why(decision: Decision) -> str:
 
 def remedy(decision: Decision) -> str:
     """A sentence on what the user can do about a stop. Empty if there is nothing."""
+    if decision.is_team_budget:
+        return "" if decision.detail else "Your administrator sets it, as team_daily_budget_usd."
     if setting := _SETTINGS.get(decision.reason):
         return f"To change that: `warmline config set {setting} ...`"
     return _REMEDIES.get(decision.reason, "")

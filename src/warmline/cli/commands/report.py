@@ -1,5 +1,7 @@
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
@@ -9,6 +11,7 @@ from warmline.errors import WarmlineError
 
 DEFAULT_OUTPUT = Path("warmline-report.html")
 STDOUT = Path("-")
+Result = TypeVar("Result")
 
 
 @click.command("report")
@@ -24,6 +27,8 @@ STDOUT = Path("-")
     is_flag=True,
     help="Number the projects and sessions, and leave out the names of tools and servers.",
 )
+@click.option("--team", is_flag=True, help="Read your team's database, not this machine.")
+@click.option("--postgres", "dsn", metavar="DSN", help="As --team, from this database.")
 @histories.since_option
 @histories.until_option
 @histories.project_option
@@ -34,6 +39,8 @@ def command(
     paths: tuple[Path, ...],
     output: Path | None,
     hide_names: bool,
+    team: bool,
+    dsn: str | None,
     since: float,
     until: float,
     project: str,
@@ -48,6 +55,7 @@ def command(
     \b
       warmline report --since 30d
       warmline report --hide-names --output cache.html
+      warmline report --team
       warmline report --demo
     """
     from msgspec.structs import replace
@@ -56,13 +64,23 @@ def command(
     from warmline.analysis.report import report
     from warmline.history.reader import Scope
     from warmline.store.settings import load_settings
-    from warmline.views.json import show_json
     from warmline.views.report.page import render_page
 
     histories.check_period(since, until)
     histories.check_output(output, paths)
     _check_files(paths, output, as_json)
     settings, scope = load_settings(), Scope(since, until, project)
+    if team or dsn is not None:
+        if paths or demo or dsn == "":
+            raise click.UsageError("A team's report takes no PATH, no --demo and no empty DSN.")
+        from warmline.analysis.team import without_names
+        from warmline.cli.exports import team_report
+        from warmline.views.report.team import render_team_page
+
+        totals = team_report(dsn, scope, client)
+        return _deliver(
+            without_names(totals) if hide_names else totals, render_team_page, output, as_json
+        )
     with histories.opened(paths, demo, client) as history:
         result = report(history, settings, scope, time.time(), is_demo=demo, is_own=not paths)
     if not result.audit.requests and result.audit.transcripts and result.is_narrowed:
@@ -72,8 +90,16 @@ def command(
         histories.warn([f"No requests were found in {history_places}. Try --demo."])
     if hide_names:
         result = replace(anonymous(result), hides_names=True)
+    return _deliver(result, render_page, output, as_json)
+
+
+def _deliver(
+    result: Result, render: Callable[[Result], str], output: Path | None, as_json: bool
+) -> None:
+    from warmline.views.json import show_json
+
     if output or not as_json:
-        _write_page(render_page(result).encode(), output or DEFAULT_OUTPUT)
+        _write_page(render(result).encode(), output or DEFAULT_OUTPUT)
     if as_json:
         show_json(result)
 

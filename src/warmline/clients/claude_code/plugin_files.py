@@ -17,6 +17,7 @@ from pathlib import Path
 
 import msgspec
 
+from warmline.store.admin_file import admin_path
 from warmline.store.controls import announce_change, changes_path
 from warmline.store.paths import client_config_dirs, home, write_private
 from warmline.store.settings import settings_path
@@ -116,7 +117,8 @@ def _launch(**env: str) -> bytes:
             "home": str(home()),
             "settings": str(settings_path()),
             "snapshots": snapshots_folder(),
-            "watch": [str(changes_path()), str(settings_path())],
+            "admin": admin_path(),
+            "watch": [str(changes_path()), str(settings_path()), admin_path()],
         }
     )
 

@@ -72,5 +72,8 @@ export async function readStamp($) {
 // Python decides. This look at the settings only spares other users its start.
 export async function mayChooseTtl($) {
   if (!launch && !(await findLaunch($))) return false
-  return /^[^#\n]*ttl.*auto/im.test(await $.fs.read(launch.settings).catch(() => ""))
+  const files = [launch.settings, launch.admin].filter(Boolean)
+  const texts = files.map((path) => $.fs.read(path).catch(() => ""))
+  const [variable, ...written] = await Promise.all([$.env.get("WARMLINE_TTL"), ...texts])
+  return /auto/i.test(variable ?? "") || /^[^#\n]*ttl.*auto/im.test(written.join("\n"))
 }
