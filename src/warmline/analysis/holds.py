@@ -14,9 +14,9 @@ from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
 from warmline.engine.situations import Situations
 from warmline.errors import WarmlineError
+from warmline.store.api_log import SDK_ROUTE
 from warmline.store.controls import Control, Target, TargetKind
 from warmline.store.repositories import repository_of
-from warmline.store.threads import SDK_ROUTE
 
 
 class HoldEffect(Struct, frozen=True):

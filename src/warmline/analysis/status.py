@@ -22,7 +22,7 @@ from warmline.engine.budget import budget_day
 from warmline.engine.processes import is_running, process_start
 from warmline.engine.situations import Situations
 from warmline.store import ledger, threads
-from warmline.store.api_log import log_files
+from warmline.store.api_log import SDK_ROUTE, log_files
 from warmline.store.controls import Control
 from warmline.store.paths import client_config_dirs
 from warmline.store.ttl_choices import choice_in_force
@@ -113,7 +113,7 @@ def _running(known: list[Thread]) -> list[Thread]:
 
 
 def _is_of_api(thread: Thread) -> bool:
-    return thread.owner.route == threads.SDK_ROUTE
+    return thread.owner.route == SDK_ROUTE
 
 
 def _is_api_only(known: list[Thread]) -> bool:

@@ -20,9 +20,8 @@ from warmline.history.reader import History, Scope
 from warmline.history.sources import Source
 from warmline.providers.registry import PriceBook
 from warmline.store.api_collapses import ApiCollapse
-from warmline.store.api_log import API_CLIENT
+from warmline.store.api_log import API_CLIENT, SDK_ROUTE
 from warmline.store.ledger import BeatenGap, TtlGain
-from warmline.store.threads import SDK_ROUTE
 
 MOST_NAME_CHARACTERS = 500
 Count = int | None  # a beat that got no answer has no counts

@@ -1,6 +1,8 @@
 """How the index packs values into bytes."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
@@ -8,6 +10,7 @@ from msgspec.structs import replace
 from warmline.history.client import Transcript
 
 Value = TypeVar("Value")
+_decoder: Callable[[type], "msgpack.Decoder[Any]"] = cache(msgpack.Decoder)
 
 
 def pack_transcript(transcript: Transcript) -> bytes:
@@ -18,7 +21,7 @@ def pack_transcript(transcript: Transcript) -> bytes:
 def unpack(packed: bytes | None, kind: type[Value]) -> Value | None:
     """None if the bytes are missing or damaged."""
     try:
-        return msgpack.decode(packed, type=kind) if isinstance(packed, bytes) else None
+        return _decoder(kind).decode(packed) if isinstance(packed, bytes) else None
     except (DecodeError, UnicodeDecodeError):
         return None
 

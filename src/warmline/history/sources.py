@@ -52,11 +52,14 @@ class Source(Struct, frozen=True, gc=False):
 
 
 def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
-    originals, copied_outputs = _assign_copies(_originals_first(entries))
+    """Main conversations come before subagents, and are otherwise in no promised order."""
+    related, alone = _split_by_shared_keys(entries)
+    originals, copied_outputs = _assign_copies(_originals_first(related, entries))
+    originals += alone
     forerunners = cache(lambda: _Forerunners(entries, read))  # most histories have no lead
     projects = cache(lambda: _projects(originals))
     caching = _models_that_only_read(originals)
-    for position, source in enumerate(originals):
+    for position, source in sorted(enumerate(originals), key=_kind):
         digest, project, predecessor = source.digest, None, None
         if digest.is_subagent:
             project = projects().get(digest.sessions[0])
@@ -70,6 +73,31 @@ def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
             yield replace(source, supplement=Supplement(outputs, predecessor, project, missing))
         else:
             yield source
+
+
+def _kind(placed: tuple[int, Source]) -> int:
+    return 2 * placed[1].number + placed[1].digest.is_subagent
+
+
+def _split_by_shared_keys(entries: Mapping[str, Entry]) -> tuple[list[Source], list[Source]]:
+    """The sources that have a request in common with another, and the many that need no ranking."""
+    sources = [
+        Source(path, number, digest)
+        for path, entry in entries.items()
+        for number, digest in enumerate(entry.digests)
+        if digest
+    ]
+    seen, shared = set[int](), set[int]()
+    for source in sources:
+        keys = numbers(source.digest.keys)
+        if not seen.isdisjoint(keys):
+            shared |= seen.intersection(keys)
+        seen.update(keys)
+    related, alone = list[Source](), list[Source]()
+    for source in sources:
+        is_alone = not shared or shared.isdisjoint(numbers(source.digest.keys))
+        (alone if is_alone else related).append(source)
+    return related, alone
 
 
 def _projects(sources: list[Source]) -> dict[str, str]:
@@ -96,27 +124,25 @@ def _never_read(digest: Digest, models: set[str]) -> list[str]:
     return sorted(used - {tally.model for tally in digest.tallies if tally.usage.cache_read})
 
 
-def _originals_first(entries: Mapping[str, Entry]) -> list[Source]:
+def _originals_first(sources: list[Source], entries: Mapping[str, Entry]) -> list[Source]:
     """A file with no times or no chain is a log of a session, and ranks below the session's own."""
     ranked = sorted(
         (
-            number,
-            (not digest.start, entry.is_unchained),
-            digest.is_subagent,
-            entry.marked_copies,
-            digest.start,
-            digest.end,
-            path,
-            digest,
+            source.number,
+            (not source.digest.start, entries[source.path].is_unchained),
+            source.digest.is_subagent,
+            entries[source.path].marked_copies,
+            source.digest.start,
+            source.digest.end,
+            source.path,
+            source,
         )
-        for path, entry in entries.items()
-        for number, digest in enumerate(entry.digests)
-        if digest
+        for source in sources
     )
     families: defaultdict[object, list[Source]] = defaultdict(list)
-    for number, is_log, is_subagent, marked, _, _, path, digest in ranked:
-        opening = path if is_subagent else digest.keys[:KEY_BYTES]
-        families[number, is_log, marked, opening].append(Source(path, number, digest))
+    for number, is_log, is_subagent, marked, _, _, path, source in ranked:
+        opening = path if is_subagent else source.digest.keys[:KEY_BYTES]
+        families[number, is_log, marked, opening].append(source)
     for family in families.values():
         if len(family) > 1:
             # A fork copies all of its parent's requests, and is then used at once. So where two

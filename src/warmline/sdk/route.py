@@ -22,8 +22,8 @@ from warmline.sdk.return_likelihood import LONG_PAUSE
 from warmline.sdk.stops import review
 from warmline.sdk.traffic import Traffic
 from warmline.store import threads, tool_calls
+from warmline.store.api_log import SDK_ROUTE
 from warmline.store.rate_limits import RateLimitReading, forget_readings, save_reading
-from warmline.store.threads import SDK_ROUTE
 
 # Other sessions wait for the ledger while a transaction lasts, so each does only so much.
 MOST_IN_A_TRANSACTION = 500

@@ -17,6 +17,7 @@ from warmline.core.request import Expectation, Request
 from warmline.store.paths import home, touch_private
 
 API_CLIENT = "api"  # as in `Request.client`
+SDK_ROUTE = "sdk"  # the library's route, with which the id of each of its owners begins
 FILE_NAME = re.compile(r"api-([0-9a-f]{8})-(\d{10})\.jsonl")  # a project, and when it was begun
 FULL_FILE_BYTES = 4 << 20  # a report reads a file again whole whenever it has grown
 MOST_BYTES = 128 << 20

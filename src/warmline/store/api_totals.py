@@ -6,7 +6,7 @@ from msgspec import Struct, json
 
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
-from warmline.store.threads import SDK_ROUTE
+from warmline.store.api_log import SDK_ROUTE
 
 EVERY_OWNER = f"{SDK_ROUTE}:*"
 

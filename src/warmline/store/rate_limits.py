@@ -5,7 +5,7 @@ from sqlite3 import Connection
 from msgspec import Struct
 
 from warmline.core.limit_units import LimitLevel
-from warmline.store.threads import SDK_ROUTE
+from warmline.store.api_log import SDK_ROUTE
 
 SHORTEST_WINDOW_S = 5 * 3600
 

@@ -9,10 +9,10 @@ from warmline.core.habits import Habits
 from warmline.core.simulation.gaps import Renewals
 from warmline.core.thread import Thread
 from warmline.core.timing import DAY_S
+from warmline.store.api_log import SDK_ROUTE
 
 # This is long enough for a resumed session to settle the gap that it left open.
 REMEMBER_S = 30 * DAY_S
-SDK_ROUTE = "sdk"  # the library's route, with which the id of each of its owners begins
 
 _decode_thread = msgspec.json.Decoder(Thread).decode
 

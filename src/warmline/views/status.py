@@ -12,9 +12,9 @@ from warmline.core.limit_units import LimitUnits
 from warmline.core.policy import Action
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.request import MAIN
+from warmline.store.api_log import SDK_ROUTE
 from warmline.store.controls import Control, Mode, TargetKind
 from warmline.store.ledger import Totals
-from warmline.store.threads import SDK_ROUTE
 from warmline.views.terminal import plain
 from warmline.wording.decisions import remedy, verdict, why_this_ttl
 from warmline.wording.limits import describe_level, share_of_limit
