@@ -52,7 +52,7 @@ class Source(Struct, frozen=True, gc=False):
 
 
 def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
-    """Main conversations come before subagents, and are otherwise in no promised order."""
+    """Main conversations come before subagents, but the sources are not in order of time."""
     related, alone = _split_by_shared_keys(entries)
     originals, copied_outputs = _assign_copies(_originals_first(related, entries))
     originals += alone
@@ -83,8 +83,8 @@ def _split_by_shared_keys(entries: Mapping[str, Entry]) -> tuple[list[Source], l
     """The sources that have a request in common with another, and the many that need no ranking."""
     sources = [
         Source(path, number, digest)
-        for path, entry in entries.items()
-        for number, digest in enumerate(entry.digests)
+        for path in sorted(entries)  # or the order would depend on which files had changed
+        for number, digest in enumerate(entries[path].digests)
         if digest
     ]
     seen, shared = set[int](), set[int]()
