@@ -214,6 +214,20 @@ def test_the_summary_opens_with_what_warmline_saved_this_week():
     assert "cost you $0.10 since" in warmline("summary", "--since", "25d").stdout
 
 
+def test_the_largest_loss_is_named_even_if_three_smaller_ones_have_better_fixes():
+    audited(*(warm(seed).prompt(12 * 3600).reply(read=0) for seed in range(3)))
+    for seed, label in enumerate(("model_changed", "tools_changed", "system_changed"), 5):
+        audited(warm(seed).prompt().reply(read=0, label=label))
+    assert "3. expired: $2.85" in warmline("audit").stdout
+
+
+def test_a_history_that_never_reads_gets_no_all_clear():
+    audited(*(Script(n, at=1_798_000_000 + 60 * n).prompt().reply(30_000) for n in range(12)))
+    assert warmline("audit").stdout.startswith("Nothing was read from the cache.")
+    findings = warmline_json("doctor", config())["findings"]
+    assert [each["rule"] for each in findings] == ["nothing-read"]
+
+
 def test_causes_are_ranked_by_what_their_fix_would_save():
     overnight = [warm(seed).prompt(12 * 3600).reply(read=0) for seed in range(3)]
     switched = warm(9)

@@ -199,6 +199,16 @@ def test_a_rule_fires_on_its_own_sign_alone(client, rule, is_bad):
         assert findings[rule]["week_usd"] == pytest.approx(usd, rel=1e-3)
 
 
+def test_a_missing_plugin_is_no_fault_where_it_is_not_recommended(client):
+    client(plugins=[])
+    switch_plugin(False)
+    for day in range(10):
+        Work(day, at=time.time() - (day + 1) * 86_400, ttl="5m").turn().turn().save(config())
+    said = " ".join(warmline("doctor").stdout.split())
+    assert "Leave warmline off" in said
+    assert "warmline install" not in said
+
+
 def test_an_update_ends_what_was_found_of_the_old_client(client):
     work = Work(version="2.1.223")
     tool_hook(work, is_bad=True)
@@ -261,7 +271,7 @@ def troubles():
 
 def test_a_new_installation_is_healthy_and_doctor_starts_no_ledger():
     assert troubles() == {}
-    assert "no history" in warmline("doctor").stdout
+    assert "no Claude Code history" in warmline("doctor").stdout
     assert not ledger_path().exists()
 
 

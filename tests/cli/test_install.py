@@ -120,7 +120,16 @@ def test_the_ttl_offer_has_the_gain_and_on_a_subscription_warns(ttl, auto_usd, g
         for is_on in (False, True)
     ]
     options.append(Option(Setup(True, "auto"), auto_usd))
-    month = Comparison(start=0, end=2e6, requests=99, pauses=99, latest_ttl=ttl, options=options)
+    month = Comparison(
+        start=0,
+        end=2e6,
+        requests=99,
+        pauses=99,
+        days=23,
+        latest_ttl=ttl,
+        longest_ttl=ttl,
+        options=options,
+    )
     advice = choose(month, Circumstances(client="claude"))
 
     question = ttl_question(advice)

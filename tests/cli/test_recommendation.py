@@ -22,9 +22,9 @@ LIFETIMES_S = {"5m": 300, "1h": 3600}
 NOON = time.mktime((2026, 11, 2, 12, 0, 0, 0, 0, -1))
 
 
-def work(day, pauses_s, ttl="1h"):
+def work(day, pauses_s, ttl="1h", **options):
     """One session, whose cache expires as documented."""
-    script = Script(day, at=NOON + day * DAY_S, ttl=ttl).prompt().reply(100_000)
+    script = Script(day, at=NOON + day * DAY_S, ttl=ttl, **options).prompt().reply(100_000)
     for pause_s in pauses_s:
         script.prompt(pause_s).reply(read=16_000 if pause_s > LIFETIMES_S[ttl] else None)
     script.save(config())
@@ -70,6 +70,38 @@ def test_the_cheapest_set_up_is_advised_with_its_command(pauses_s, ttl, setup, s
     every_day(pauses_s, ttl=ttl)
     assert advised() == setup
     assert step in words()
+
+
+def test_a_history_with_no_price_says_so_and_its_suggested_command_works():
+    every_day([420, 420], model="claude-opus-70")
+    assert advice()["verdict"] == "unpriced"
+    assert "`warmline backtest --price-as claude-opus-5-6`" in words()
+    repriced = words("backtest", "--price-as", "claude-opus-5-6")
+    assert "priced as claude-opus-5-6" in repriced
+    assert "5m lifetime, warmline on" in repriced
+
+
+def test_a_holiday_does_not_erase_the_history():
+    every_day([420, 420])
+    work(-60, [420])
+    work(55, [])
+    assert (advice()["verdict"], advice()["comparison"]["days"]) == ("change", 12)
+
+
+def test_a_table_for_another_period_stands_without_the_recommendation_s_figure():
+    every_day([420, 420])
+    narrowed = words("backtest", "--since", "2026-11-04")
+    assert "warmline picks the lifetime" in narrowed
+    assert "In a replay" not in narrowed
+
+
+def test_the_gain_stays_the_same_once_the_advice_is_taken():
+    every_day([420, 420])
+    promised_usd = advice()["gain_usd"]
+    pretend_installed()
+    warmline("config", "set", "ttl", "auto")
+    assert advice()["gain_usd"] == promised_usd
+    assert "against the 1h lifetime alone" in words()
 
 
 def test_an_installed_user_is_not_told_to_install():
@@ -118,6 +150,7 @@ def test_todays_work_leaves_a_large_history_s_comparison_standing(monkeypatch):
     today.prompt(420).reply().save(config())
     assert (advice(), runs) == (before, [])
     warmline("config", "set", "max_beats", "0")
+    assert advice()["advised"]["ttl"] != "auto"
     assert advice()["gain_usd"] < before["gain_usd"]
     work(10, [420])
     assert advice()["comparison"]["requests"] == before["comparison"]["requests"] + 4

@@ -14,10 +14,12 @@ from warmline.core.request import MAIN
 Result = TypeVar("Result", bound=Struct)
 
 _OWN_WORDS = {
+    "baseline_ttl",
     "by",
     "client",
     "fix",
     "latest_ttl",
+    "longest_ttl",
     "overriding_variable",
     "percent_per_usd",
     "reason",

@@ -31,7 +31,7 @@ from warmline.store.database import reading
 Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Collapse], str]  # (project, item) -> the name of its group
 _PRICE_KEY = attrgetter("time", "provider", "model", "prompt_tokens", "fast", "us_only")
-_BEYOND_THE_USER = (Suspect.SERVER, Suspect.API_ERROR, Suspect.PAUSE)
+_WITHOUT_FIX = (None, Suspect.SERVER, Suspect.API_ERROR, Suspect.PAUSE)
 
 
 class Tokens(Struct, frozen=True):
@@ -302,7 +302,8 @@ def _causes(
     groups = []
     for (cause, suspect, client, _), group in members.items():
         toll = loss_total(group)
-        fix_usd = 0.0 if suspect in _BEYOND_THE_USER else toll.cost_usd or 0
+        has_no_fix = cause is Cause.UNEXPLAINED and suspect in _WITHOUT_FIX
+        fix_usd = 0.0 if has_no_fix else toll.cost_usd or 0
         if cause is Cause.EXPIRED:  # most breaks are too long to bridge at a profit
             helps = advice and advice.client == client and advice.verdict is Verdict.CHANGE
             fix_usd = min(fix_usd, advice.share_of_bill * bill_usd if advice and helps else 0)

@@ -1,5 +1,7 @@
 """Simulates one history under each set-up: with and without warmline, on each TTL."""
 
+import time
+
 from warmline.analysis.setups import AUTO, Comparison, Option, Setup
 from warmline.analysis.simulation import PricedHistory, Simulation
 from warmline.core.timing import QUIET_S
@@ -23,7 +25,9 @@ def compare(history: PricedHistory) -> Comparison | None:
         end=history.rows[-1].request.start,
         requests=sum(row.requests for row in history.rows),
         pauses=sum(gap.length_s > QUIET_S and not gap.is_cut for gap in gaps),
+        days=len({time.localtime(gap.request.start)[:3] for gap in gaps}),
         latest_ttl=duration(gaps[-1].ttl_s or 0),
+        longest_ttl=duration(max(gap.ttl_s or 0 for gap in gaps)),
         options=options,
     )
 

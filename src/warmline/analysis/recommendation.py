@@ -8,7 +8,6 @@ result standing.
 import time
 from heapq import heappush, heappushpop
 from operator import attrgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -29,7 +28,8 @@ if TYPE_CHECKING:
     from warmline.analysis.simulation import PricedHistory
     from warmline.core.habits import Habits
 
-RECENT_S = 30 * DAY_S
+RECENT_DAYS = 30
+RECENT_S = RECENT_DAYS * DAY_S
 MOST_PAUSES = 300  # a busier month is cut to its latest days, which bounds the time taken
 # A month is cut at midnight if it has this many requests before then, and most of its work.
 LARGE_MONTH_REQUESTS = 2000
@@ -65,7 +65,10 @@ def recommend(
     if not own:
         return choose(None, present)
     month = _month(own, now)
-    present = replace(present, span_s=month.latest - min(map(attrgetter("start"), own)))
+    span_s = month.latest - min(map(attrgetter("start"), own))
+    tallies = (tally for digest in month.digests for tally in digest.tallies)
+    is_priced = any(settings.prices.price(each.model, provider=each.provider) for each in tallies)
+    present = replace(present, span_s=span_s, is_priced=is_priced)
     inputs = repr((*month[2:], settings.limits, settings.in_force["prices"]))
     if kept := history.index.recall(CLIENT, inputs, _Kept):
         return choose(kept.comparison, present)
@@ -82,11 +85,11 @@ def recommend(
     return choose(comparison, present)
 
 
-def covers_all(advice: Recommendation, history: History) -> bool:
-    """Whether no other client in the history has requests that a backtest would play."""
+def other_clients(advice: Recommendation, history: History) -> list[str]:
+    """The clients that the recommendation leaves out, though a backtest can play their requests."""
     others = (each.digest for each in history.sources() if each.digest.client != advice.client)
-    providers = {tally.provider for digest in others for tally in digest.tallies}
-    return not any(PROVIDERS[name].rules.read_renews for name in providers)
+    used = {(tally.client, tally.provider) for digest in others for tally in digest.tallies}
+    return sorted({client for client, provider in used if PROVIDERS[provider].rules.read_renews})
 
 
 def learned_habits(history: History, settings: Settings, now: float) -> "Habits | None":
@@ -102,7 +105,7 @@ def learned_habits(history: History, settings: Settings, now: float) -> "Habits 
 
 def _this_machine(settings: Settings) -> Circumstances:
     has_plugin, has_hooks = is_plugin_on(), bool(installed_hook_routes())
-    pinned = ClientSettings(Path.cwd()).ttl()
+    pinned = ClientSettings(None).ttl()  # the answer must not depend on the folder
     ttl = AUTO if has_plugin and settings["ttl"] == AUTO else None
     return Circumstances(
         client=CLIENT,
@@ -116,7 +119,8 @@ def _this_machine(settings: Settings) -> Circumstances:
 def _month(digests: list[Digest], now: float) -> _Month:
     latest = min(now, max(map(attrgetter("end"), digests)))
     midnight = time.mktime((*time.localtime(latest)[:3], 0, 0, 0, 0, 0, -1))
-    since = midnight - RECENT_S
+    days = sorted({each.end // DAY_S for each in digests})
+    since = min(midnight - RECENT_S, days[-RECENT_DAYS:][0] * DAY_S)  # holidays do not count
     digests = [each for each in digests if each.end >= since]
     requests, tokens = [0, 0], [0, 0]  # before midnight, and after
     for digest in digests:

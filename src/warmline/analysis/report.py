@@ -73,6 +73,7 @@ class SessionTotal(Struct, frozen=True, gc=False):
     bill_usd: float | None
     toll: LossTotal
     cause: Cause | None  # the costliest
+    client: str
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -170,15 +171,15 @@ def _costliest(collapses: list[Collapse], key: Callable[[Collapse], Key]) -> Key
 def _session_totals(
     groups: list[Group], digests: list[Digest], collapses: list[Collapse], names: dict[str, str]
 ) -> list[SessionTotal]:
-    openings: dict[str, tuple[float, bool, str]] = {}
+    openings: dict[str, tuple[float, bool, str, str]] = {}
     for digest in digests:
         for tally in digest.tallies:
-            opening = (tally.time, digest.is_subagent, digest.project)
+            opening = (tally.time, digest.is_subagent, digest.project, tally.client)
             openings[tally.session] = min(opening, openings.get(tally.session, opening))
     by_session = grouped(collapses, attrgetter("session"))
     totals = []
     for group in groups:
-        start, _, project = openings[group.name]
+        start, _, project, client = openings[group.name]
         own = by_session.get(group.name)
         totals.append(
             SessionTotal(
@@ -191,6 +192,7 @@ def _session_totals(
                 group.bill_usd,
                 group.toll,
                 _costliest(own, attrgetter("cause")) if own else None,
+                client,
             )
         )
     return totals

@@ -35,12 +35,10 @@ class Comparison(Struct, frozen=True, kw_only=True):
     end: float
     requests: int
     pauses: int  # gaps of over four minutes, and ends of sessions
+    days: int  # with any work
     latest_ttl: str
+    longest_ttl: str  # that any request had
     options: list[Option]  # the shortest TTL comes first
-
-    @property
-    def days(self) -> int:
-        return 1 + int((self.end - self.start) // DAY_S)
 
     @property
     def is_enough(self) -> bool:
@@ -56,6 +54,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 class Verdict(StrEnum):
     TOO_EARLY = "too_early"
+    UNPRICED = "unpriced"
     KEEP = "keep"
     CHANGE = "change"
 
@@ -68,6 +67,7 @@ class Circumstances(Struct, frozen=True, kw_only=True):
     ttl: str | None = None  # None leaves it to the client, so the history shows it
     may_pick_ttl: bool = True
     overriding_variable: str | None = None  # it fixes the TTL, whatever settings.json says
+    is_priced: bool = True
     span_s: float = 0  # of the whole history, of which the comparison may be a part
 
 
@@ -78,34 +78,37 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     client: str
     present: Setup
     advised: Setup
-    # For a change, against the present set-up. Otherwise what warmline saves, or would save.
+    # For a change, against the present set-up. Otherwise what warmline saves, or would save,
+    # against this TTL without it.
+    baseline_ttl: str = ""
     gain_usd: float = 0
     share_of_bill: float = 0
     may_be_subscription: bool = False
     overriding_variable: str | None = None
     comparison: Comparison | None = None
 
+    @property
+    def is_judged(self) -> bool:
+        return self.verdict in (Verdict.KEEP, Verdict.CHANGE)
+
 
 def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
     if comparison is None:
         setup = Setup(now.is_on, now.ttl or "")
-        return Recommendation(
-            verdict=Verdict.TOO_EARLY, client=now.client, present=setup, advised=setup
-        )
+        verdict = Verdict.TOO_EARLY if now.is_priced else Verdict.UNPRICED
+        return Recommendation(verdict=verdict, client=now.client, present=setup, advised=setup)
     is_known = now.ttl in comparison.ttls or now.ttl == AUTO
     present = Setup(now.is_on, now.ttl if now.ttl and is_known else comparison.latest_ttl)
-    options = [
-        each for each in comparison.options if _is_open(each.setup, present, now, comparison)
-    ]
+    options = [each for each in comparison.options if _is_open(each, present, now, comparison)]
     present_usd = comparison.bill_usd(present)
     best = min(options, key=lambda each: each.bill_usd + _bar(each.setup, present) * present_usd)
     verdict = Verdict.KEEP if best.setup == present else Verdict.CHANGE
+    baseline_ttl = comparison.longest_ttl if present.ttl == AUTO else present.ttl
     before_usd, after_usd = present_usd, best.bill_usd
     if not comparison.is_enough:
         verdict, after_usd = Verdict.TOO_EARLY, present_usd
     elif verdict is Verdict.KEEP and present.is_on:
-        ttls = comparison.ttls if present.ttl == AUTO else [present.ttl]
-        before_usd = min(comparison.bill_usd(Setup(False, ttl)) for ttl in ttls)
+        before_usd = comparison.bill_usd(Setup(False, baseline_ttl))
     elif verdict is Verdict.KEEP:
         after_usd = comparison.bill_usd(Setup(True, present.ttl))
     return Recommendation(
@@ -113,23 +116,26 @@ def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
         client=now.client,
         present=present,
         advised=best.setup if verdict is Verdict.CHANGE else present,
+        baseline_ttl=baseline_ttl,
         gain_usd=round(before_usd - after_usd, 6),
         share_of_bill=round((before_usd - after_usd) / before_usd, 6) if before_usd else 0,
         # A subscription's default is the longer lifetime, and an API key's the shorter.
-        may_be_subscription=comparison.latest_ttl != comparison.ttls[0],
+        may_be_subscription=comparison.longest_ttl != comparison.ttls[0],
         overriding_variable=now.overriding_variable,
         comparison=comparison,
     )
 
 
-def _is_open(setup: Setup, present: Setup, now: Circumstances, comparison: Comparison) -> bool:
+def _is_open(option: Option, present: Setup, now: Circumstances, comparison: Comparison) -> bool:
+    setup = option.setup
     if setup.ttl == present.ttl:
         return True
     may_shorten = present.ttl != comparison.ttls[0] and setup.ttl != comparison.ttls[-1]
     span_s = max(now.span_s, comparison.end - comparison.start)
     if may_shorten and span_s < ENOUGH_TO_SHORTEN_S:
         return False
-    return now.may_pick_ttl or setup.ttl != AUTO
+    # Where the user's limits allow no beat, warmline leaves the TTL to the client.
+    return setup.ttl != AUTO or (now.may_pick_ttl and option.beats > 0)
 
 
 def _bar(setup: Setup, present: Setup) -> float:

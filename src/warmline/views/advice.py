@@ -8,13 +8,13 @@ from warmline.core.collapse import Cause, Suspect
 from warmline.wording.collapses import SUSPECT_WORDS
 
 _FOR_CAUSE = {
-    Cause.EXPIRED: "Beats pay for some breaks only. Before a long one, /compact or finish.",
+    Cause.EXPIRED: "Keeping warm pays for some breaks only. Before a long one, /compact.",
     Cause.MODEL_CHANGED: "Each model has its own cache. Switch early, or use a subagent.",
     Cause.TOOLS_CHANGED: "Leave tool search on, and settle MCP servers and deny rules beforehand.",
     Cause.SYSTEM_CHANGED: "Keep the system prompt fixed. Put what varies into a message.",
     Cause.HISTORY_REWRITTEN: "Upgrade Claude Code, and check for a proxy that edits earlier turns.",
     Cause.SETTING_CHANGED: "Choose effort, thinking and fast mode at the start of a session.",
-    Cause.UNEXPLAINED: "`warmline doctor` looks for a cause, and `warmline show` charts it.",
+    Cause.UNEXPLAINED: "No cause is on record. `warmline show` charts what came before.",
 }
 _FOR_SUSPECT = {
     Suspect.SERVER: "Nothing on your side: the cache was still there a turn later.",
@@ -74,7 +74,7 @@ COLOURS = {
 }
 _NOT_YET_JUDGED = "`warmline backtest` says whether keeping warm would pay."
 _PARTLY_FIXED = "The recommended change saves some of this. Before a long break, /compact."
-_WHILE_ON = "`warmline log` says why beats stopped. `/warmline hold` covers a planned break."
+_WHILE_ON = "`/warmline hold` covers a planned break. Before a long one, /compact."
 
 
 def cause_name(cause: Cause, suspect: Suspect | None = None) -> str:

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from warmline.analysis.audit import Audit, CauseGroup, LossTotal
+from warmline.analysis.audit import Audit, CauseGroup, LossTotal, weight
 from warmline.core.limit_units import LimitUnits
 from warmline.views.advice import COLOURS, advice, group_name
 from warmline.views.terminal import day_span, local_time, plain, table
@@ -16,6 +16,7 @@ from warmline.wording.limits import share_of_limit
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
 LEADING_CAUSES = 3
+LEAST_UNREAD_REQUESTS = 10
 
 
 def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None) -> RenderableType:
@@ -23,7 +24,8 @@ def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None)
         return Group(*nothing_found(audit), *notes(audit))
     parts: list[RenderableType] = [*headline(audit, limits), ""]
     if audit.by == "cause":
-        rest = audit.causes[LEADING_CAUSES:]
+        rest = [group for group in audit.causes if group not in _leaders(audit)]
+        rest.sort(key=lambda group: weight(group.toll), reverse=True)
         parts += leading_causes(audit, with_examples=True)
         parts += (
             [_other_causes(rest[:most_rows]), *_more(len(rest) - most_rows), ""] if rest else []
@@ -58,6 +60,8 @@ def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType
 
 def _loss(audit: Audit) -> Text:
     toll = audit.toll
+    if not toll.collapses and audit.hit_ratio == 0 and audit.requests >= LEAST_UNREAD_REQUESTS:
+        return Text("Nothing was read from the cache. `warmline doctor` looks for why.", "bold red")
     if not toll.collapses:
         return Text("No collapses: every request read what had been cached for it.", "bold green")
     collapses = count(toll.collapses, "cache collapse")
@@ -72,8 +76,15 @@ def _loss(audit: Audit) -> Text:
     )
 
 
+def _leaders(audit: Audit) -> list[CauseGroup]:
+    """The causes whose fixes save most. The largest loss is among them, even if it has no fix."""
+    leaders = audit.causes[:LEADING_CAUSES]
+    largest = max(audit.causes, key=lambda group: weight(group.toll), default=None)
+    return [*leaders[:-1], largest] if largest and largest not in leaders else leaders
+
+
 def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType]:
-    for rank, group in enumerate(audit.causes[:LEADING_CAUSES], 1):
+    for rank, group in enumerate(_leaders(audit), 1):
         toll, worst = group.toll, group.costliest
         yield Text.assemble(
             (f"{rank}. {group_name(group)}", f"bold {COLOURS[group.cause]}"),

@@ -17,32 +17,43 @@ from warmline.wording.quantities import count, dollars, short_id, tokens
 _SIMULATED = "This is a simulation of your own breaks, at API prices. Nothing was sent."
 
 
-def render_recommendation(advice: Recommendation) -> RenderableType:
+def render_recommendation(advice: Recommendation, other_clients: list[str]) -> RenderableType:
     """The answer to a plain `warmline backtest`."""
-    more = "`--compare` sets warmline beside other keepalives, on all of your history."
-    tables = _setups(advice.comparison, advice) if advice.comparison else ()
-    return Group(*recommendation(advice), *tables, Text(f"{_SIMULATED} {more}", "dim"))
+    notes = [_SIMULATED, "`--compare` sets warmline beside other keepalives."] * advice.is_judged
+    notes += [
+        f"This is Claude Code alone; `--client {each}` replays {each}." for each in other_clients
+    ]
+    setups = _setups(advice.comparison, advice) if advice.comparison else ()
+    return Group(*recommendation(advice), *setups, Text(" ".join(notes), "dim"))
 
 
 def render_backtest(result: Backtest, compares: bool) -> RenderableType:
     """The answer to a question about one period, TTL, price or client."""
     if result.headline is None:
         return Text(_nothing_to_play(result))
-    parts: list[RenderableType] = [*recommendation(result.recommendation)]
+    # Beside a table for another period or price, the recommendation's figure would only confuse.
+    advice = result.recommendation
+    is_its_table = advice is not None and advice.comparison == result.comparison and not compares
+    advice = advice if is_its_table and not (result.ttl or result.price_as) else None
+    parts: list[RenderableType] = [*recommendation(advice)]
     if result.auto:
         parts += [Text(_auto_sentence(result.auto), "bold"), _scope(result), ""]
         parts += [_auto(result.auto), ""]
     elif result.comparison and not compares:
-        if not result.recommendation:
-            parts += [Text(_beats_sentence(result.headline), "bold"), _scope(result), ""]
-        parts += _setups(result.comparison, result.recommendation)
+        if not advice:
+            has_answer = result.recommendation and result.comparison.is_enough
+            sentence = [] if has_answer else [Text(_beats_sentence(result.headline), "bold")]
+            parts += [*sentence, _scope(result), ""]
+        parts += _setups(result.comparison, advice)
     else:
         parts += [Text(_beats_sentence(result.headline), "bold"), _scope(result), ""]
     if compares:
         parts += [_policies(result.policies), ""]
     if result.beats:
         parts += [_beats(result.beats), ""]
-    return Group(*parts, Text(_method(result), "dim"))
+    pointer = " Plain `warmline backtest` gives the recommendation."
+    method = _method(result) + pointer * bool(result.recommendation and not advice)
+    return Group(*parts, Text(method, "dim"))
 
 
 def _setups(comparison: Comparison, advice: Recommendation | None) -> Iterator[RenderableType]:

@@ -13,7 +13,7 @@ from warmline.analysis.doctor.health import Check, Verdict
 from warmline.clients.claude_code.doctor.edits import Effect, Estimate, Forecast
 from warmline.clients.claude_code.doctor.prefix import Prefix, Tool, total_usd
 from warmline.clients.claude_code.doctor.rules import Finding
-from warmline.clients.claude_code.doctor.week import SMALL_WASTE
+from warmline.clients.claude_code.doctor.week import SMALL_WASTE, WEEK_S
 from warmline.views.status import thread_label
 from warmline.views.terminal import labelled, local_time, plain, table
 from warmline.views.verdict import recommendation
@@ -65,9 +65,10 @@ def _findings(checkup: Checkup) -> Iterator[RenderableType]:
     if found:
         yield Text(f"{count(len(found), 'thing')} to fix in your set-up", "bold")
     elif checkup.waste_share > SMALL_WASTE:
+        since = local_time((checkup.end or 0) - WEEK_S, "%Y-%m-%d")
         yield Text(
             f"No fault was found in your set-up, but lost caches wasted {checkup.waste_share:.0%} "
-            "of the week's usage. `warmline audit --since 7d` says why.",
+            f"of the week's usage. `warmline audit --since {since}` says why.",
             "yellow",
         )
     elif any(check.name == "hooks" and check.verdict is Verdict.WARN for check in checkup.checks):
@@ -79,7 +80,7 @@ def _findings(checkup: Checkup) -> Iterator[RenderableType]:
     elif not checkup.checks:
         yield "Doctor judges Claude Code's sessions, and there is none here. Try `warmline audit`."
     else:
-        yield "Your settings are kind to the cache. There is no history to check yet."
+        yield "Your settings are kind to the cache. There is no Claude Code history yet."
     if checkup.end:
         week = f"the 7 days to {local_time(checkup.end, '%b %d %Y')}"
         dollar_note = " · dollars are at API prices" * bool(found or checkup.prefix)

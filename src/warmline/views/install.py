@@ -101,7 +101,7 @@ def ttl_question(advice: Recommendation) -> Question:
 
 
 def _gain_from_picking(advice: Recommendation) -> str:
-    if not advice.comparison or advice.verdict is Verdict.TOO_EARLY:
+    if not advice.comparison or not advice.is_judged:
         return "There is too little history to estimate the gain."
     ttl, bill_usd = advice.present.ttl, advice.comparison.bill_usd
     gain_usd = bill_usd(Setup(True, ttl)) - bill_usd(Setup(True, AUTO))

@@ -28,6 +28,8 @@ def what_to_do(advice: Recommendation) -> str:
     present, advised = advice.present, advice.advised
     if advice.verdict is Verdict.TOO_EARLY:
         return "There is too little history to say whether keeping warm pays."
+    if advice.verdict is Verdict.UNPRICED:
+        return "Without a price for your models, warmline can't say whether keeping warm pays."
     switch = _SWITCHES[present.is_on, advised.is_on]
     if advised.ttl == present.ttl:
         return f"{switch}."
@@ -38,16 +40,25 @@ def what_to_do(advice: Recommendation) -> str:
 
 def why(advice: Recommendation) -> str:
     comparison = advice.comparison
+    if advice.verdict is Verdict.UNPRICED:
+        return (
+            "Add one under [prices] in the settings, or try "
+            "`warmline backtest --price-as claude-opus-5-6`."
+        )
     if comparison is None or advice.verdict is Verdict.TOO_EARLY:
         return (
-            f"That takes {ENOUGH_REQUESTS} requests and {ENOUGH_PAUSES} breaks, in sessions on a "
-            "model with a known price. Ask again after a day or two of work."
+            f"That takes {ENOUGH_REQUESTS} requests and {ENOUGH_PAUSES} breaks in interactive "
+            "sessions. Ask again after a day or two of work."
         )
     amount = f"{dollars(abs(advice.gain_usd))}, or {abs(advice.share_of_bill):.1%}"
     is_off = advice.verdict is Verdict.KEEP and not advice.advised.is_on
     effect = f"{'saves only' if is_off else 'saves'} {amount}"
     if advice.gain_usd < 0:
         effect = f"{'loses' if is_off else 'loses only'} {amount}"
+    if abs(advice.gain_usd) < 0.005:
+        effect = "makes no difference"
+    elif advice.verdict is Verdict.KEEP and advice.present.ttl == AUTO:
+        effect += f", against the {advice.baseline_ttl} lifetime alone"
     subject = "that" if advice.verdict is Verdict.CHANGE else "it"
     return f"In a replay of {period(comparison)}, {subject} {effect}."
 

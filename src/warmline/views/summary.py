@@ -41,7 +41,10 @@ def render_summary(summary: Summary) -> RenderableType:
 def _savings(summary: Summary) -> Iterator[RenderableType]:
     if not summary.ledger:
         if summary.is_installed:
-            yield from (f"warmline has sent no beat since {local_time(summary.since)}.", "")
+            yield from (
+                "warmline is on, and has not had to keep a session warm in this period.",
+                "",
+            )
         return
     since = f"ince {local_time(summary.since)}"
     first, when = (
@@ -73,6 +76,8 @@ def _bill_bar(audit: Audit, width: int) -> Text:
 
 
 def _next_step(summary: Summary) -> str:
+    if not summary.recommendation:  # doctor and top are about Claude Code
+        return "More: `warmline audit` for the worst cases, `warmline report` for charts."
     first = (
         "`warmline top` for live sessions"
         if summary.is_installed

@@ -149,7 +149,7 @@ def _verdict(point: Point) -> Iterator[RenderableType]:
             )
         )
         yield _remark(plain(collapse.evidence), INDENT + 2)
-    if rebuild := point.rebuild:
+    if (rebuild := point.rebuild) and rebuild.written_tokens:
         reason = rebuild.reason.replace("_", " ")
         yield _remark(
             Text(f"○ {reason}: writing the cache cost {dollars(rebuild.cost_usd)}", "blue")

@@ -21,8 +21,11 @@ def parse_duration(text: str) -> float | None:
 
 
 def short_id(name: str) -> str:
-    """The first 8 characters of a generated id. A name that someone chose stays whole."""
-    return name[:8] if _ID.fullmatch(name) else name
+    """The start of a generated id. A name that someone chose stays whole."""
+    if not _ID.fullmatch(name):
+        return name
+    # OpenCode's ids and version 7 UUIDs begin with the time, so neighbours share 8 characters.
+    return name[: 16 if name.startswith("ses_") else 13 if name[13:15] == "-7" else 8]
 
 
 def duration(seconds: float) -> str:

@@ -45,9 +45,12 @@ def checkup(
     beats = read_beats(now, [], since=since) if is_own else Beats()
     week = Week(history, settings.prices, beats, Scope())
     client_settings = ClientSettings(Path.cwd()) if is_own else None
-    client, checks = _checks(week, client_settings, beat, now) if client_settings else (None, [])
-    checks += [*(health.check_daemon(settings) if is_own else ()), *problems]
     advice = recommend(history, settings, now, is_own=not is_demo)
+    client, checks = None, list[Check]()
+    if client_settings:
+        is_wanted = advice is None or advice.advised.is_on or not advice.is_judged
+        client, checks = _checks(week, client_settings, beat, now, is_wanted)
+    checks += [*(health.check_daemon(settings) if is_own else ()), *problems]
     found = findings(week, client, client_settings)
     return Checkup(
         ok=all(c.verdict is not Verdict.FAIL for c in checks)
@@ -64,7 +67,7 @@ def checkup(
 
 
 def _checks(
-    week: Week, settings: ClientSettings, beat: Check | None, now: float
+    week: Week, settings: ClientSettings, beat: Check | None, now: float, is_wanted: bool
 ) -> tuple[Version | None, list[Check]]:
     if not beat and (checks := health.checks_for_api_alone(week, now)):
         return None, checks
@@ -73,7 +76,10 @@ def _checks(
     client: Version | None = None
     try:
         client = client_version()
-        checks = [health.check_client(client), health.check_plugin(working, records, now)]
+        checks = [
+            health.check_client(client),
+            health.check_plugin(working, records, now, is_wanted),
+        ]
     except (WarmlineError, OSError) as error:
         checks = [Check("client", Verdict.FAIL, str(error))]
     checks += [*health.check_launchers(), *health.check_api(now)]

@@ -78,7 +78,7 @@ def check_client(version: Version) -> Check:
     return Check("client", Verdict.FAIL, detail, "Run `claude update`.")
 
 
-def check_plugin(working: list[Request], records: LedgerRows, now: float) -> Check:
+def check_plugin(working: list[Request], records: LedgerRows, now: float, is_wanted: bool) -> Check:
     try:
         plugin = installed_plugin()
     except (WarmlineError, json.JSONDecodeError) as error:
@@ -89,6 +89,8 @@ def check_plugin(working: list[Request], records: LedgerRows, now: float) -> Che
             return Check(
                 "plugin", Verdict.OK, f"Not installed; beats go by {', '.join(sorted(routes))}"
             )
+        if not is_wanted:
+            return Check("plugin", Verdict.OK, "Not installed, as recommended below")
         return Check("plugin", Verdict.FAIL, "Not installed, so nothing is kept warm.", INSTALL)
     if not plugin.get("enabled"):
         return Check("plugin", Verdict.FAIL, "Installed, but disabled.", INSTALL)

@@ -59,7 +59,7 @@ def command(
     from msgspec.structs import replace
 
     from warmline.analysis.backtest import backtest, backtest_trace
-    from warmline.analysis.recommendation import covers_all, recommend
+    from warmline.analysis.recommendation import other_clients, recommend
     from warmline.analysis.simulation import Question, own_question, rows_to_play
     from warmline.history.traces import read_trace
     from warmline.store.settings import load_settings
@@ -84,11 +84,9 @@ def command(
         with histories.opened(paths, demo, client) as history:
             advice = recommend(history, settings, now, is_own=not demo)
             is_plain = not (ttl or price_as or since or project or until < inf)
-            comparison = (
-                advice.comparison if advice and is_plain and covers_all(advice, history) else None
-            )
+            comparison = advice.comparison if advice and is_plain else None
             if advice and comparison and not (as_json or compares or lists_beats):
-                return show(render_recommendation(advice))
+                return show(render_recommendation(advice, other_clients(advice, history)))
             rows = rows_to_play(history.requests(since, project=project), question, settings.limits)
             result = backtest(rows, settings, question, lists_beats, comparison)
             result = replace(result, recommendation=advice)

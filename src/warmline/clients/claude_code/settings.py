@@ -52,13 +52,14 @@ class Setting(NamedTuple):
 
 
 class ClientSettings:
-    """The settings that a client started in the `project` folder would use."""
+    """The settings that a client started in the `project` folder would use, or in any folder."""
 
-    def __init__(self, project: Path) -> None:
+    def __init__(self, project: Path | None) -> None:
         self.unreadable: list[str] = []
         drop_ins = sorted(MANAGED_FOLDER.glob("managed-settings.d/*.json"), reverse=True)
         self._managed = self._read([*drop_ins, MANAGED_FOLDER / "managed-settings.json"])
-        own = [project / ".claude" / name for name in ("settings.local.json", "settings.json")]
+        names = ("settings.local.json", "settings.json")
+        own = [project / ".claude" / name for name in names] if project else []
         self._files = self._managed | self._read([*own, client_config_dirs()[0] / "settings.json"])
 
     def variable(self, name: str) -> Setting | None:

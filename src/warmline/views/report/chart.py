@@ -12,7 +12,7 @@ from warmline.views.terminal import local_time
 _DATES = {
     Unit.HOUR: ("%H:%M", "%a %b %d, %H:%M"),
     Unit.DAY: ("%b %d", "%a %b %d %Y"),
-    Unit.WEEK: ("%b %d", "Week of %b %d %Y"),
+    Unit.WEEK: ("%b %d %Y", "Week of %b %d %Y"),
     Unit.MONTH: ("%b %Y", "%B %Y"),
 }
 

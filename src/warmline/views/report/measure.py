@@ -32,4 +32,4 @@ class Measure(NamedTuple):
         return dollars(amount) if self.unit == "dollars" else tokens(amount or 0)
 
     def words(self, toll: LossTotal) -> str:
-        return self.format(self.of(toll))
+        return self.format(self.of(toll)) + " tokens" * (self.unit == "tokens")

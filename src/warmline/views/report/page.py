@@ -4,6 +4,7 @@ from warmline.analysis.audit import Group
 from warmline.analysis.realised import Realised
 from warmline.analysis.report import GapBand, Report, SessionTotal
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
+from warmline.clients.registry import CLIENTS
 from warmline.core.limit_units import LimitUnits
 from warmline.core.thread import Return
 from warmline.views.advice import advice, cause_name, group_name
@@ -117,9 +118,11 @@ def _amounts(row: Group | SessionTotal, measure: Measure) -> list[Cell]:
 def _session_table(
     report: Report, titles: dict[str, str], folders: dict[str, str], measure: Measure
 ) -> Table:
+    is_mixed = len({each.client for each in report.sessions}) > 1
     columns = [
         Column("Session"),
         Column("Project"),
+        *[Column("Client", is_optional=True)] * is_mixed,
         Column("Started", "date", is_optional=True),
         Column("Costliest cause", is_optional=True),
         *_amount_columns(measure),
@@ -128,6 +131,7 @@ def _session_table(
         [
             titles[each.session],
             folders[each.project],
+            *[CLIENTS[each.client].title] * is_mixed,
             local_time(each.start, "%Y-%m-%d"),
             cause_name(each.cause) if each.cause else None,
             *_amounts(each, measure),

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 
 from warmline.clients.claude_code.doctor.prefix import Tool, prefix, server_of, total_usd
 from warmline.clients.claude_code.doctor.week import (
@@ -17,6 +18,7 @@ from warmline.core.cache import MILLION, is_miss
 from warmline.core.request import Trigger
 from warmline.providers.anthropic.models import canonical_model
 from warmline.providers.anthropic.outline import Shape
+from warmline.providers.anthropic.rules import TTL_5M
 from warmline.wording.quantities import count, tokens
 
 CACHING_SWITCHES = [
@@ -38,6 +40,7 @@ LEAST_REQUESTS_FOR_NEVER = 200
 LEAST_HOOK_TOKENS_A_PROMPT = 500
 LEAST_HOOK_RUNS = 3
 LEAST_UNREAD_REQUESTS = 3
+LEAST_UNREAD_OPENINGS = 10
 
 
 def caching_off(case: RuleInput) -> Detection | None:
@@ -58,6 +61,8 @@ def nothing_read(case: RuleInput) -> Detection | None:
     """`caching_off` covers Claude. Another maker's model may have no cache on this endpoint."""
     collapsed = {each.session for each in case.week.collapses}
     runs = case.still_affected(lambda run: _never_reads(run) and run.last.session not in collapsed)
+    if not runs and not collapsed and _none_reads(case.runs):
+        runs = case.runs
     if not runs:
         return None
     sent = tokens(sum(request.usage.prompt_tokens for run in runs for request in run.requests))
@@ -65,6 +70,19 @@ def nothing_read(case: RuleInput) -> Detection | None:
     return Detection(
         f"{count(len(runs), 'session')} on {models} sent {sent} tokens and read none", None
     )
+
+
+def _none_reads(runs: list[Run]) -> bool:
+    """Sessions of a request or two prove nothing alone, but many of them should share a head."""
+    if any(_is_uncached(run) or any(r.usage.cache_read for r in run.whole) for run in runs):
+        return False
+    starts = sorted(
+        request.start
+        for run in runs
+        for request in run.requests
+        if request.usage.prompt_tokens >= CACHEABLE_TOKENS
+    )
+    return sum(b - a < TTL_5M for a, b in pairwise(starts)) >= LEAST_UNREAD_OPENINGS
 
 
 def _never_reads(run: Run) -> bool:

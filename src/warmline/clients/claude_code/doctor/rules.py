@@ -166,7 +166,7 @@ RULES = [
         overheads.nothing_read,
         "Nothing is ever read from the cache",
         "Check that this endpoint has a prompt cache, and that no gateway drops the cache markers "
-        "or the cache counts.",
+        "or the cache counts. Short runs share a cache only if their system prompts are equal.",
     ),
     Rule(
         "collapse-run",
@@ -187,7 +187,8 @@ RULES = [
         "other-waste",
         breakers.other_waste,
         "Warm caches are lost, for no reason that doctor knows",
-        "`warmline audit --since 7d` lists likely causes, and `warmline show` charts a session.",
+        "Try `claude update`, and a session with `claude --safe-mode` and no proxy. "
+        "`warmline show` charts a session, with what came before each loss.",
     ),
 ]
 
