@@ -14,7 +14,12 @@ from warmline.clients.claude_code import settings as client_settings
 from warmline.clients.claude_code.doctor.edits import KINDS
 from warmline.clients.claude_code.doctor.overheads import CACHING_SWITCHES
 from warmline.clients.claude_code.doctor.rules import RULES
-from warmline.clients.claude_code.plugin_files import LAUNCH_FILE, marketplace_path, write_plugin
+from warmline.clients.claude_code.plugin_files import (
+    LAUNCH_FILE,
+    marketplace_path,
+    switch_copy,
+    write_plugin,
+)
 from warmline.store.database import ledger_path
 from warmline.store.settings import settings_path
 
@@ -201,7 +206,7 @@ def test_a_rule_fires_on_its_own_sign_alone(client, rule, is_bad):
 
 def test_a_missing_plugin_is_no_fault_where_it_is_not_recommended(client):
     client(plugins=[])
-    switch_plugin(False)
+    switch_copy(False)
     for day in range(10):
         Work(day, at=time.time() - (day + 1) * 86_400, ttl="5m").turn().turn().save(config())
     said = " ".join(warmline("doctor").stdout.split())

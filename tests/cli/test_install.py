@@ -119,7 +119,7 @@ def test_the_ttl_offer_has_the_gain_and_on_a_subscription_warns(ttl, auto_usd, g
         for name in ("5m", "1h")
         for is_on in (False, True)
     ]
-    options.append(Option(Setup(True, "auto"), auto_usd))
+    options.append(Option(Setup(True, "auto"), auto_usd, beats=1))
     month = Comparison(
         start=0,
         end=2e6,

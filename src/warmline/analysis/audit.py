@@ -329,7 +329,8 @@ def _count_beats(history: History, beats: Beats, scope: Scope) -> int:
     sources = history.sources(project=scope.project)
     sessions = {session for source in sources for session in source.digest.sessions}
     return sum(
-        len(beats.between(session, thread, scope.since, scope.until))
+        not beat.is_compaction
         for session, thread in beats.by_thread
         if session in sessions
+        for beat in beats.between(session, thread, scope.since, scope.until)
     )

@@ -55,6 +55,6 @@ def summarise(
         totals = ledger.totals(db, now, start)
         summary = replace(summary, limits=read_limit_units(db, now))
         if totals.beats or totals.net_usd:
-            week = None if since else ledger.totals(db, now, now - WEEK_S)
+            week = None if since or start < now - RECENT_S else ledger.totals(db, now, now - WEEK_S)
             summary = replace(summary, ledger=totals, week=week)
     return summary

@@ -71,7 +71,7 @@ def _setups(comparison: Comparison, advice: Recommendation | None) -> Iterator[R
             f"{option.beats:,}" if option.setup.is_on else "",
             dollars(option.bill_usd),
             "" if is_present else Text(dollars(saved_usd), "red" if saved_usd < 0 else ""),
-            "now" if is_present else "recommended" if is_advised else "",
+            "" if not advice else "now" if is_present else "recommended" if is_advised else "",
             style="bold" if is_advised else "",
         )
     yield from (grid, "")

@@ -14,8 +14,8 @@ from warmline.views.layout import WidthDependent
 from warmline.views.status import describe_totals
 from warmline.views.terminal import local_time
 from warmline.views.verdict import recommendation
-from warmline.wording.limits import describe_level, share_of_limit
-from warmline.wording.quantities import dollars
+from warmline.wording.limits import limit_name, share_of_limit
+from warmline.wording.quantities import day_and_time, dollars
 
 BAR_CELLS = 72
 
@@ -46,23 +46,24 @@ def _savings(summary: Summary) -> Iterator[RenderableType]:
                 "",
             )
         return
-    since = f"ince {local_time(summary.since)}"
-    first, when = (
-        (summary.week, "in the last 7 days") if summary.week else (summary.ledger, f"s{since}")
-    )
+    first, when = summary.ledger, f"since {local_time(summary.since)}"
+    if summary.week:
+        first, when = summary.week, "in the last 7 days"
     share = summary.limits and share_of_limit(first.net_usd, summary.limits)
     verb, colour = ("saved", "green") if first.net_usd >= 0 else ("cost", "red")
     yield Text.assemble(
         (f"warmline {verb} you {dollars(abs(first.net_usd))} {when}", f"bold {colour}"),
         f", {share}." if share else ".",
     )
-    yield Text.assemble(f"S{since}: " if summary.week else "", describe_totals(summary.ledger))
+    is_longer = summary.week and summary.week != summary.ledger
+    yield Text.assemble("In 30 days: " if is_longer else "", describe_totals(summary.ledger))
     yield ""
 
 
 def _levels(summary: Summary) -> Iterator[str]:
     for level in summary.limits.windows if summary.limits else ():
-        yield f"Your {describe_level(level, summary.time)}."
+        resets = day_and_time(level.resets_at, summary.time)
+        yield f"Your {limit_name(level.kind)} is {level.percent:.0f}% used, and resets {resets}."
 
 
 def _bill_bar(audit: Audit, width: int) -> Text:

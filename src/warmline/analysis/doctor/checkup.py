@@ -51,6 +51,8 @@ def checkup(
         is_wanted = advice is None or advice.advised.is_on or not advice.is_judged
         client, checks = _checks(week, client_settings, beat, now, is_wanted)
     checks += [*(health.check_daemon(settings) if is_own else ()), *problems]
+    if client is None and any(check.name == "api" for check in checks) and not week.runs:
+        advice = None  # it is about Claude Code, which this machine does not use
     found = findings(week, client, client_settings)
     return Checkup(
         ok=all(c.verdict is not Verdict.FAIL for c in checks)
