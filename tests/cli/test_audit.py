@@ -97,9 +97,7 @@ def test_beats_are_set_against_the_gaps_that_needed_them():
     audit = audited(script.prompt(7000).reply().prompt(7000).reply(read=0))
     assert audit["long_gaps"] == {"count": 2, "lost": 1, "with_beats": 1, "kept_warm": 1}
     assert audit["beats"] == 1
-    assert "sent 1 beat, which kept it through 1 break" in " ".join(
-        warmline("audit").stdout.split()
-    )
+    assert "1 beat kept it through 1 break" in " ".join(warmline("audit").stdout.split())
 
 
 def test_a_damaged_ledger_does_not_stop_a_report():

@@ -147,8 +147,8 @@ def _breaks(audit: Audit) -> Iterator[Text]:
         breaks = count(gaps.count, "break")
         said.append(f"{breaks} outlasted the cache's lifetime, and {gaps.lost:,} lost it.")
     if audit.beats:
-        kept = f", which kept it through {count(gaps.kept_warm, 'break')}" * bool(gaps.count)
-        said.append(f"warmline sent {count(audit.beats, 'beat')}{kept}.")
+        kept = f" kept it through {count(gaps.kept_warm, 'break')}" if gaps.count else " went out"
+        said.append(f"{count(audit.beats, 'beat')}{kept}.")
     if said:
         yield Text(" ".join(said), "dim")
 

@@ -20,9 +20,7 @@ _SIMULATED = "This is a simulation of your own breaks, at API prices. Nothing wa
 def render_recommendation(advice: Recommendation, other_clients: list[str]) -> RenderableType:
     """The answer to a plain `warmline backtest`."""
     notes = [_SIMULATED, "`--compare` sets warmline beside other keepalives."] * advice.is_judged
-    notes += [
-        f"This is Claude Code alone; `--client {each}` replays {each}." for each in other_clients
-    ]
+    notes += [f"`--client {each}` replays what {each} sent." for each in other_clients]
     setups = _setups(advice.comparison, advice) if advice.comparison else ()
     return Group(*recommendation(advice), *setups, Text(" ".join(notes), "dim"))
 
