@@ -5,7 +5,8 @@ import time
 import pytest
 
 from tests.support.command import warmline, warmline_json
-from tests.support.mod import Mod
+from tests.support.mod import Mod, client_usage
+from warmline.clients.claude_code.plugin_files import switch_copy
 
 
 @pytest.fixture
@@ -70,6 +71,7 @@ def test_a_hold_says_what_it_will_cost_and_that_is_what_it_costs(sessions):
         (["pause", "nowhere"], "neither an open session nor a project"),
         (["pause", "aa11", "--all"], "Name one target"),
         (["hold", "3", "--all"], "not a duration"),
+        (["hold", "off"], "`warmline resume` ends a hold"),
         (["hold", "30d", "--all"], "at most 7d"),
     ],
 )
@@ -86,7 +88,9 @@ def test_a_hold_on_a_session_that_has_had_no_reply_yet_says_why_it_cannot_work()
     assert "until it has had a reply since it opened" in " ".join(output.split())
 
 
-@pytest.mark.parametrize("words", ["3 hours bb33", "for 2 hours 30 min blog", "until 11:59pm bb33"])
+@pytest.mark.parametrize(
+    "words", ["3 hours bb33", "for 2 hours 30 min blog", "until 11:59pm bb33", "blog 3 hours"]
+)
 def test_a_hold_takes_its_time_in_several_words(sessions, words):
     assert warmline("hold", *words.split()).exit_code == 0
     assert reasons() == ["worth_it", "worth_it", "held"]
@@ -154,3 +158,63 @@ def test_chosen_names_are_shown_whole_and_each_is_a_target():
 def test_the_log_takes_the_times_that_the_audit_takes(sessions, since):
     assert warmline_json("log", "--since", *since.split(), "bb33")["decisions"]
     assert not warmline_json("log", "--since", "tomorrow")["beats"]
+
+
+def test_a_hold_that_a_wider_resume_has_ended_is_no_longer_listed(sessions):
+    warmline("hold", "1h", "bb33")
+    warmline("hold", "1h", "aa11")
+    warmline("resume", "blog")
+    assert reasons() == ["held", "worth_it", "worth_it"]
+    shown = said("status")
+    assert ("Holding session aa11" in shown, "Holding session bb33" in shown) == (True, False)
+
+
+def test_a_hold_after_an_uninstall_is_refused(sessions):
+    switch_copy(False)
+    sessions[2].sync()
+    assert warmline("hold", "1h", "bb33").exit_code == 2
+    assert not warmline_json("status")["controls"]
+
+
+@pytest.mark.parametrize(("percent", "is_offered"), [(85, True), (99, False)])
+def test_near_a_usage_limit_a_hold_is_offered_only_if_it_would_work(percent, is_offered):
+    now = time.time()
+    level = {"kind": "five_hour", "percent": percent, "read_at": now, "resets_at": now + 9000}
+    Mod(rate_limits=[level]).request(calls_tool=True)
+    assert ("`warmline hold 2h`" in said("status")) == is_offered
+    warmline("hold", "2h", "--all")
+    assert (reasons() == ["held"]) == is_offered
+
+
+@pytest.fixture
+def huge():
+    """A session that the client compacts when idle. It last read a large tool result."""
+    mod = Mod("huge", is_interactive=True, compacts_when_idle=True)
+    mod.sync({**mod.request_event(read=320_000, written=22_000, ttl="1h"), "follows_tool": True})
+    return mod
+
+
+def double_beat(mod):
+    mod.sync()
+    beat, shorter = mod.next_beat(), {**client_usage(320_000, output=1), "input_tokens": 22_000}
+    assert beat.is_double
+    mod.sync(mod.answer_event(beat, usage=client_usage(342_000, output=1), second_usage=shorter))
+
+
+def test_a_hold_on_a_huge_session_quotes_both_requests_of_a_beat_and_the_compaction(huge):
+    quote = said("hold", "70m", "huge")
+    double_beat(huge)
+    assert f"up to 1 beat for ${huge.last.totals.spent_usd:.2f}." in quote
+    assert "compacted after the hold" in quote
+    warmline("config", "set", "keep_full_context", "true")
+    assert "compacted" not in said("hold", "70m", "huge")
+
+
+def test_a_pause_says_that_an_owed_compaction_stands_and_the_hold_it_offers_puts_that_off(huge):
+    warmline("hold", "70m", "huge")
+    huge.sync({"kind": "compaction_declined"})
+    answer = said("pause", "huge")
+    assert ("still compacted" in answer, "A longer hold" in answer) == (True, True)
+    assert reasons() == ["compaction_owed"]
+    warmline("hold", "3h", "huge")
+    assert reasons() == ["held"]

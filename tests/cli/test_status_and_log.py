@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tests.support.command import warmline, warmline_json
 from tests.support.limits import spend
 from tests.support.mod import Mod
+from warmline import plugin
 from warmline.analysis.log import read_dashboard
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
@@ -38,7 +39,7 @@ def test_the_log_tells_a_gap_s_story_and_counts_losses():
 
     shown = " ".join(warmline("log").stdout.split())
 
-    assert "beat hit: read 150k, wrote 0, 1.0s, $0.03" in shown
+    assert "beat hit: read 150k tokens, 1.0s, $0.03" in shown
     assert "still warm: 1 beat, net $0.69" in shown
     assert "1 break with no return so far cost $0.03" in shown
     assert "2 beats cost $0.06 and saved $0.72: net $0.66" in shown
@@ -117,3 +118,8 @@ def test_a_subscriber_sees_levels_resets_and_shares():
     assert "weekly 60%, resets" in frame(read_dashboard(time.time()), 0, 0, 80, 24).lines[2].plain
     for text in (warning, mod.request().notices[0], " ".join(warmline("log").stdout.split())):
         assert "about 1% of your weekly limit (estimated)" in text
+
+
+def test_a_user_of_the_sdk_plugin_is_not_told_to_install():
+    plugin()
+    assert "warmline install" not in warmline("status").output

@@ -61,7 +61,7 @@ def test_a_session_goes_by_its_name_and_its_line_is_calm_at_80_columns(installed
     session, _ = start_big_session(machine, "--name", "first name")
     session.tmux("resize-window", "-x", "80")
     session.wait_to_show("next beat")
-    assert "project first name" in machine.warmline("status").stdout
+    assert 'project "first name"' in machine.warmline("status").stdout
 
     session.enter("/rename login fix")
     session.wait_to_show("Session renamed")
@@ -73,4 +73,4 @@ def test_a_session_goes_by_its_name_and_its_line_is_calm_at_80_columns(installed
     session.wait_to_show("settings have an error")
     assert session.screen.count("warmline: ") == session.screen.count("⚠ warmline: ") == 1
     session.exit()
-    assert "project login fix" in machine.warmline("log", "login fix").stdout
+    assert 'project "login fix"' in machine.warmline("log", "login fix").stdout

@@ -81,7 +81,7 @@ def chat_on_a_subscription(machine):
     session = machine.session()
     if has_warmline(machine):
         session.enter("/warmline")
-        session.wait_to_show("No open sessions")
+        session.wait_to_show("has had no reply yet")
     say(session, BIG_PROMPT)
     return session, say(session, "One more turn")
 

@@ -6,10 +6,10 @@ from sqlite3 import Connection
 from msgspec import Struct
 
 from warmline.analysis.names import session_named, session_names
-from warmline.analysis.status import live_threads
+from warmline.analysis.status import live_threads, session_named_from
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.core.cold_return import cold_return_usd, hold_cost
-from warmline.core.policy import Action, Decision
+from warmline.core.policy import Action, Decision, idle_compaction
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
 from warmline.engine.situations import Situations
@@ -27,6 +27,7 @@ class HoldEffect(Struct, frozen=True):
     cost_usd: float | None
     cold_return_usd: float | None
     lasts: bool = False  # its cache outlasts the hold with no beat
+    ends_in_compaction: bool = False  # the client's idle compaction comes after the hold
 
 
 def find_target(db: Connection, name: str, kind: TargetKind | None = None) -> Target:
@@ -46,6 +47,8 @@ def find_target(db: Connection, name: str, kind: TargetKind | None = None) -> Ta
         return matches.pop()
     if (folder := Path(name).expanduser()).is_dir():
         return Target(TargetKind.PROJECT, str(folder.resolve()))
+    if session := session_named_from(name, names):
+        return Target(TargetKind.SESSION, session)
     raise WarmlineError(
         f"{name!r} is neither an open session nor a project folder. `warmline status` lists them."
     )
@@ -99,6 +102,7 @@ def _effect(thread: Thread, until: float | None, situations: Situations) -> Hold
     situation = situations.of(thread)
     beats, cost_usd = hold_cost(thread, situation, until or situations.now)
     is_usable = not thread.halt and thread.expires_at > situations.now
+    is_compacted = idle_compaction(thread) and not situation.limits.keep_full_context
     return HoldEffect(
         thread.session,
         thread.project,
@@ -107,4 +111,5 @@ def _effect(thread: Thread, until: float | None, situations: Situations) -> Hold
         cost_usd if is_usable else None,
         cold_return_usd(thread.request.prefix_tokens, thread.ttl_s, situation.price),
         lasts=bool(until and is_usable and not beats),
+        ends_in_compaction=bool(until and is_usable and is_compacted),
     )

@@ -31,6 +31,7 @@ class Log(Struct, frozen=True, kw_only=True):
     totals: ledger.Totals
     warnings: list[str]
     ttl_choices: list[LoggedTtlChoice]
+    ttl_gains: list[ledger.TtlGain]  # one sum for each session
     names: dict[str, str]  # that the user gave to sessions
     limits: LimitUnits
 
@@ -40,18 +41,20 @@ def read_log(
 ) -> Log:
     """With `last`, the long lists hold only their newest entries, and `gaps` those that ended."""
     tail, totals = LedgerTail(db, since, session, last), ledger.totals(db, now, since, session)
-    choices = ttl_choices(db, since, session)
+    choices, gains = ttl_choices(db, since, session), tail.ttl_gains(now)
+    others = tail.count_all_but_beats() + len(choices) + len(gains)
     return Log(
         since=since or None,
         beats=tail.beats(now),
         decisions=tail.decisions(),
         gaps=tail.returns() if last else ledger.gaps(db, now, since, session),
         collapses=tail.collapses(),
-        events=totals.beats + totals.compactions + tail.count_all_but_beats() + len(choices),
+        events=totals.beats + totals.compactions + others,
         waiting=ledger.waiting(db, now, since, session),
         totals=totals,
         warnings=damage_notices(),
         ttl_choices=choices,
+        ttl_gains=gains,
         names={id_: name for id_, name in session_names(db).items() if id_.startswith(session)},
         limits=read_limit_units(db, now),
     )

@@ -1,6 +1,7 @@
 """Lists the live threads, each with the policy's current decision."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -21,10 +22,11 @@ from warmline.core.thread import Thread, TtlChoice
 from warmline.engine.budget import budget_day
 from warmline.engine.processes import is_running, process_start
 from warmline.engine.situations import Situations
+from warmline.errors import WarmlineError
 from warmline.store import ledger, threads
 from warmline.store.api_log import SDK_ROUTE, log_files
 from warmline.store.controls import Control
-from warmline.store.paths import client_config_dirs
+from warmline.store.paths import client_config_dirs, home
 from warmline.store.ttl_choices import choice_in_force
 
 # After these, the next request holds another context or goes to another model.
@@ -41,7 +43,7 @@ class ThreadStatus(Struct, frozen=True, kw_only=True):
     ttl_s: int | None
     expires_at: float
     left_s: float
-    beats: int
+    beats: int  # in this gap
     beats_usd: float
     decision: Decision
     ttl_choice: TtlChoice | None = None
@@ -72,6 +74,7 @@ class Status(Struct, frozen=True, kw_only=True):
     limits: LimitUnits
     api_processes: list[ApiProcess]
     is_api_only: bool  # only API programs have used warmline, or there is no Claude Code
+    has_sdk_plugin: bool = False  # a program has called `warmline.plugin()`
 
 
 def status(db: Connection, now: float, session: str = "") -> Status:
@@ -82,7 +85,7 @@ def status(db: Connection, now: float, session: str = "") -> Status:
     shown = {each.session for each in live} | {each.target.name for each in situations.controls}
     return Status(
         time=now,
-        is_installed=is_plugin_on() or bool(installed_hook_routes()),
+        is_installed=is_installed(),
         threads=[_thread_status(each, situations, names.get(each.session)) for each in live],
         controls=situations.controls,
         today=ledger.totals(db, now, day_start, until=day_end),
@@ -92,7 +95,12 @@ def status(db: Connection, now: float, session: str = "") -> Status:
         limits=read_limit_units(db, now),
         api_processes=_api_processes(running, now),
         is_api_only=_is_api_only(known),
+        has_sdk_plugin=(home() / "sdk").is_dir(),
     )
+
+
+def is_installed() -> bool:
+    return is_plugin_on() or bool(installed_hook_routes())
 
 
 def live_threads(db: Connection) -> list[Thread]:
@@ -101,8 +109,23 @@ def live_threads(db: Connection) -> list[Thread]:
 
 def find_session(db: Connection, typed: str) -> str:
     """The id of the session with this name. Anything else is taken as the start of an id."""
-    live = {thread.session for thread in live_threads(db)} if typed else ()
-    return (typed and session_named(typed, session_names(db), live)) or typed
+    if not typed:
+        return typed
+    live, names = {thread.session for thread in live_threads(db)}, session_names(db)
+    if exact := session_named(typed, names, live):
+        return exact
+    if any(session.startswith(typed) for session in (*live, *names)):
+        return typed
+    return session_named_from(typed, {s: names[s] for s in live if s in names}) or typed
+
+
+def session_named_from(start: str, names: Mapping[str, str]) -> str | None:
+    """The one session whose name starts like this."""
+    found = [each for each, name in names.items() if name.casefold().startswith(start.casefold())]
+    if len(found) > 1:
+        choices = ", ".join(sorted(repr(names[each]) for each in found))
+        raise WarmlineError(f"{start!r} could be any of {choices}. Give more of the name.")
+    return found[0] if found else None
 
 
 def _running(known: list[Thread]) -> list[Thread]:
@@ -155,9 +178,9 @@ def _thread_status(thread: Thread, situations: Situations, name: str | None) -> 
         model=thread.request.model,
         tokens=tokens,
         ttl_s=thread.ttl_s if thread.is_ttl_known else None,
-        expires_at=thread.expires_at,
-        left_s=max(0, thread.expires_at - situations.now),
-        beats=thread.beats,
+        expires_at=thread.warm_until,
+        left_s=max(0, thread.warm_until - situations.now),
+        beats=thread.beats - (thread.compacted_at is not None),
         beats_usd=thread.gap_usd,
         decision=situations.decide(thread),
         ttl_choice=choice_in_force(thread),

@@ -9,6 +9,7 @@ import click
 
 from warmline.cli.completions import live_sessions
 from warmline.cli.options import this_session
+from warmline.errors import WarmlineError
 from warmline.store.controls import Control, Mode, Target, TargetKind, announce_change, save_control
 
 if TYPE_CHECKING:
@@ -72,8 +73,12 @@ def chosen_target(
 
 def place_order(target: Target, mode: Mode, duration_s: float | None = None) -> list["Text"]:
     """Saves an order, and returns lines that describe it and its effect on each session."""
+    from rich.text import Text
+
     from warmline.analysis.holds import effects
     from warmline.analysis.names import session_names
+    from warmline.analysis.status import is_installed
+    from warmline.core.reasons import Reason
     from warmline.store.database import writing
     from warmline.views.holds import describe_order
 
@@ -81,7 +86,13 @@ def place_order(target: Target, mode: Mode, duration_s: float | None = None) -> 
     control = Control(target, mode, duration_s and now + duration_s)
     with writing() as db:
         save_control(db, control)
-        affected = [] if mode is Mode.PAUSE else effects(db, control, now)
+        affected = effects(db, control, now)
+        reasons = {each.decision.reason for each in affected} - {Reason.NO_REQUEST_YET}
+        if mode is Mode.HOLD and reasons == {Reason.UNINSTALLED} and not is_installed():
+            raise WarmlineError("warmline was uninstalled. `warmline install` brings it back.")
         names = session_names(db)
     announce_change()
-    return describe_order(control, affected, names, now)
+    lines = describe_order(control, affected, names, now)
+    if mode is Mode.HOLD and not reasons and not is_installed():
+        lines.append(Text("Claude Code's sessions get no beats until `warmline install`."))
+    return lines

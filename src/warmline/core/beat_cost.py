@@ -26,7 +26,15 @@ def usual_usd(thread: Thread, price: Price) -> float:
     output_tokens = shape.output_tokens and (thread.output_tokens or shape.output_tokens)
     extra = input_tokens * price.input + output_tokens * price.output
     each_usd = read_usd(thread.prefix_tokens, price) + extra / MILLION
-    return shape.requests * each_usd + side_usd(thread, price)
+    return shape.requests * each_usd + _unread_usd(thread, price) + side_usd(thread, price)
+
+
+def _unread_usd(thread: Thread, price: Price) -> float:
+    """A second request's marker comes before what the last request wrote, so that is input."""
+    if thread.facts.shape.requests == 1:
+        return 0
+    tokens = max(0, thread.request.usage.cache_write - thread.resent_tokens)
+    return tokens * (price.input - price.cache_read) / MILLION
 
 
 def side_usd(thread: Thread, price: Price) -> float:

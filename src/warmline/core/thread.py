@@ -235,6 +235,12 @@ class Thread(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.renewed_at + self.ttl_s
 
     @property
+    def warm_until(self) -> float:
+        """What screens show. A beat that missed renews nothing, but what it wrote is cached."""
+        has_rewritten = self.halt is Reason.MISSED and self.kept_tokens >= self.prefix_tokens
+        return max(self.expires_at, self.kept_until) if has_rewritten else self.expires_at
+
+    @property
     def deadline(self) -> float:
         """The last moment at which a beat may leave."""
         return self.expires_at - timing.safety_s(self.ttl_s) + timing.slack_s(self.ttl_s)

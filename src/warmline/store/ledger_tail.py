@@ -3,6 +3,7 @@
 from sqlite3 import Connection
 
 from warmline.core.thread import Beat
+from warmline.core.timing import QUARTER_S
 from warmline.store import ledger
 from warmline.store.api_collapses import ApiCollapse, api_collapses_where
 
@@ -31,6 +32,14 @@ class LedgerTail:
     def collapses(self) -> list[ApiCollapse]:
         picked = f"id IN (SELECT id FROM api_collapses WHERE {self._newest})"
         return api_collapses_where(self._db, picked, *self._values)
+
+    def ttl_gains(self, now: float) -> list[ledger.TtlGain]:
+        """Each session's sum over the whole period, timed at the end of its last quarter hour."""
+        query = (
+            f"SELECT session, project, min(?, max(time) + {QUARTER_S}), total(usd) FROM ttl_gains"
+            f" WHERE {self._where} GROUP BY +session HAVING total(usd) != 0 ORDER BY 3"
+        )
+        return ledger.records(ledger.TtlGain, self._db.execute(query, (now, *self._values)))
 
     def count_all_but_beats(self) -> int:
         """Count over the whole period. SQLite is far faster with no WHERE than with `true`."""

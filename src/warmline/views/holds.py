@@ -6,9 +6,10 @@ from rich.text import Text
 
 from warmline.analysis.holds import HoldEffect
 from warmline.core.policy import Action
-from warmline.store.controls import Control
+from warmline.core.reasons import Reason
+from warmline.store.controls import Control, Mode
 from warmline.views.status import MOST_THREADS, describe_control, thread_label
-from warmline.wording.decisions import why
+from warmline.wording.decisions import KEEP_WHOLE, remedy, why
 from warmline.wording.quantities import count, day_and_time, dollars, duration
 
 
@@ -17,11 +18,13 @@ def describe_order(
 ) -> list[Text]:
     """Describes an order, and then its effect on each session."""
     headline = describe_control(control, names, now)
+    if control.mode is Mode.PAUSE:  # it stops everything but a compaction that is owed
+        effects = [each for each in effects if each.decision.reason is Reason.COMPACTION_OWED]
     is_futile = all(e.decision.action is Action.STOP and not e.lasts for e in effects)
     if control.until and effects and is_futile:
         until = day_and_time(control.until, now)
         headline = Text(f"No beat can be sent now. The hold stands until {until}.", "yellow")
-    lines = [headline]
+    lines = [headline + " `warmline resume` ends the hold." if control.until else headline]
     for effect in effects[:MOST_THREADS]:
         label = thread_label(effect.project, effect.session, name=names.get(effect.session))
         lines.append(Text.assemble("  ", label, ": ", _describe_effect(effect)))
@@ -30,6 +33,8 @@ def describe_order(
         beats, cost_usd = sum(each.beats for each in beaten), sum(e.cost_usd or 0 for e in beaten)
         cost = f": up to {count(beats, 'beat')} for {dollars(cost_usd)}" if beats else ""
         lines.append(Text(f"  and {len(rest):,} more{cost}"))
+    if any(effect.ends_in_compaction for effect in effects):
+        lines.append(Text(KEEP_WHOLE))
     return lines
 
 
@@ -50,6 +55,16 @@ def describe_offers(offers: Mapping[float, list[HoldEffect]]) -> list[Text]:
 
 
 def _describe_effect(effect: HoldEffect) -> Text:
+    if effect.decision.reason is Reason.COMPACTION_OWED and not effect.ends_in_compaction:
+        return Text(f"it is still compacted, as {why(effect.decision)}. {remedy(effect.decision)}")
+    said = _describe_beats(effect)
+    if effect.ends_in_compaction:
+        said.append("" if said.plain.endswith(".") else ".")
+        said.append(" Unless you are back, it is compacted after the hold, as Claude Code would.")
+    return said
+
+
+def _describe_beats(effect: HoldEffect) -> Text:
     if effect.lasts:
         return Text("its cache lasts that long with no beat")
     if effect.decision.action is Action.STOP or not effect.beats:

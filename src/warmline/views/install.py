@@ -74,6 +74,11 @@ def install_question(advice: Recommendation) -> Question:
     covered = Setup(present.is_on or advised.is_on, AUTO if advised.ttl == AUTO else present.ttl)
     other_steps = how(replace(advice, present=covered))
     lines = [" ".join(filter(None, [what_to_do(advice), why(advice), other_steps, caveat(advice)]))]
+    if advice.verdict is Verdict.TOO_EARLY:
+        lines.append(
+            "You can turn it on now. warmline is cautious until it has learned your habits: it "
+            "sends only beats that would pay for a typical user, and stops if they lose money."
+        )
     return Question(
         key="install",
         lines=lines,

@@ -1,23 +1,29 @@
 """The ledger as one timeline, for the terminal."""
 
+from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
+from msgspec.structs import replace
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from warmline.analysis.log import Log
+from warmline.core.reasons import BEATING, Reason
+from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome, Return
 from warmline.store.api_collapses import ApiCollapse
-from warmline.store.ledger import BeatenGap, LoggedDecision
+from warmline.store.ledger import BeatenGap, LoggedDecision, TtlGain
 from warmline.store.ttl_choices import LoggedTtlChoice
 from warmline.views.status import describe_totals, thread_label
 from warmline.views.terminal import local_time, plain, table
-from warmline.wording.decisions import verdict, why_this_ttl
+from warmline.wording.decisions import beat_price, verdict, why_this_ttl
 from warmline.wording.quantities import count, dollars, duration, tokens
 
-Entry = Beat | LoggedDecision | BeatenGap | ApiCollapse | LoggedTtlChoice
+Entry = Beat | LoggedDecision | BeatenGap | ApiCollapse | LoggedTtlChoice | TtlGain
 
+LEAST_WRITE_SHOWN = 1000  # tokens; a beat that hits usually writes only the last reply
+_NOT_SENT = "no beat could go in time, as when the computer sleeps"
 _RETURNS = {
     Return.HIT: "and still warm",
     Return.EARLY: "before any beat was needed",
@@ -34,15 +40,25 @@ def events(log: Log) -> list[tuple[float, Entry]]:
         *((beat.time, beat) for beat in log.beats),
         *((gap.end, gap) for gap in log.gaps if gap.end),
         *((collapse.time, collapse) for collapse in log.collapses),
-        *((change.time, change) for change in log.decisions),
+        *((change.time, change) for change in _with_lapses_explained(log.decisions)),
+        *((gain.time, gain) for gain in log.ttl_gains),
     ]
     return sorted(entries, key=itemgetter(0))
 
 
+def _with_lapses_explained(changes: list[LoggedDecision]) -> Iterator[LoggedDecision]:
+    """A cache that expires while beats are planned has no earlier row to say why."""
+    reasons: dict[tuple[str, str], Reason] = {}
+    for change in changes:
+        key, decision = (change.session, change.thread), change.decision
+        if decision.reason is Reason.COLD and reasons.get(key) in BEATING:
+            decision = replace(decision, detail=_NOT_SENT)
+        reasons[key] = decision.reason
+        yield replace(change, decision=decision)
+
+
 def render_log(log: Log, most_rows: int) -> RenderableType:
     if not (entries := events(log)):
-        if log.totals.ttl_usd:
-            return Text.assemble("In all: ", describe_totals(log.totals, log.limits))
         return "warmline has done nothing in this period."
     rows = table("Time", "Session", "Event")
     rows.columns[0].no_wrap = True
@@ -61,7 +77,8 @@ def render_log(log: Log, most_rows: int) -> RenderableType:
 
 
 def entry_label(entry: Entry, log: Log) -> Text:
-    return thread_label(entry.project, entry.session, entry.thread, log.names.get(entry.session))
+    thread = MAIN if isinstance(entry, TtlGain) else entry.thread
+    return thread_label(entry.project, entry.session, thread, log.names.get(entry.session))
 
 
 def describe(entry: Entry) -> Text:
@@ -74,6 +91,10 @@ def describe(entry: Entry) -> Text:
             return Text(verdict(entry.decision), "dim")
         case LoggedTtlChoice():
             return Text(why_this_ttl(entry.choice))
+        case TtlGain():
+            verb, style = ("saved", "green") if entry.usd > 0 else ("cost", "yellow")
+            amount = dollars(abs(entry.usd))
+            return Text(f"the choice of cache lifetime has {verb} {amount} in all", style)
         case ApiCollapse():
             loss = f"lost {tokens(entry.lost_tokens)}, {dollars(entry.cost_usd)}"
             return plain(
@@ -92,9 +113,11 @@ def _describe_beat(beat: Beat) -> Text:
         return Text(f"compacted: read {read} of {tokens(beat.expected_tokens)}, {cost}")
     if beat.outcome is BeatOutcome.MISSED:
         read += f" of {tokens(beat.expected_tokens)}"
+    written = beat.usage.cache_write
+    wrote = f" and wrote {tokens(written)}" if written >= LEAST_WRITE_SHOWN else ""
     return Text(
-        f"beat {beat.outcome}: read {read}, wrote {tokens(beat.usage.cache_write)}, "
-        f"{beat.latency_s or 0:.1f}s, {dollars(beat.cost_usd)}",
+        f"beat {beat.outcome}: read {read} tokens{wrote}, "
+        f"{beat.latency_s or 0:.1f}s, {beat_price(beat.cost_usd)}",
         "red" if beat.outcome is BeatOutcome.MISSED else "",
     )
 

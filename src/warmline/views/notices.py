@@ -1,5 +1,6 @@
 """The text shown in a live session. The mod's process loads this, so it must not import Rich."""
 
+import re
 from math import ceil
 from textwrap import shorten
 
@@ -82,21 +83,28 @@ def collapse_notice(collapse: LiveCollapse, units: LimitUnits) -> str:
         return f"{notice} That is twice in a row. If it goes on, run `warmline doctor`."
     if collapse.expiry is None:
         return f"{notice} No beat could have prevented that."
-    return f"{notice} {_why_it_expired(collapse.expiry, collapse)}"
+    notice += f" {_why_it_expired(collapse.expiry, collapse)}"
+    if collapse.expiry.ttls_s:
+        ours, clients = map(duration, collapse.expiry.ttls_s)
+        notice += f" warmline chose the {ours} lifetime; Claude Code's {clients} would have lasted."
+    return notice
 
 
 def _why_it_expired(expiry: Expiry, collapse: LiveCollapse) -> str:
     back_at, stop = collapse.shortfall.request.start, expiry.stop
     if expiry.has_slept:
-        return "This computer was asleep, so no beat could be sent."
+        return "This computer was asleep or Claude Code suspended, so no beat could be sent."
     if stop is None:
         return "A beat was due, but was not sent in time. `warmline doctor` checks for faults."
-    cause = f"It ended at {day_and_time(expiry.at, back_at)}, because {why(stop)}."
+    ended = f"It ended at {day_and_time(expiry.at, back_at)}"
+    if stop.reason is Reason.PAUSED and not expiry.is_paused:
+        return f"{ended}, while warmline was paused."
+    cause = f"{ended}, because {why(stop)}."
     if expiry.hold_usd is None:
-        fix = remedy(stop).replace("`warmline resume", "`/warmline resume")
+        fix = re.sub("`(?=warmline (hold|resume))", "`/", remedy(stop))
         return f"{cause} {fix}".rstrip()
     if expiry.held_until and expiry.held_until >= back_at:
-        return f"It ended at {day_and_time(expiry.at, back_at)}, before your hold began."
+        return f"{ended}, before your hold began."
     if expiry.held_until:
         cause = f"Your hold ended at {day_and_time(expiry.held_until, back_at)}."
     step_s = 600 if expiry.away_s < 3600 else 3600

@@ -30,6 +30,7 @@ from warmline.wording.quantities import (
 
 # One API program can have thousands of conversations.
 MOST_THREADS = 20
+NO_REPLY_YET = "This session has had no reply yet. It is kept warm from its next one."
 # How beats are delivered, if not by the plugin.
 DELIVERIES = {
     "terminal": "by tmux",
@@ -40,7 +41,7 @@ DELIVERIES = {
 }
 
 
-def render_status(status: Status) -> RenderableType:
+def render_status(status: Status, is_in_session: bool = False) -> RenderableType:
     parts: list[RenderableType] = []
     for thread in status.threads:
         if thread.route != SDK_ROUTE:
@@ -55,9 +56,9 @@ def render_status(status: Status) -> RenderableType:
     if more := len(of_programs[MOST_THREADS:]):
         parts.append(Text(f"And {count(more, 'more conversation')}; --json lists them all.", "dim"))
     if not parts:
-        parts.append(describe_no_threads(status))
+        parts.append(NO_REPLY_YET if is_in_session else describe_no_threads(status))
     budget = status.daily_budget_usd
-    allowance = "" if budget is None else f" Beats may cost {dollars(budget)} a day."
+    allowance = "" if budget is None else f" The daily budget is {dollars(budget)}."
     return Group(
         *parts,
         "",
@@ -70,6 +71,8 @@ def render_status(status: Status) -> RenderableType:
 def describe_no_threads(status: Status) -> str:
     if status.is_installed:
         return "No open sessions. A session appears here after its first reply."
+    if status.has_sdk_plugin:
+        return "No open sessions. An Agent SDK session appears here after its first reply."
     if status.is_api_only:
         return "Nothing is cached now. An API program appears here after its first reply."
     return "No open sessions. Run `warmline install` to keep sessions warm."
@@ -79,7 +82,8 @@ def thread_label(project: str, session: str, thread: str = MAIN, name: str | Non
     """`name` is the one that the user gave the session, if any."""
     subagent = "" if thread == MAIN else f" › {short_id(thread)}"
     folder = plain(PurePath(project).name, "bold")
-    return Text(" ").join(filter(None, [folder, plain((name or short_id(session)) + subagent)]))
+    called = f'"{name}"' if name else short_id(session)
+    return Text(" ").join(filter(None, [folder, plain(called + subagent)]))
 
 
 def describe_totals(totals: Totals, units: LimitUnits | None = None) -> Text:
@@ -112,12 +116,15 @@ def describe_decision(thread: ThreadStatus) -> str:
 
 
 def describe_controls(status: Status) -> list[Text]:
-    """Describes the orders, oldest first. A resume is shown only if it overrides an earlier one."""
+    """Describes the orders, oldest first. A resume is shown only if it overrides one of them."""
     projects = {thread.session: thread.project for thread in status.threads}
     shown: list[Control] = []
-    for order in reversed(status.controls):
+    for newer, order in reversed(list(enumerate(status.controls))):
         name = order.target.name
         project = name if order.target.scope is TargetKind.PROJECT else projects.get(name)
+        lasting = (each.target for each in status.controls[:newer] if not each.until)
+        if project and any(target.covers(name, project) for target in lasting):
+            continue  # a newer pause or resume has ended it
         is_exception = project and any(each.target.covers(name, project) for each in shown)
         if order.mode is not Mode.RESUME or is_exception:
             shown.append(order)
@@ -161,7 +168,7 @@ def _headline(thread: ThreadStatus, now: float) -> Text:
     if thread.decision.reason is Reason.COMPACTED:
         facts = [f"compacted from {tokens(thread.tokens)} tokens"]
     if thread.beats:
-        facts.append(count(thread.beats, "beat"))
+        facts.append(f"{count(thread.beats, 'beat')} this break")
     if beat_at := thread.decision.beat_at:
         step = "compacting" if thread.decision.reason in COMPACTING else "next beat"
         facts.append(f"{step} in {_roughly(beat_at - now)}")

@@ -14,7 +14,7 @@ _SENTENCES = {
     Reason.HELD: "you asked for a hold",
     Reason.UNPRICED_ALLOWED: "you allowed beats at an unknown price",
     Reason.REQUESTED: "you asked for a beat",
-    Reason.COMPACTION_OWED: "beats stop here, and they had put off Claude Code's own compaction",
+    Reason.COMPACTION_OWED: "Claude Code would have done so after 54 idle minutes",
     Reason.COMPACTION_ASKED: "you asked for it, unless you come back first",
     Reason.COMPACTION_PAYS: "beats stop here, and a summary is cheaper to come back to",
     Reason.WORKING: "a request is under way",
@@ -77,23 +77,27 @@ _SENTENCES = {
     Reason.LOSING_MONEY: "beats have been losing you money lately",
     Reason.OUTLIVES_TTL: "your caches outlast their lifetime anyway",
 }
-_HOLD = "`warmline hold` keeps it warm anyway."
+_HOLD = "A hold keeps it warm anyway, such as `warmline hold 2h`."
+KEEP_WHOLE = (
+    "A longer hold keeps it whole. So does `warmline config set keep_full_context true`, "
+    "for as long as beats pay."
+)
 _REMEDIES = {
     Reason.NOT_WORTH_IT: _HOLD,
     Reason.SPENT_A_REWRITE: _HOLD,
     Reason.LOSING_MONEY: "They start again once they would have paid.",
     Reason.KEEPS_MISSING: "`warmline doctor --beat` tests one.",
-    Reason.COMPACTS_SOON: "`warmline hold` keeps it whole.",
+    Reason.COMPACTS_SOON: "A hold past that time keeps it whole, such as `warmline hold 2h`.",
+    Reason.COMPACTION_OWED: KEEP_WHOLE,
     Reason.PAUSED: "`warmline resume` ends the pause.",
     Reason.UNINSTALLED: "`warmline install` brings it back.",
     Reason.BAD_SETTINGS: "`warmline config` shows it.",
     Reason.UNPRICED: "`warmline config --help` shows how to add one.",
+    Reason.EXCLUDED: "`warmline config` lists those, as exclude.",
+    Reason.OVER_BUDGET: "`warmline config set daily_budget_usd DOLLARS` changes it.",
 }
-# The setting behind each of the user's own limits.
+# The setting behind each limit that applies only once the user has set it.
 _SETTINGS = {
-    Reason.EXCLUDED: "exclude",
-    Reason.OVER_BUDGET: "daily_budget_usd",
-    Reason.NEAR_RATE_LIMIT: "rate_limit_percent",
     Reason.OUTSIDE_HOURS: "active_hours",
     Reason.MOST_BEATS: "max_beats",
     Reason.IDLE_TOO_LONG: "max_idle",
@@ -101,6 +105,11 @@ _SETTINGS = {
 }
 # If a return saves less than this many beats, the size is to blame and not the odds.
 SMALL_PRIZE_BEATS = 5
+
+
+def beat_price(usd: float | None) -> str:
+    """Whole cents would show a quote of $0.0152 as twice a bill of $0.0149."""
+    return f"${usd:.3f}" if usd and 0.01 <= usd < 0.02 else dollars(usd)
 
 
 def why(decision: Decision) -> str:
@@ -119,7 +128,7 @@ def why(decision: Decision) -> str:
             return f"{used}, but a hold goes on until {HOLD_RATE_LIMIT_PERCENT}%"
         return f"{used} (resets {time.strftime('%a %H:%M', time.localtime(window.resets_at))})"
     if appraisal and reason is Reason.WORTH_IT:
-        return f"worth it, at {dollars(appraisal.beat_usd)} a beat"
+        return f"worth it, at {beat_price(appraisal.beat_usd)} a beat"
     if appraisal and reason is Reason.NOT_WORTH_IT:
         is_small = appraisal.prize_usd < SMALL_PRIZE_BEATS * appraisal.beat_usd
         if is_small:
@@ -133,7 +142,11 @@ def remedy(decision: Decision) -> str:
     if decision.is_team_budget:
         return "" if decision.detail else "Your administrator sets it, as team_daily_budget_usd."
     if setting := _SETTINGS.get(decision.reason):
-        return f"To change that: `warmline config set {setting} ...`"
+        return f"`warmline config unset {setting}` lifts that limit."
+    if decision.reason is Reason.NEAR_RATE_LIMIT:
+        if decision.window and decision.window.percent >= HOLD_RATE_LIMIT_PERCENT:
+            return f"Even a hold stops at {HOLD_RATE_LIMIT_PERCENT}%, to leave the rest to you."
+        return f"A hold goes on until {HOLD_RATE_LIMIT_PERCENT}%, such as `warmline hold 2h`."
     return _REMEDIES.get(decision.reason, "")
 
 

@@ -21,3 +21,4 @@ def test_help_explains_every_subcommand_without_starting_python(tmp_path, typed)
 
     for subcommand in ("hold", "compact", "pause", "resume", "log"):
         assert f"/warmline {subcommand} " in printed.decode()
+    assert max(map(len, printed.decode().splitlines())) <= 60  # what 80 columns leave

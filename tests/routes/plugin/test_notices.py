@@ -1,14 +1,18 @@
 """What the plugin's route tells a session, and the beat that doctor asks of it."""
 
+import time
+
 import pytest
 from msgspec.structs import replace
 
-from tests.support.command import warmline
+from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod, client_usage
+from warmline.analysis.log import read_dashboard
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import BEATING, Reason
 from warmline.routes.plugin.beat_check import PATIENCE_S, asking
 from warmline.views.notices import LINE_CELLS, session_line
+from warmline.views.top.frame import frame
 
 CACHE = {"model": "claude-opus-5-6", "tokens": 150_000}
 
@@ -172,6 +176,47 @@ def test_a_miss_during_a_hold_suggests_no_hold(has_slept, said):
     [notice] = mod.sync({**mod.request_event(), "has_slept": has_slept}).notices
     assert said in notice
     assert "hold" not in notice
+    assert "no beat could go in time" in " ".join(warmline("log").output.split())
+
+
+def test_a_pause_that_has_ended_is_not_said_to_stand():
+    warmline("pause")
+    mod = session()
+    mod.now += 400
+    mod.sync()
+    warmline("resume")
+    assert back_after(mod, 1500).endswith("while warmline was paused.")
+
+
+def test_a_hold_is_not_blamed_if_beats_went_on_after_it():
+    warmline("config", "set", "max_beats", "3")
+    warmline("hold", "6m", "--all")
+    assert "because this break has had the most beats" in back_after(session(), 1500)
+
+
+def test_what_a_missed_beat_wrote_is_warm_for_a_lifetime():
+    mod = session()
+    ends_at = mod.beat(read=0, written=150_000).at + 300
+    assert warmline_json("status")["threads"][0]["left_s"] > ends_at - time.time() - 1
+    back_after(mod, 1500)
+    assert mod.last.collapse.expiry.at == ends_at
+
+
+@pytest.mark.parametrize(("away_s", "is_blamed"), [(1500, True), (4000, False)])
+def test_a_miss_owns_up_to_a_choice_of_5m_and_the_log_books_it(away_s, is_blamed):
+    warmline("config", "set", "max_beats", "1")
+    level = {"kind": "five_hour", "percent": 10, "read_at": 0, "resets_at": 2e9}
+    mod = Mod(cache=CACHE, ttl_choice={"ttl_s": 300}, rate_limits=[level])
+    mod.request(calls_tool=True)
+
+    assert ("Claude Code's 1h would have lasted" in back_after(mod, away_s)) == is_blamed
+    log = warmline_json("log")
+    assert [gain["usd"] for gain in log["ttl_gains"]] == [log["totals"]["ttl_usd"]]
+    assert f"${abs(log['totals']['ttl_usd']):.2f} in all" in " ".join(
+        warmline("log").output.split()
+    )
+    today = frame(read_dashboard(time.time()), 0, 0, 80, 24).lines[1].plain
+    assert "lifetime" in today
 
 
 def test_a_hold_that_came_too_late_is_not_suggested_again():
@@ -215,3 +260,10 @@ def test_only_trouble_makes_the_line_a_warning():
     assert not mod.last.orders.is_line_a_warning
     mod.beat(read=0, written=150_000)
     assert mod.last.orders.is_line_a_warning
+
+
+def test_a_compaction_is_not_counted_as_a_beat():
+    mod = Mod(is_interactive=True, is_compaction_asked=True)
+    mod.request()
+    assert mod.beat().is_compaction
+    assert warmline_json("status")["threads"][0]["beats"] == 0

@@ -59,6 +59,11 @@ def _duration_and_names(words: tuple[str, ...]) -> tuple[float, list[str]]:
     for phrase, rest in phrases(words):
         if (duration_s := parse_wait(phrase, time.time())) is not None:
             return duration_s, rest
+    for at in range(1, len(words)):  # the name came first
+        if (duration_s := parse_wait(" ".join(words[at:]), time.time())) is not None:
+            return duration_s, list(words[:at])
+    if words[0].lower() in ("off", "stop", "end", "cancel"):
+        raise WarmlineError(f"`{' '.join(['warmline resume', *words[1:]])}` ends a hold.")
     raise WarmlineError(
         f"{' '.join(words)!r} is not a duration.\n"
         "Try `warmline hold 90m`, `warmline hold 3 hours` or `warmline hold until 14:00`."

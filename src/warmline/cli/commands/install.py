@@ -75,13 +75,13 @@ def command(keep_full_context: bool | None, route: str, ttl: str | None, yes: bo
 
 
 def _warn_of_passing_place() -> None:
-    from warmline.cli.histories import warn
     from warmline.clients.claude_code.launchers import passing_place
     from warmline.clients.claude_code.plugin_files import is_private_python
     from warmline.views.install import passing_place_warning
+    from warmline.views.terminal import plain, show
 
     if not is_private_python() and (place := passing_place(sys.executable)):
-        warn([passing_place_warning(sys.prefix, place)])
+        show(plain(f"Warning: {passing_place_warning(sys.prefix, place)}"), stderr=True)
 
 
 def _usable_route(route: str, asks: bool) -> str:

@@ -40,7 +40,7 @@ def command(words: tuple[str, ...], everything: bool, as_json: bool) -> None:
         from warmline.views.status import render_status
         from warmline.views.terminal import show
 
-        show(render_status(result))
+        show(render_status(result, is_in_session=bool(wanted)))
     warn(damage_notices())
     if result.settings_problem:
         raise WarmlineError(f"{result.settings_problem} No beats are sent until it is fixed.")

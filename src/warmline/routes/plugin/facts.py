@@ -16,6 +16,9 @@ def facts_of(work: Transaction, thread: Thread, report: ModReport) -> Facts:
     jobs = sum(job.will_wake_the_session for job in report.jobs)
     has_budget = behaviour.thinks_on_a_budget(model, report.is_adaptive_thinking_off)
     shape = behaviour.UNCAPPED_BEAT if report.thinking and has_budget else BeatShape()
+    rule = behaviour.IDLE_COMPACTION if report.compacts_when_idle else None
+    # A first report has no earlier one to take this from.
+    thread = replace(thread, facts=replace(thread.facts, idle_compaction=rule))
     is_unrenewed = thread.renewed_at == thread.requested_at
     is_double = needs_double_beats(work, thread) and (
         is_unrenewed or thread.facts.shape.requests > 1
@@ -30,7 +33,7 @@ def facts_of(work: Transaction, thread: Thread, report: ModReport) -> Facts:
         is_compaction_asked=is_main and report.is_compaction_asked,
         ttl_choice=report.ttl_choice if is_main else None,
         background_jobs=jobs if is_main else report.parked.count(thread.name),
-        idle_compaction=behaviour.IDLE_COMPACTION if report.compacts_when_idle else None,
+        idle_compaction=rule,
         shape=replace(shape, requests=1 + (is_double and report.is_interactive)),
         compaction_expires_at=thread.requested_at + thread.ttl_s if expires_apart else None,
         obstacle=Reason.ACCOUNT_CHANGED if report.is_logging_in else None,

@@ -86,10 +86,11 @@ def _take_request(work: Transaction, note: RequestNote, report: ModReport) -> Li
     before = work.thread(request.session, request.thread)
     if before and note.has_slept:
         work.apply(before, FactsReported(replace(before.facts, has_slept=True)))
+    default_ttl_s = _default_ttl_s(report, before, ttl_s) if request.thread == MAIN else None
     thread = work.record_request(
         request,
         is_opening=note.is_opening,
-        default_ttl_s=_default_ttl_s(report, before, ttl_s) if request.thread == MAIN else None,
+        default_ttl_s=default_ttl_s,
         # The client (2.1.358) leaves a bare tool call or an interrupted reply out of the beat, and
         # puts the marker one message earlier. So only what this request read is renewed.
         unreachable_tokens=0 if note.has_text else usage.cache_write,
@@ -102,7 +103,8 @@ def _take_request(work: Transaction, note: RequestNote, report: ModReport) -> Li
         return None
     collapse = live_collapse(before, request, report.cache.miss_causes, work.settings.prices)
     if collapse and collapse.has_only_expired:
-        collapse = replace(collapse, expiry=expiry_of(work, before, request.start, note.has_slept))
+        expiry = expiry_of(work, before, request.start, note.has_slept, default_ttl_s)
+        collapse = replace(collapse, expiry=expiry)
     return collapse and replace(collapse, in_a_row=thread.warm_misses)
 
 

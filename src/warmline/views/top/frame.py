@@ -99,6 +99,7 @@ def _today(status: Status, width: int) -> Text:
     line = Text.assemble(("Today     ", "dim"), (f"net {dollars(today.net_usd)}", net_style))
     for fact in (
         Text(f" · saved {dollars(today.saved_usd)}"),
+        Text(f" · lifetime {dollars(today.ttl_usd)}" if today.ttl_usd else ""),
         Text(f" · spent {dollars(today.spent_usd)}"),
         Text("" if budget is None else f" of {dollars(budget)}", "dim"),
         Text(f" · {count(today.beats, 'beat')}"),
@@ -135,7 +136,8 @@ def _detail(thread: ThreadStatus, status: Status, place: str, width: int) -> lis
     if order and order.mode is Mode.HOLD:
         story = Text.assemble(story, " ", describe_control(order, status.names, status.time))
     cold = thread.cold_return_usd and f"a cold return costs {dollars(thread.cold_return_usd)} extra"
-    details = cold, thread.model, DELIVERIES.get(thread.route), thread.project
+    beats = thread.beats and f"{count(thread.beats, 'beat')} this break"
+    details = beats, cold, thread.model, DELIVERIES.get(thread.route), thread.project
     facts = plain(" · ".join(each for each in details if each), "dim")
     label = thread_label(thread.project, thread.session, thread.thread, thread.name)
     lines = [Text(), _rule(label, width, place), *wrapped(story, width)[:2], facts, Text()]

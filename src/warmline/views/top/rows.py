@@ -39,8 +39,12 @@ def countdown(seconds: float) -> str:
 
 
 def fitted(label: Text, cells: int) -> Text:
-    """Pads or cuts a label to `cells`. It cuts the middle, as the final id tells rows apart."""
-    if label.cell_len > cells > ID_CELLS:
+    """Pads or cuts a label to `cells`. It keeps what tells rows apart: a name's start, an id."""
+    if label.cell_len > cells and (at := label.plain.find(' "')) > 0:
+        folder, name = label[:at], label[at:]
+        folder.truncate(max(cells // 3, cells - name.cell_len), overflow="ellipsis")
+        label = folder + name
+    if label.cell_len > cells > ID_CELLS and not label.plain.endswith('"'):
         head, tail = label[:-ID_CELLS], label[-ID_CELLS:]
         head.truncate(cells - ID_CELLS, overflow="ellipsis")
         label = head + tail

@@ -3,22 +3,28 @@ import { facts, plansCompaction, retryNow, syncWithin, tickNow } from "./relay.j
 import { python } from "./python.js"
 
 const SUBCOMMANDS = ["status", "log", "hold", "compact", "pause", "resume"]
-const HELP = `Keeps the prompt cache warm with beats: one-token requests.
+const FOR_A_SHELL = ["doctor", "config", "install", "uninstall", "audit", "report", "top", "backtest"]
+// The client's margins and "warmline: " take 20 columns, and a line can gain two slashes in `run`.
+const MARGIN = 22
+const HELP = `Keeps the prompt cache warm with one-token beats.
 /warmline          Is the cache warm, and until when?
-/warmline hold 3h  Keep it warm that long. Or: hold until 14:00
+/warmline hold 3h  Keep it warm that long, or until 14:00
 /warmline hold     What would a hold cost?
-/warmline compact  Compact just before the cache ends (undo: off)
+/warmline compact  Compact as the cache ends (undo: off)
 /warmline pause    Stop keeping this session warm
 /warmline resume   End a pause or a hold
 /warmline log      What was sent, and what it saved`
-const NO_COMPACTION = `No compaction is planned. That needs a warm, idle session, no hold
-or pause, room in today's budget and, after a tool call, no beat
-so far. /compact does it now.
+const NO_COMPACTION = `No compaction is planned. That needs a warm, idle session,
+no hold or pause, room in today's budget and, after a tool
+call, no beat so far. /compact does it now.
+`
+const STILL_PLANNED = `This compaction is not one you asked for, so it stands.
 `
 
 export async function runCommand($, e) {
   const args = e.args.split(/[\s"]+/).filter(Boolean)
   if (["help", "--help", "-h", "?"].includes(args[0])) return HELP
+  if (FOR_A_SHELL.includes(args[0])) return `Run \`warmline ${args.join(" ")}\` in a shell.`
   if (args.length && !SUBCOMMANDS.includes(args[0])) return `There is no "${args[0]}".\n${HELP}`
   if (args[0] !== "compact") return run($, e, args)
   if (args.length > 1 && args[1] !== "off") return HELP
@@ -26,7 +32,8 @@ export async function runCommand($, e) {
   await askForCompaction($, args.length === 1)
   const isRefused = facts.isCompactionAsked && !plansCompaction()
   if (isRefused) await askForCompaction($, false)
-  return (isRefused ? NO_COMPACTION : "") + (await run($, e, []))
+  const stands = args.length > 1 && plansCompaction()
+  return (isRefused ? NO_COMPACTION : stands ? STILL_PLANNED : "") + (await run($, e, []))
 }
 
 function askForCompaction($, isAsked) {
@@ -40,7 +47,7 @@ async function run($, e, args) {
   const env = {
     WARMLINE_SESSION: await $.session.id(),
     NO_COLOR: "1",
-    COLUMNS: String((e.presentation?.columns ?? 100) - 14),
+    COLUMNS: String((e.presentation?.columns ?? 100) - MARGIN),
   }
   try {
     const argv = ["warmline", ...(args.length ? args : ["status"])]

@@ -46,6 +46,7 @@ let orders = { beats: [] }
 let syncAt = Infinity
 let retryAt = 0
 let tickedAt = 0
+let awakeAt = Infinity // when the last timer was set, if one was
 let timer
 let ticks = Promise.resolve()
 let watched
@@ -183,13 +184,19 @@ export function syncWithin($, seconds) {
 function schedule($) {
   timer?.cancel()
   const dueAt = Math.min(Math.max(syncAt, retryAt), ...orders.beats.map((beat) => beat.at))
+  noticeSleep()
+  awakeAt = dueAt === Infinity ? Infinity : now()
   if (dueAt === Infinity) return
   const waitS = Math.min(Math.max((dueAt - now()) / 50, SHORTEST_WAIT_S), WATCH_S)
-  const setAt = now()
   timer = $.clock.after(waitS * 1000, () => {
-    facts.hasSlept ||= now() - setAt > SLEEP_S
+    noticeSleep()
     return now() >= dueAt || Math.abs(now() - tickedAt) >= WATCH_S ? tickNow($) : schedule($)
   })
+}
+
+// Sleep can also begin during a tick, or end with an event that cancels the late timer.
+function noticeSleep() {
+  facts.hasSlept ||= now() - awakeAt > SLEEP_S
 }
 
 export function tickNow($) {
