@@ -25,3 +25,10 @@ def test_a_session_that_has_ended_has_no_line():
     mod = Mod()
     mod.request()
     assert mod.sync({"kind": "halt", "thread": "main", "reason": "closed"}).line is None
+
+
+def test_the_status_line_counts_what_a_missed_beat_wrote_as_warm():
+    mod = Mod("evicted")
+    mod.request()
+    beat = mod.beat(read=0, written=150_000)
+    assert read_snapshot("evicted").expires_at == beat.at + 300

@@ -51,7 +51,7 @@ def _publish(thread: Thread, situations: Situations) -> None:
         fast=thread.request.fast,
         tokens=tokens,
         ttl_s=thread.ttl_s,
-        expires_at=thread.expires_at,
+        expires_at=thread.warm_until,
         cold_return_usd=cold_return_usd(tokens, thread.ttl_s, price),
         next_beat_at=decision.beat_at,
         beats=ledger.totals(situations.db, situations.now, session=thread.session).beats,
