@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from warmline.core.machine import BEAT_MOVES
-from warmline.store.settings import KEYS
+from warmline.store.setting_keys import KEYS
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -8,7 +8,7 @@ from tests.support.command import warmline
 from tests.support.mod import Mod
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
-from warmline.store.settings import KEYS
+from warmline.store.setting_keys import KEYS
 from warmline.wording.decisions import why
 
 # An option or an argument, such as --route or thread=False, has to go by its name.

@@ -189,7 +189,9 @@ def test_a_machine_that_never_reached_the_database_sends_nothing_until_it_does(t
         team.cluster.start()
     assert (mod.sync().beats, mod.reason) == ([], "over_budget")
     assert "team's beat budget can't be reached" in " ".join(warmline("status").stdout.split())
+    assert "can't be reached" in " ".join(warmline("doctor").stdout.split())
     granter.round()
+    assert "can't be reached" not in " ".join(warmline("doctor").stdout.split())
     assert mod.stamp != orders_stamp()
     assert mod.sync().beats
 
@@ -234,3 +236,10 @@ def test_a_route_starts_the_granter_which_ends_with_the_last_session(team, monke
         wait_for(lambda: not background.granter_sign().exists())
     assert granted_usd(team) == 0
     assert (home() / "granter.log").read_text() == ""
+
+
+def test_a_grant_has_the_host_name_that_exports_have(team, clock, monkeypatch):
+    monkeypatch.setenv("WARMLINE_HOST", "build-7")
+    session_at_its_review(clock).sync()
+    Granter().round()
+    assert team.column("SELECT DISTINCT host FROM warmline.grants") == ["build-7"]

@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+from datetime import timedelta
 
 import anthropic
 import pytest
@@ -146,3 +147,25 @@ def test_a_beat_has_its_own_span_which_links_to_the_call(world, caplog, monkeypa
     assert (beat.name, beat.parent) == ("warmline beat", None)
     assert [link.context.span_id for link in beat.links] == [call.context.span_id]
     assert "ended span" not in caplog.text
+
+
+def test_a_timed_hold_that_the_budget_stops_is_warned_of(world, caplog):
+    warmline("config", "set", "daily_budget_usd", "0.01")
+    with hold(world.agent(say="Hello.").reply, up_to=timedelta(hours=1)):
+        world.sleep(PERIOD_S)
+    assert "config set daily_budget_usd" in caplog.text
+
+
+def test_a_short_program_that_never_used_its_copy_is_told_at_exit_and_by_doctor():
+    wraps = "c = warmline.sdk.keep_warm(anthropic.Anthropic(api_key='made-up'))"
+    assert "Use the copy" in python(f"import anthropic, warmline.sdk; {wraps}")
+    assert "made no call through it" in said(warmline("doctor", env={"PATH": ""}).stdout)
+
+
+@pytest.mark.parametrize(("typed", "beats"), [("1", 0), ("ture", 0), ("false", 1), ("", 1)])
+def test_a_variable_makes_the_library_only_observe(world, monkeypatch, typed, beats):
+    monkeypatch.setenv("WARMLINE_OBSERVE_ONLY", typed)
+    with keep_warm(anthropic.Anthropic(**world.options)) as client:
+        Agent(client).ask()
+        world.sleep(PERIOD_S)
+    assert len(world.api.beats) == beats

@@ -82,7 +82,7 @@ def test_observe_then_backtest_then_switch_on(world, observer):
     assert audit["beats"] == len(world.api.beats)
     # A cache that real beats kept warm is not taken for one that needs none.
     both_days = warmline_json("backtest")["headline"]
-    assert both_days["net_usd"] == pytest.approx(2 * forecast["net_usd"], rel=0.05)
+    assert both_days["net_usd"] == pytest.approx(forecast["net_usd"] + saved_usd, rel=0.02)
 
 
 def abandons_a_tool(world, agent):
@@ -263,3 +263,13 @@ def test_doctor_shows_the_process_and_asks_for_no_claude_code(world, observer, m
         ("beats", "ok"),
         ("store", "ok"),
     ]
+
+
+def test_the_backtest_of_a_day_with_beats_is_what_they_saved(world):
+    calls = live_a_day(world, world.client)
+    backtest = warmline_json("backtest")
+    assert backtest["bill_usd"] == pytest.approx(twin_bill_usd(calls), rel=0.01)
+    saved_usd = twin_bill_usd(calls) - bill_usd(calls)
+    assert backtest["headline"]["net_usd"] == pytest.approx(saved_usd, rel=0.01)
+    assert "in 12 conversations" in said("backtest")
+    assert "stay cached" not in said("backtest")

@@ -218,3 +218,17 @@ def test_neither_text_nor_key_is_stored_or_logged(world, caplog):
     assert b"Marzipan" not in stored
     assert KEY.encode() not in stored
     assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+
+
+def test_beats_that_keep_missing_rest_until_resumed(world, caplog):
+    for _ in range(4):
+        agent = world.agent()
+        world.api.cache.entries.clear()
+        world.sleep(400)
+        agent.answer()
+    assert len(world.api.beats) == 3
+    assert "`warmline resume` tries again" in caplog.text
+    warmline("resume")
+    world.agent()
+    world.sleep(300)
+    assert world.beats[-1].outcome == "hit"

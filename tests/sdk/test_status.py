@@ -1,8 +1,9 @@
-"""What `warmline status` says where API programs are all that there is."""
+"""What `warmline status` and `doctor` say where API programs are all that there is."""
 
 import os
 
 import anthropic
+import pytest
 
 from tests.support.agents import Agent
 from tests.support.client import wait_for
@@ -38,3 +39,30 @@ def test_a_proxy_is_listed_as_one(world):
         wait_for(lambda: warmline_json("status")["threads"])
         assert f"warmline proxy  process {proxy.pid} · 1 conversation" in warmline("status").stdout
     assert "An API program appears here" in warmline("status").stdout
+
+
+def doctor():
+    return " ".join(warmline("doctor", env={"PATH": ""}).stdout.split())
+
+
+def test_doctor_knows_a_proxy_that_has_had_no_request(world):
+    with proxy_process(world.api.url) as (proxy, _):
+        assert f"pid {proxy.pid}, a proxy that has had no request yet" in doctor()
+        assert "claude" not in doctor().lower()
+    assert "proxy" not in doctor()
+
+
+@pytest.mark.parametrize("options", [{}, {"cache_control": None}])
+def test_doctor_says_when_nothing_is_cached(world, options):
+    world.agent(**options)
+    world.settle()
+    assert ("Nothing is cached" in doctor()) == bool(options)
+
+
+def test_doctor_names_the_budget_that_has_stopped_beats_until_the_next_day(world):
+    warmline("config", "set", "daily_budget_usd", "0.01")
+    world.agent()
+    world.sleep(300)
+    assert "config set daily_budget_usd" in doctor()
+    world.sleep(25 * 3600)
+    assert "daily_budget_usd" not in doctor()

@@ -36,6 +36,7 @@ def admin(tmp_path, monkeypatch):
         ("terminal", "false", "true", False),
         ("terminal", "true", None, False),
         ("postgres", '"host=ours"', '"host=mine"', "host=ours"),
+        ("postgres", '"host=ours"', '"off"', "host=ours"),
         ("ttl", '"auto"', None, "auto"),
         ("ttl", '"auto"', '"default"', "default"),
     ],

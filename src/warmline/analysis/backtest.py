@@ -1,6 +1,7 @@
 """What each policy, and each TTL, would have done to one person's bill."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -59,6 +60,7 @@ class Backtest(Struct, kw_only=True, omit_defaults=True):
     recommendation: Recommendation | None = None
     auto: AutoBill | None = None
     beats: list[BeatSent] | None = None
+    is_api_only: bool = False  # if so, `sessions` counts conversations, and a label may have many
 
 
 def backtest(
@@ -76,6 +78,12 @@ def backtest(
     compacts = bool(history.world.idle_compaction) and any(not g.request.expectation for g in gaps)
     if top and not (comparison or question.ttl_s or question.chooses_ttls):
         comparison = compare(history)
+    heads = [gap.request.expectation.head_tokens for gap in gaps if gap.request.expectation]
+    is_api_only = 0 < len(heads) == len(gaps)
+    # API traffic logs its own heads, except that the reference rules fix them.
+    head_tokens = (
+        fmean(heads) if is_api_only and not question.is_reference else evidence.head_tokens
+    )
     ttl = duration(question.ttl_s) if question.ttl_s else None
     return Backtest(
         requests=sum(row.requests for row in rows),
@@ -85,7 +93,7 @@ def backtest(
         end=gaps[-1].request.start if gaps else None,
         ttl="auto" if question.chooses_ttls else ttl,
         price_as=question.price_as,
-        assumed=Assumed(evidence.survival, round(evidence.head_tokens), compacts),
+        assumed=Assumed(evidence.survival, round(head_tokens), compacts),
         bill_usd=simulation.bill_usd,
         headline=top,
         policies=simulation.outcomes() if top else [],
@@ -93,6 +101,7 @@ def backtest(
         comparison=comparison,
         auto=_auto_bill(simulation) if top and question.chooses_ttls else None,
         beats=_beats(simulation.replay) if lists_beats else None,
+        is_api_only=is_api_only,
     )
 
 

@@ -45,7 +45,7 @@ def past_sessions(ctx: click.Context, param: click.Parameter, typed: str) -> lis
 
 
 def setting_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
-    from warmline.store.settings import KEYS
+    from warmline.store.setting_keys import KEYS
 
     return [
         CompletionItem(name, help=key.meaning.partition(". ")[0])

@@ -4,7 +4,6 @@ import getpass
 import gzip
 import io
 import os
-import platform
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from warmline.cli import histories
 from warmline.errors import WarmlineError
 from warmline.export.background import DSN_VARIABLE
 from warmline.export.driver import require_driver
+from warmline.export.host import host_name
 from warmline.export.rows import RowMaker
 from warmline.export.tables import api_collapse_rows, history_table, ledger_table, write_sheet
 from warmline.history.collapses import Beats
@@ -87,7 +87,7 @@ class Export(NamedTuple):
         )
 
     def _rows(self, settings: Settings, beats: Beats) -> RowMaker:
-        host, user_name = self.host or platform.node(), settings["user_name"] or _login_name()
+        host, user_name = self.host or host_name(), settings["user_name"] or _login_name()
         return RowMaker(host, user_name, self.scope, settings.prices, beats)
 
 

@@ -23,6 +23,7 @@ from warmline.store.caps import lower
 from warmline.store.controls import Mode, controls
 from warmline.store.limit_changes import estimated_rates
 from warmline.store.repositories import repository_of
+from warmline.store.rests import rests_ended_at
 from warmline.store.settings import Settings, load_settings
 from warmline.store.threads import load_habits
 
@@ -134,7 +135,8 @@ class Situations:
 
     def _misses_in_a_row(self, route: str, model: str) -> list[str]:
         if (route, model) not in self._misses:
-            period = self.now - MISSES_COUNT_FOR_S, self.now - timing.ANSWER_WAIT_S
+            since = max(self.now - MISSES_COUNT_FOR_S, rests_ended_at(self.now))
+            period = since, self.now - timing.ANSWER_WAIT_S
             self._misses[route, model] = ledger.misses_in_a_row(self.db, *period, route, model)
         return self._misses[route, model]
 

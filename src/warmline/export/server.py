@@ -1,7 +1,6 @@
 """Talks to the team's PostgreSQL server. No error message from here holds a password."""
 
 import os
-import platform
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -14,6 +13,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from warmline.errors import WarmlineError
+from warmline.export.host import host_name
 from warmline.export.rows import (
     BeatRow,
     CollapseRow,
@@ -134,7 +134,7 @@ class Server:
         self._db.execute(
             "INSERT INTO warmline.grants VALUES (%s, %s, %s, %s, now()) ON CONFLICT (day, id)"
             " DO UPDATE SET usd = excluded.usd, renewed_at = excluded.renewed_at",
-            (moment(grant.day).date(), grant.id, platform.node(), float(usd)),
+            (moment(grant.day).date(), grant.id, host_name(), float(usd)),
         )
 
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:

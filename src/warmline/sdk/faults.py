@@ -9,12 +9,11 @@ from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import Request
 from warmline.sdk.lines import EndCause
+from warmline.store.api_log import CACHEABLE_TOKENS
 from warmline.wording.decisions import remedy, why
 
 log = logging.getLogger("warmline")
 
-# Every model can cache a prompt of this size.
-CACHEABLE_TOKENS = 4096
 # The obstacles that a program can remove, each with the way out if its sentence names none.
 WAYS_OUT = {
     Reason.BUDGET_THINKING: 'use adaptive thinking, or give cache_control a "ttl" of "1h"',
@@ -57,14 +56,19 @@ def warn_of_no_beats(obstacle: Reason | None, request: Request, has_seen_marker:
         _warn_of(obstacle, WAYS_OUT[obstacle])
 
 
-def warn_of_stop(reason: Reason) -> None:
-    if reason in ALARMING_STOPS:
-        _warn_of(reason, ALARMING_STOPS[reason])
+def warn_of_stop(stop: Decision) -> None:
+    if stop.is_team_budget:
+        _warn(stop, remedy(stop))
+    elif stop.reason in ALARMING_STOPS:
+        _warn_of(stop.reason, ALARMING_STOPS[stop.reason])
 
 
 def _warn_of(reason: Reason, way_out: str) -> None:
     decision = Decision(Action.STOP, reason, detail=way_out)
-    fix = "" if way_out else remedy(decision)
+    _warn(decision, "" if way_out else remedy(decision))
+
+
+def _warn(decision: Decision, fix: str) -> None:
     warn_once(f"a conversation gets no beats: {why(decision)}. {fix}".rstrip())
 
 

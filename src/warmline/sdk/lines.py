@@ -21,6 +21,7 @@ class EndCause(StrEnum):
     BLOCK_ENDED = "its conversation() block ended; label() names a conversation and ends nothing"
     CLIENT_CLOSED = "its client or event loop was closed; keep one client open for the process"
     EXITED = "its process exited; `warmline proxy` outlives short processes"
+    PROXY_STOPPED = "the proxy was stopped"
     MOVED = "another process continued the conversation"
 
 

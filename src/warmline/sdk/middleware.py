@@ -22,6 +22,7 @@ from warmline.errors import WarmlineError
 from warmline.sdk.calls import Call, Intent
 from warmline.sdk.faults import logging_errors, warn_once
 from warmline.sdk.intents import current_label, current_scope
+from warmline.sdk.observing import is_told_to_observe
 from warmline.sdk.reporter import BodyRecorder, CallReporter
 from warmline.sdk.sdk_request import SdkRequest
 from warmline.sdk.unused import note_call, watch_for_calls
@@ -41,12 +42,13 @@ def keep_warm(client: AnyClient, *, observe_only: bool = False) -> AnyClient:
     """A copy of an `Anthropic` or `AsyncAnthropic` client, whose conversations are kept warm.
 
     Like any copy, it shares the client's connections. Closing either one ends its beats.
-    With `observe_only`, collapses are explained and no beat is sent.
+    With `observe_only` or WARMLINE_OBSERVE_ONLY=1, collapses are explained and no beat is sent.
     """
     if not isinstance(getattr(client, "middleware", None), tuple):
         raise WarmlineError(
             f"Expected a client, not {type(client).__name__}. Write keep_warm(Anthropic())."
         )
+    observe_only = observe_only or is_told_to_observe()
     for each in client.middleware:
         if isinstance(each, KeepWarm):
             if each.observe_only != observe_only:

@@ -83,11 +83,11 @@ class LibraryRoute:
                 line.sending.withdraw()
         self.registry.forget_old(now)
 
-    def close(self) -> None:
+    def close(self, cause: EndCause) -> None:
         self._is_closed = True
         self.traffic.entries.append(lambda work: None)  # so that there is one last transaction
         for line in list(self.registry.warm):
-            self.traffic.end(line, EndCause.EXITED)
+            self.traffic.end(line, cause)
         self.sweep(inf)
 
     def write_ledger(self, clock: Callable[[], float]) -> list[Callable[[], None]]:
@@ -200,8 +200,9 @@ class LibraryRoute:
         line.expires_at = thread.expires_at
         if decision:
             line.stop = decision if decision.action is Action.STOP else None
-        if line.stop and thread.facts.prospect is not Prospect.NONE:
-            warn_of_stop(line.stop.reason)
+        is_held = thread.facts.held_until > thread.expires_at
+        if line.stop and (is_held or thread.facts.prospect is not Prospect.NONE):
+            warn_of_stop(line.stop)
         if plan.wake and plan.wake.at != line.wake_at:
             heappush(self._timers, (plan.wake.at, next(self._order), line))
         line.wake_at = plan.wake.at if plan.wake else None

@@ -174,8 +174,10 @@ class Traffic:
         is_awaited = prospect is not Prospect.NONE or held_until > 0
         if is_awaited and line.obstacle in (None, Reason.OBSERVING):
             is_certain = prospect is Prospect.CERTAIN
+            # A beat may have come first, and the backtest needs its time.
+            renewed_at = (logged.request.expectation or Expectation()).renewed_at
             self.log.add_pause(
-                logged, Expectation(line.shared_tokens, True, is_certain, held_until)
+                logged, Expectation(line.shared_tokens, True, is_certain, held_until, renewed_at)
             )
 
     def note_beat(self, line: Line, start: float) -> None:

@@ -14,6 +14,7 @@ from warmline.core.timing import DAY_S
 from warmline.engine.clock import ClockWatch
 from warmline.errors import WarmlineError
 from warmline.sdk.faults import logging_errors, warn_once
+from warmline.sdk.lines import EndCause
 from warmline.sdk.metrics import publish_metrics
 from warmline.sdk.route import LibraryRoute, TrafficEvent
 from warmline.sdk.traffic import Traffic
@@ -64,10 +65,10 @@ class Worker:
         self._events.put(lambda _: self._flushes.append(done))
         return done.wait(timeout_s)
 
-    def close(self) -> None:
+    def close(self, cause: EndCause = EndCause.EXITED) -> None:
         """Record what has happened, and end every line. A beat under way is not waited for."""
         if self._thread.is_alive():
-            self._events.put(self._close)
+            self._events.put(lambda _: self._close(cause))
             self._thread.join(EXIT_WAIT_S)
 
     def totals(self) -> ApiTotals:
@@ -75,9 +76,9 @@ class Worker:
         with self.in_ledger, reading() as db:
             return api_totals(db, self.route.owner.id, self._made_at - DAY_S)
 
-    def _close(self, traffic: Traffic) -> None:
+    def _close(self, cause: EndCause) -> None:
         self._is_closed, self._retry_at = True, 0
-        self.route.close()
+        self.route.close(cause)
 
     def _run(self) -> None:
         with logging_errors("publish its metrics"):

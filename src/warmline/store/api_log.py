@@ -22,6 +22,7 @@ FILE_NAME = re.compile(r"api-([0-9a-f]{8})-(\d{10})\.jsonl")  # a project, and w
 FULL_FILE_BYTES = 4 << 20  # a report reads a file again whole whenever it has grown
 MOST_BYTES = 128 << 20
 MOST_FILES = 1000
+CACHEABLE_TOKENS = 4096  # every model can cache a prompt of this size
 
 
 class ApiRow(Struct, omit_defaults=True, gc=False):

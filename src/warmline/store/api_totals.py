@@ -4,7 +4,6 @@ from sqlite3 import Connection
 
 from msgspec import Struct, json
 
-from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
 from warmline.store.api_log import SDK_ROUTE
 
@@ -20,7 +19,7 @@ class ApiTotals(Struct, frozen=True, kw_only=True):
     stops: dict[str, int]  # by reason
 
 
-def count_stop(db: Connection, owner: str, reason: Reason) -> None:
+def count_stop(db: Connection, owner: str, reason: str) -> None:
     db.execute(
         "INSERT INTO api_stops VALUES (?, ?, 1)"
         " ON CONFLICT (owner, reason) DO UPDATE SET count = count + 1",

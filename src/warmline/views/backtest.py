@@ -103,7 +103,8 @@ def _nothing_to_play(result: Backtest) -> str:
 
 def _scope(result: Backtest) -> Text:
     span = day_span(result.start, result.end)
-    facts = [f"{count(result.requests, 'request')} in {count(result.sessions, 'session')}, {span}"]
+    sessions = count(result.sessions, "conversation" if result.is_api_only else "session")
+    facts = [f"{count(result.requests, 'request')} in {sessions}, {span}"]
     if not result.auto:
         facts.append(f"on the {result.ttl} lifetime" if result.ttl else "on the lifetimes they had")
     if result.price_as:
@@ -159,6 +160,9 @@ def _beats(beats: list[BeatSent]) -> Text:
 def _method(result: Backtest) -> str:
     assumed = result.assumed
     compaction = ", and Claude Code compacts idle sessions of 200k+" * assumed.idle_compaction
+    if result.is_api_only:  # its log says which conversations ended, and what others kept cached
+        share = f"{assumed.survival:.0%}"
+        return f"{_SIMULATED} It assumes that {share} of returns to a warm cache read it."
     return (
         f"{_SIMULATED} It assumes that finished sessions stay open, {assumed.survival:.0%} of "
         f"returns to a warm cache read it, {tokens(assumed.head_tokens)} tokens stay cached "

@@ -9,7 +9,8 @@ from rich.console import Group, RenderableType
 from warmline.core.limits import Hours
 from warmline.core.timing import DAY_S
 from warmline.store.admin_file import admin_path
-from warmline.store.settings import KEYS, Origin, Settings, variable_for
+from warmline.store.setting_keys import KEYS
+from warmline.store.settings import Origin, Settings, variable_for
 from warmline.views.layout import prose
 from warmline.views.terminal import plain, table
 from warmline.wording.quantities import duration

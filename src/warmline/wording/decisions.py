@@ -86,7 +86,7 @@ _REMEDIES = {
     Reason.NOT_WORTH_IT: _HOLD,
     Reason.SPENT_A_REWRITE: _HOLD,
     Reason.LOSING_MONEY: "They start again once they would have paid.",
-    Reason.KEEPS_MISSING: "`warmline doctor --beat` tests one.",
+    Reason.KEEPS_MISSING: "`warmline log` shows the misses, and `warmline resume` tries again.",
     Reason.COMPACTS_SOON: "A hold past that time keeps it whole, such as `warmline hold 2h`.",
     Reason.COMPACTION_OWED: KEEP_WHOLE,
     Reason.PAUSED: "`warmline resume` ends the pause.",

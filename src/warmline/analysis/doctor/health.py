@@ -9,6 +9,8 @@ from math import inf
 
 from msgspec import Struct
 
+from warmline.analysis.doctor.stops import limit_reached, team_outage
+from warmline.clients.api.parser import read_log
 from warmline.clients.claude_code.doctor.week import WEEK_S, Week
 from warmline.clients.claude_code.hook_files import installed_hook_routes
 from warmline.clients.claude_code.installer import OLDEST_CLIENT, installed_plugin
@@ -21,15 +23,18 @@ from warmline.clients.claude_code.plugin_files import (
 )
 from warmline.clients.claude_code.program import Version, dotted
 from warmline.clients.claude_code.settings import ClientSettings, short
+from warmline.core.policy import Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Request
 from warmline.core.thread import Beat, BeatOutcome, Thread
 from warmline.engine.daemon.instance import is_watching
 from warmline.engine.processes import is_running
+from warmline.engine.proxies import running_proxies
 from warmline.errors import WarmlineError
 from warmline.routes.plugin import mod
 from warmline.store import ledger, threads
-from warmline.store.api_log import log_files
+from warmline.store.api_log import CACHEABLE_TOKENS, log_files
+from warmline.store.api_signs import unused_client_sign
 from warmline.store.api_totals import latest_api_threads
 from warmline.store.controls import Control, Mode, Target, TargetKind, controls
 from warmline.store.damage import damage_notices
@@ -37,7 +42,16 @@ from warmline.store.database import check_ledger, reading
 from warmline.store.enrolments import enrolment_paths
 from warmline.store.paths import home
 from warmline.store.settings import Settings
-from warmline.wording.quantities import count, dollars, duration, first_few, short_id, tokens
+from warmline.wording.decisions import remedy, why
+from warmline.wording.quantities import (
+    count,
+    dollars,
+    duration,
+    first_few,
+    sentence,
+    short_id,
+    tokens,
+)
 
 REPORTS_WITHIN_S = 60
 MOST_PROCESSES = 5
@@ -64,11 +78,15 @@ class LedgerRows:
         self.beats: list[Beat] = []
         self.orders: list[Control] = []
         self.reported_at: dict[str, float] = {}
+        self.outage: Decision | None = None
+        self.stop: ledger.LoggedDecision | None = None  # at a limit, with no beat since
         with suppress(WarmlineError, OSError), reading() as db:
             self.beats = [b for b in ledger.beats(db, now - WEEK_S) if not b.is_ahead(now)]
             self.orders = controls(db, now)
             found = (threads.find_thread(db, session, MAIN) for session in sessions)
             self.reported_at = {k.session: k.requested_at for k in found if k}
+            self.stop = limit_reached(db, self.beats[-1].time if self.beats else now - WEEK_S, now)
+            self.outage = team_outage(db, now)
 
 
 def check_client(version: Version) -> Check:
@@ -164,19 +182,38 @@ def check_api(now: float) -> Iterator[Check]:
         times += [thread.requested_at for thread in latest]
     with suppress(OSError):
         times += [path.stat().st_mtime for path in log_files()]
-    if not times:
-        return
-    running = [thread for thread in latest if is_running(thread)]
-    pids = [
-        f"pid {thread.owner.pid}" + " (only observing)" * (thread.halt is Reason.OBSERVING)
-        for thread in running
-    ]
+    observes = {t.owner.pid: t.halt is Reason.OBSERVING for t in latest if is_running(t)}
+    observes |= {proxy.pid: proxy.observe_only for proxy in running_proxies()}
+    pids = [f"pid {pid}" + " (only observing)" * only for pid, only in observes.items()]
     detail = (
         f"Following {first_few(pids, MOST_PROCESSES)}" if pids else "No process has a conversation"
     )
-    yield Check(
-        "api", Verdict.OK, f"{detail}; last active {duration(max(0, now - max(times)))} ago"
-    )
+    if times:
+        ago = duration(max(0, now - max(times)))
+        yield Check("api", Verdict.OK, f"{detail}; last active {ago} ago")
+    elif pids:
+        yield Check("api", Verdict.OK, f"{detail}, a proxy that has had no request yet")
+    with suppress(OSError):
+        yield from _check_caching(now)
+    with suppress(OSError):
+        if unused_client_sign().stat().st_mtime > max([now - WEEK_S, *times]):
+            detail = "A program called keep_warm, but made no call through it."
+            fix = "Use the copy that it returns: `client = keep_warm(client)`."
+            yield Check("api", Verdict.WARN, detail, fix)
+
+
+def _check_caching(now: float) -> Iterator[Check]:
+    """Reads only the file of the request log that was written last, since each can be large."""
+    path = max(log_files(), key=os.path.getmtime, default=None)
+    requests = read_log(str(path)).requests if path else []
+    usages = [request.usage for request in requests if request.start > now - WEEK_S]
+    is_cacheable = any(usage.input >= CACHEABLE_TOKENS for usage in usages)
+    if is_cacheable and not any(usage.cached_tokens for usage in usages):
+        detail = (
+            f"Nothing is cached, so nothing can be kept warm ({count(len(usages), 'request')})."
+        )
+        fix = 'Add `cache_control={"type": "ephemeral"}` to your requests.'
+        yield Check("api", Verdict.WARN, detail, fix)
 
 
 def checks_for_api_alone(week: Week, now: float) -> list[Check]:
@@ -206,10 +243,19 @@ def check_last_beat(records: LedgerRows, now: float, can_try: bool = True) -> Ch
         return Check("beats", Verdict.WARN, detail, "Run `warmline resume`.")
     # A beat that has only just left may yet be answered.
     beats = [b for b in records.beats if not b.is_pending or b.time < now - REPORTS_WITHIN_S]
-    if not beats:
-        hint = "; `warmline doctor --beat` tries one" * can_try
-        return Check("beats", Verdict.OK, f"None in the last 7 days{hint}")
-    return judge_beat(beats[-1], f"The last, {duration(now - beats[-1].time)} ago,")
+    beats = [beat for beat in beats if not beat.is_compaction]
+    last = (
+        judge_beat(beats[-1], f"The last, {duration(now - beats[-1].time)} ago,") if beats else None
+    )
+    if last and last.verdict is Verdict.FAIL:
+        return last
+    if records.outage:
+        return Check("beats", Verdict.WARN, sentence(f"At the last try, {why(records.outage)}"))
+    if stop := records.stop:
+        detail = f"Stopped {duration(max(0, now - stop.time))} ago: {why(stop.decision)}."
+        return Check("beats", Verdict.WARN, detail, remedy(stop.decision))
+    hint = "; `warmline doctor --beat` tries one" * can_try
+    return last or Check("beats", Verdict.OK, f"None in the last 7 days{hint}")
 
 
 def judge_beat(beat: Beat, subject: str) -> Check:

@@ -38,7 +38,8 @@ def get(key: str) -> None:
     \b
       warmline config get daily_budget_usd
     """
-    from warmline.store.settings import check_key, load_settings
+    from warmline.store.setting_keys import check_key
+    from warmline.store.settings import load_settings
     from warmline.views.settings import as_typed
 
     check_key(key)

@@ -26,7 +26,6 @@ CONFIGURED = "configured"  # the value of a bare --postgres; never a valid DSN
 @click.option("--trace", is_flag=True, help="Times and token counts, for `backtest --trace`.")
 @click.option(
     "--host",
-    envvar="WARMLINE_HOST",
     metavar="NAME",
     help="Tag rows with this in place of the host name. Also WARMLINE_HOST.",
 )

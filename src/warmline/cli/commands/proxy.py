@@ -27,7 +27,9 @@ from warmline.errors import WarmlineError
     help="The address to listen on. Keys arrive unencrypted, so put TLS in front of any other.",
 )
 @click.option(
-    "--observe-only", is_flag=True, help="Send no beats; only log for audit and backtest."
+    "--observe-only",
+    is_flag=True,
+    help="Send no beats; only log for audit and backtest. Also WARMLINE_OBSERVE_ONLY=1.",
 )
 @click.option(
     "--max-held-mb",
@@ -62,6 +64,7 @@ def command(
     from warmline.cli.logs import log_to_stderr
 
     try:
+        from warmline.sdk.observing import is_told_to_observe
         from warmline.sdk.proxy.server import ProxyOptions, run
     except ImportError:
         raise WarmlineError(
@@ -76,6 +79,6 @@ def command(
             port=port,
             max_held_bytes=max_held_mb * 2**20,
             drain_s=drain_s,
-            observe_only=observe_only,
+            observe_only=observe_only or is_told_to_observe(),
         )
     )

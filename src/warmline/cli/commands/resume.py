@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 import click
@@ -16,7 +17,7 @@ from warmline.store.controls import Mode
 def command(check_ledger: bool, **target: Any) -> None:
     """End a pause or a hold, so that beats go when they pay.
 
-    With no target, ends them all.
+    With no target, ends them all. Beats that have stopped because they kept missing get a new try.
 
     \b
       warmline resume
@@ -24,7 +25,9 @@ def command(check_ledger: bool, **target: Any) -> None:
     """
     from warmline.cli.histories import warn
     from warmline.store.database import set_aside_if_damaged
+    from warmline.store.rests import end_rests
 
     if check_ledger and (notice := set_aside_if_damaged()):
         warn([notice])
+    end_rests(time.time())
     give_order(Mode.RESUME, **target)

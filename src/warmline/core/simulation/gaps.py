@@ -59,6 +59,7 @@ class Gap(Struct, gc=False):
     is_broken: bool = False  # the server says that the return's prefix had changed
     found: CacheFinding | None = None  # how the return found the cache
     next_session_at: float = inf
+    age_s: float = inf  # of the cache at a return that could use it: since a request or real beat
 
     @property
     def length_s(self) -> float:
@@ -111,6 +112,7 @@ def _return_to(before: Gap, gap: Gap, renewals: Renewals) -> None:
     before.is_continued = not request.after_compact and continues(before.request, request)
     if before.is_continued:
         renewed_at = _renewed_at(before, request.start, renewals)
+        before.age_s = request.start - renewed_at
         before.found = cache_finding(before.request, request, before.ttl_s, renewed_at)
 
 

@@ -9,7 +9,7 @@ from warmline.core.beat_cost import read_usd
 from warmline.core.cache import MILLION, Price
 from warmline.core.forecast.evidence import Evidence
 from warmline.core.request import Wait
-from warmline.core.savings import USUAL_HEAD_TOKENS
+from warmline.core.savings import USUAL_HEAD_TOKENS, saving_usd
 from warmline.core.simulation.gaps import Gap
 from warmline.core.thread import IdleCompaction
 from warmline.core.timing import longest_period_s, slack_s
@@ -59,7 +59,12 @@ class World(Struct, frozen=True, kw_only=True):
             return 0
         known = None if self.is_reference else gap.request.expectation
         head = known.head_tokens if known else None
-        return self.evidence.prize_usd(gap.request.prefix_tokens, price, ttl_s, head)
+        tokens = gap.request.prefix_tokens
+        if known and gap.next and gap.age_s <= (gap.ttl_s or 0) < gap.idle_s:
+            # Real beats kept it warm, so what the return read is known and need not be assumed.
+            tokens = min(tokens, gap.next.request.usage.cache_read)
+            return saving_usd(tokens, min(tokens, known.head_tokens), price, ttl_s)
+        return self.evidence.prize_usd(tokens, price, ttl_s, head)
 
     def _outlived(self, gap: Gap) -> bool:
         finding = None if self.is_reference else gap.found
@@ -181,11 +186,9 @@ def _changed_expiry_usd(gap: Gap, price: Price, ttl_s: int, world: World) -> flo
     """The rewrite that this world adds to the log, or spares it."""
     if gap.next is None or not world.can_hit(gap):
         return 0
-    finding, logged_s = gap.found, gap.ttl_s or ttl_s
-    had_expired = finding.age_s > logged_s if finding else gap.idle_s > logged_s
-    if not had_expired:
+    if gap.age_s <= (gap.ttl_s or ttl_s):
         return world.expiry_usd(gap, price, ttl_s)
-    if gap.idle_s > ttl_s or (finding and finding.hit):
+    if gap.idle_s > ttl_s or (gap.found and gap.found.hit):
         return 0
     rewritten = min(gap.next.request.usage.cache_write, gap.request.prefix_tokens)
     return -world.evidence.survival * price.rewrite_usd(rewritten, ttl_s)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -14,10 +15,12 @@ from yarl import URL
 from warmline import __version__
 from warmline.errors import WarmlineError
 from warmline.sdk.faults import log
+from warmline.sdk.lines import EndCause
 from warmline.sdk.proxy.forwarder import MOST_BODY_MB, Forwarder
 from warmline.sdk.proxy.held_requests import MemoryCap
 from warmline.sdk.proxy.metrics import render_metrics
 from warmline.sdk.worker import current_worker
+from warmline.store.api_signs import Proxy, proxy_listed
 
 # A reply may take as long as its caller will wait.
 UPSTREAM_TIMEOUT = ClientTimeout(total=None, sock_connect=10)
@@ -73,10 +76,11 @@ async def serving(options: ProxyOptions) -> AsyncIterator[str]:
         current_worker().post(lambda traffic: None)  # so that no request waits for it to start
         try:
             await _listen(runner, options)
-            yield str(URL.build(scheme="http", host=options.host, port=runner.addresses[0][1]))
+            with proxy_listed(Proxy(os.getpid(), time.time(), options.observe_only)):
+                yield str(URL.build(scheme="http", host=options.host, port=runner.addresses[0][1]))
         finally:
             await runner.cleanup()
-            await asyncio.to_thread(current_worker().close)
+            await asyncio.to_thread(current_worker().close, EndCause.PROXY_STOPPED)
 
 
 def _application(forwarder: Forwarder, memory: MemoryCap) -> web.Application:
