@@ -122,3 +122,18 @@ def test_a_password_in_the_environment_is_never_shown(admin, monkeypatch, cap):
     for args in ((), ("--json",), ("get", "postgres"), ("set", "postgres", "host=x")):
         result = warmline("config", *args)
         assert (result.exit_code, "hunter2" in result.output) == (0, False)
+
+
+@pytest.mark.parametrize(("limit", "beats"), [("max_beats = 2", 2), ('max_idle = "15m"', 3)])
+def test_a_hold_passes_your_own_limit_but_not_the_administrator_s(admin, limit, beats):
+    write_private(settings_path(), b"max_beats = 1")
+    admin.write_text(limit)
+    mod = Mod()
+    mod.request()
+    promise = " ".join(warmline("hold", "2h", "--all").stdout.split())
+    assert f"{beats} beats" in promise
+    assert "administrator's limits stop the beats sooner" in promise
+    for _ in range(beats):
+        mod.beat()
+    assert mod.reason in ("most_beats", "idle_too_long")
+    assert "your administrator's max_" in " ".join(warmline("log").stdout.split())

@@ -27,6 +27,7 @@ class HoldEffect(Struct, frozen=True):
     cost_usd: float | None
     cold_return_usd: float | None
     lasts: bool = False  # its cache outlasts the hold with no beat
+    is_cut_short: bool = False  # by an administrator's limit
     ends_in_compaction: bool = False  # the client's idle compaction comes after the hold
 
 
@@ -100,7 +101,7 @@ def _folders(sessions: dict[str, str]) -> set[str]:
 
 def _effect(thread: Thread, until: float | None, situations: Situations) -> HoldEffect:
     situation = situations.of(thread)
-    beats, cost_usd = hold_cost(thread, situation, until or situations.now)
+    beats, cost_usd, is_cut_short = hold_cost(thread, situation, until or situations.now)
     is_usable = not thread.halt and thread.expires_at > situations.now
     is_compacted = idle_compaction(thread) and not situation.limits.keep_full_context
     return HoldEffect(
@@ -110,6 +111,7 @@ def _effect(thread: Thread, until: float | None, situations: Situations) -> Hold
         beats,
         cost_usd if is_usable else None,
         cold_return_usd(thread.request.prefix_tokens, thread.ttl_s, situation.price),
-        lasts=bool(until and is_usable and not beats),
+        lasts=bool(until and is_usable and not beats and not is_cut_short),
+        is_cut_short=is_cut_short,
         ends_in_compaction=bool(until and is_usable and is_compacted),
     )

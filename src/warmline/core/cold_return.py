@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from warmline.core.beat_cost import next_hit_usd, usual_usd
 from warmline.core.cache import Price
-from warmline.core.policy import Situation, planned_beat_at
+from warmline.core.policy import Situation, cap_reached, planned_beat_at
 from warmline.core.thread import Thread
 
 
 class HoldCost(NamedTuple):
     beats: int
     usd: float | None
+    is_cut_short: bool  # by an administrator's limit
 
 
 def cold_return_usd(tokens: int, ttl_s: int, price: Price | None) -> float | None:
@@ -21,7 +22,11 @@ def cold_return_usd(tokens: int, ttl_s: int, price: Price | None) -> float | Non
 
 def hold_cost(thread: Thread, situation: Situation, until: float) -> HoldCost:
     """What it takes to keep a thread warm until then, if nobody comes back sooner."""
-    price, period_s = situation.price, planned_beat_at(thread, situation)[1]
-    beats = max(0, ceil((until - thread.expires_at) / period_s))
+    price, (first_at, period_s) = situation.price, planned_beat_at(thread, situation)
+    beats = needed = max(0, ceil((until - thread.expires_at) / period_s))
+    for sent in range(needed if situation.limits.caps else 0):
+        if cap_reached(thread, situation, first_at + sent * period_s, thread.beats + sent):
+            beats = sent
+            break
     usd = next_hit_usd(thread, price) + (beats - 1) * usual_usd(thread, price) if beats else 0
-    return HoldCost(beats, usd if price.is_known else None)
+    return HoldCost(beats, usd if price.is_known else None, beats < needed)

@@ -35,6 +35,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     keep_full_context: bool = False
     beat_unpriced: bool = False
     compact_above_tokens: int | None = None
+    caps: "Limits | None" = None  # an administrator's, which not even a hold passes
 
 
 class Spending(Struct, frozen=True, gc=False):

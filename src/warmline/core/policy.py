@@ -67,6 +67,7 @@ class Decision(Struct, frozen=True, gc=False):
     window: Window | None = None  # the rate limit that stops beats, or that a hold passes
     worst_usd: float | None = None  # what the budget has no room for, if that stops beats
     is_team_budget: bool = False  # a team's budget is what stops beats
+    is_capped: bool = False  # an administrator's limit is what stops beats
 
 
 def planned_beat_at(thread: Thread, situation: Situation) -> tuple[float, float]:
@@ -85,13 +86,17 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
         reason, appraisal = compacting, None
         sooner_s = thread.expires_at - (thread.facts.compaction_expires_at or thread.expires_at)
         beat_at = max(now, timing.compaction_at(planned_at - sooner_s, thread.ttl_s, period_s))
-    is_binding = reason in (Reason.NEAR_RATE_LIMIT, Reason.HELD) and _is_near_limit(situation)
+    is_binding = reason in (Reason.NEAR_RATE_LIMIT, Reason.HELD) and _is_near_limit(
+        situation, situation.limits
+    )
     window = situation.window if is_binding else None
     review_at = timing.review_at(beat_at, period_s)
     if reason not in BEATING:
         # Budgets, rate limits and a person's whereabouts can all change before the beat is due.
         again_at = review_at if now < review_at else None
         stop = Decision(Action.STOP, reason, None, None, again_at, appraisal, "", window)
+        if reason is cap_reached(thread, situation, beat_at, thread.beats):
+            return replace(stop, is_capped=True)
         if reason is Reason.OVER_BUDGET and situation.spending.is_teams:
             stop = replace(stop, is_team_budget=True, detail=situation.spending.team_problem)
         if reason is Reason.OVER_BUDGET and situation.price.is_known:
@@ -127,6 +132,15 @@ def keeps_full_context(thread: Thread, situation: Situation) -> bool:
     rule = thread.facts.idle_compaction
     is_held_past_it = rule and situation.held_until > thread.requested_at + rule.after_s
     return bool(is_held_past_it) or situation.limits.keep_full_context
+
+
+def cap_reached(thread: Thread, situation: Situation, beat_at: float, beats: int) -> Reason | None:
+    """The administrator's limit that forbids a beat at this time, after so many in its gap."""
+    if (caps := situation.limits.caps) is None:
+        return None
+    if _is_near_limit(situation, caps):
+        return Reason.NEAR_RATE_LIMIT
+    return _outside_limits(thread, situation, caps, beat_at, beats)
 
 
 def _ruled_out(thread: Thread, situation: Situation, now: float) -> Decision | None:
@@ -171,15 +185,19 @@ def _weigh(
         return Reason.PAUSED, None
     if not _fits_budget(thread, situation):
         return Reason.OVER_BUDGET, None
+    if reason := cap_reached(thread, situation, beat_at, thread.beats):
+        return reason, None
     window = situation.window
     may_pass = is_held and window and window.percent < HOLD_RATE_LIMIT_PERCENT
-    if _is_near_limit(situation) and not may_pass:
+    if _is_near_limit(situation, limits) and not may_pass:
         return Reason.NEAR_RATE_LIMIT, None
     if is_held:
         return Reason.HELD, None
     if situation.keeps_missing and not situation.at_once:
         return Reason.KEEPS_MISSING, None
-    if reason := _outside_limits(thread, situation, beat_at):
+    if thread.facts.prospect is Prospect.NONE:
+        return Reason.NOT_AWAITED, None
+    if reason := _outside_limits(thread, situation, limits, beat_at, thread.beats):
         return reason, None
     if not price.is_known:
         if not limits.beat_unpriced:
@@ -236,8 +254,8 @@ def _budget_left_usd(situation: Situation) -> float:
     return inf if budget_usd is None else budget_usd - situation.spending.spent_usd
 
 
-def _is_near_limit(situation: Situation) -> bool:
-    window, level = situation.window, situation.limits.rate_limit_percent
+def _is_near_limit(situation: Situation, limits: Limits) -> bool:
+    window, level = situation.window, limits.rate_limit_percent
     return window is not None and level is not None and window.percent > level
 
 
@@ -257,13 +275,12 @@ def _place_in_crowd(
     return max(now, beat_at - spending.pending_beats * timing.CROWD_SPACING_S)
 
 
-def _outside_limits(thread: Thread, situation: Situation, beat_at: float) -> Reason | None:
-    limits = situation.limits
-    if thread.facts.prospect is Prospect.NONE:
-        return Reason.NOT_AWAITED
+def _outside_limits(
+    thread: Thread, situation: Situation, limits: Limits, beat_at: float, beats: int
+) -> Reason | None:
     if thread.prefix_tokens < limits.min_context_tokens:
         return Reason.TOO_SMALL
-    if limits.max_beats is not None and thread.beats >= limits.max_beats:
+    if limits.max_beats is not None and beats >= limits.max_beats:
         return Reason.MOST_BEATS
     if limits.max_idle_s is not None and beat_at - thread.requested_at > limits.max_idle_s:
         return Reason.IDLE_TOO_LONG

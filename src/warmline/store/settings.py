@@ -90,6 +90,7 @@ class Settings:
             keep_full_context=self["keep_full_context"],
             beat_unpriced=self["beat_unpriced"],
             compact_above_tokens=self["compact_above_tokens"],
+            caps=_as_limits(self.caps),
         )
         self._check_together()
 
@@ -136,6 +137,18 @@ class Settings:
         places = {Origin.ADMIN: admin_path(), Origin.ENVIRONMENT: variable_for(key)}
         place = places.get(self.origins[key])
         return quote(key, self.in_force[key]) + (f" (from {place})" if place else "")
+
+
+def _as_limits(caps: Mapping[str, Any]) -> Limits | None:
+    """The caps on those limits that a hold would otherwise pass."""
+    limits = Limits(
+        max_beats=caps.get("max_beats"),
+        max_idle_s=caps.get("max_idle"),
+        active_hours=caps.get("active_hours"),
+        min_context_tokens=caps.get("min_context_tokens", 0),
+        rate_limit_percent=caps.get("rate_limit_percent"),
+    )
+    return None if limits == Limits() else limits
 
 
 def settings_path() -> Path:

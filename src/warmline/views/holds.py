@@ -12,6 +12,8 @@ from warmline.views.status import MOST_THREADS, describe_control, thread_label
 from warmline.wording.decisions import KEEP_WHOLE, remedy, why
 from warmline.wording.quantities import count, day_and_time, dollars, duration
 
+_CUT_SHORT = "Your administrator's limits stop the beats sooner. `warmline config` shows them."
+
 
 def describe_order(
     control: Control, effects: list[HoldEffect], names: Mapping[str, str], now: float
@@ -33,6 +35,8 @@ def describe_order(
         beats, cost_usd = sum(each.beats for each in beaten), sum(e.cost_usd or 0 for e in beaten)
         cost = f": up to {count(beats, 'beat')} for {dollars(cost_usd)}" if beats else ""
         lines.append(Text(f"  and {len(rest):,} more{cost}"))
+    if any(effect.is_cut_short for effect in effects):
+        lines.append(Text(_CUT_SHORT, "yellow"))
     if any(effect.ends_in_compaction for effect in effects):
         lines.append(Text(KEEP_WHOLE))
     return lines
@@ -46,6 +50,8 @@ def describe_offers(offers: Mapping[float, list[HoldEffect]]) -> list[Text]:
         cost_usd = sum(each.cost_usd or 0 for each in priced)
         cold_usd = sum(each.cold_return_usd or 0 for each in priced)
         cost = f"up to {dollars(cost_usd)} in beats" if cost_usd else "needs no beat"
+        if any(each.is_cut_short for each in effects):
+            cost = "longer than your administrator allows"
         command = f"  `warmline hold {duration(hold_s)}`"
         lines.append(Text(f"{command:23}{cost}" if priced else command))
     lines.append(Text("  `warmline hold until 14:00`"))

@@ -122,6 +122,8 @@ def why(decision: Decision) -> str:
         return (
             f"the team's beat budget can't be reached. {detail.rstrip('.')}" if detail else used_up
         )
+    if decision.is_capped and reason in _SETTINGS:
+        return f"your administrator's {_SETTINGS[reason]} allows no beat"
     if window := decision.window:
         used = f"your {limit_name(window.kind)} is {window.percent:.0f}% used"
         if decision.action is not Action.STOP:
@@ -141,6 +143,8 @@ def remedy(decision: Decision) -> str:
     """A sentence on what the user can do about a stop. Empty if there is nothing."""
     if decision.is_team_budget:
         return "" if decision.detail else "Your administrator sets it, as team_daily_budget_usd."
+    if decision.is_capped:
+        return "`warmline config` shows your administrator's limits."
     if setting := _SETTINGS.get(decision.reason):
         return f"`warmline config unset {setting}` lifts that limit."
     if decision.reason is Reason.NEAR_RATE_LIMIT:

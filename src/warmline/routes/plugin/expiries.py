@@ -53,6 +53,7 @@ def expiry_of(
     could_hold = stop and stop.reason in _HOLD_OVERRIDES and not is_full and not has_slept
     situation, away_s = work.situations.of(thread), back_at - thread.requested_at
     held_until = order.until if order else None
+    hold = hold_cost(thread, situation, back_at) if could_hold else None
     would_last = choice_in_force(thread) and away_s < (default_ttl_s or 0)
     return Expiry(
         at=thread.warm_until if thread.warm_until <= back_at else thread.expires_at,
@@ -60,7 +61,7 @@ def expiry_of(
         has_slept=has_slept,
         stop=stop,
         held_until=held_until if held_until and held_until >= thread.renewed_at else None,
-        hold_usd=hold_cost(thread, situation, back_at).usd if could_hold else None,
+        hold_usd=hold.usd if hold and not hold.is_cut_short else None,
         is_paused=situation.paused,
         ttls_s=(thread.ttl_s, default_ttl_s) if would_last and default_ttl_s else None,
     )
