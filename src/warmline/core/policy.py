@@ -215,10 +215,20 @@ def _weigh(
         return Reason.HELD, None
     if situation.at_once:
         return Reason.REQUESTED, None
-    affordable_beats = allowance_usd / beat_cost.usual_usd(thread, price)
-    most_beats = min(affordable_beats, _beats_within_limits(thread, limits, beat_at, period_s))
-    appraisal = appraise(thread, situation.outlook, price, int(most_beats))
-    return appraisal.reason, appraisal
+    beat_usd = beat_cost.usual_usd(thread, price)
+    most_beats = min(
+        allowance_usd / beat_usd, _beats_within_limits(thread, limits, beat_at, period_s)
+    )
+    appraisal = appraise(_as_weighed(thread, limits), situation.outlook, price, int(most_beats))
+    return appraisal.reason, replace(appraisal, beat_usd=beat_usd)
+
+
+def _as_weighed(thread: Thread, limits: Limits) -> Thread:
+    """A beat's second request serves a later compaction, so it must not bring one on sooner."""
+    if not (limits.keep_full_context and idle_compaction(thread)):
+        return thread
+    shape = replace(thread.facts.shape, requests=1)
+    return replace(thread, facts=replace(thread.facts, shape=shape))
 
 
 def _compaction(thread: Thread, situation: Situation, reason: Reason, now: float) -> Reason | None:

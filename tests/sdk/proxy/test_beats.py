@@ -1,6 +1,7 @@
 """Programs that know nothing of warmline, behind the proxy."""
 
 import json
+import shutil
 from contextlib import ExitStack
 
 import anthropic
@@ -178,6 +179,7 @@ def test_past_the_memory_cap_a_request_gets_no_beats_until_there_is_room(world, 
 
 
 def test_requests_go_on_with_no_ledger(world, client, caplog):
+    shutil.rmtree(home())
     home().write_text("A file stands where the folder should be.")
     agent = Agent(client)
     agent.ask()
