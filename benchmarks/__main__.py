@@ -14,7 +14,7 @@ from pathlib import Path
 
 # Two serve the others, and one needs real transcripts.
 NOT_BENCHMARKS = {"history", "decode_only", "agreement"}
-BESIDE_CCUSAGE = {"audit", "reports"}
+BESIDE_CCUSAGE = {"audit", "codex", "reports"}
 
 
 def benchmarks():

@@ -10,11 +10,12 @@ import argparse
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -40,6 +41,10 @@ class Bench:
 
     def forget(self):
         shutil.rmtree(self.state, ignore_errors=True)
+
+    def forget_recommendation(self):
+        with closing(sqlite3.connect(self.state / "index.db")) as db, db:
+            db.execute("DELETE FROM digests WHERE path NOT IN (SELECT path FROM requests)")
 
     def run(self, *argv):
         return subprocess.run(argv, env=self.env, capture_output=True, check=True).stdout
@@ -71,6 +76,7 @@ def measure(bench, ccusage, runs):
         "show, largest session, no index": (bench.forget, [*WARMLINE, "show", largest.stem]),
         "audit --json, first run": (bench.forget, [*audit, "--json"]),
         "audit, first run": (bench.forget, audit),
+        "audit, with a new recommendation": (bench.forget_recommendation, audit),
         "audit, repeat": (None, audit),
         "audit --json, repeat": (None, [*audit, "--json"]),
         "audit, after an append": (partial(append_to, largest), audit),
@@ -92,7 +98,8 @@ def measure(bench, ccusage, runs):
             prepare()
         line = f"{name:32} {wall_s:6.2f} s {cpu_s:6.2f} s CPU {bench.peak_mb(*argv):6.0f} MB"
         if ccusage and name.startswith(("audit", "decoding")):
-            line += f" {medians['ccusage claude daily'][0] / wall_s:5.1f}x"
+            theirs = medians["ccusage claude daily"]
+            line += f" {theirs[0] / wall_s:5.1f}x {theirs[1] / cpu_s:5.1f}x CPU"
         print(line)
     print(f"Index: {(bench.state / 'index.db').stat().st_size / 1e6:.0f} MB")
 

@@ -61,10 +61,11 @@ def main():
         for _ in range(options.runs):
             bench.forget()
             for name, argv in commands.items():
-                times[name].append(bench.seconds(*argv)[1])
+                times[name].append(bench.seconds(*argv))
         print(f"{json.loads(bench.run(*WARMLINE, 'audit', '--json'))['requests']:,} requests")
         for name, samples in times.items():
-            print(f"{name:24} {median(samples):6.2f} s CPU")
+            wall_s, cpu_s = map(median, zip(*samples, strict=True))
+            print(f"{name:24} {wall_s:6.2f} s {cpu_s:6.2f} s CPU")
 
 
 if __name__ == "__main__":

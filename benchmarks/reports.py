@@ -6,10 +6,8 @@ Times are medians of processor time. The default history has about 565,000 reque
 """
 
 import argparse
-import sqlite3
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -30,11 +28,6 @@ COMMANDS = (
     "report -o {config}/../page.html",
     "report -o {config}/../page.html --since 2030-01-01",
 )
-
-
-def forget_recommendation(bench):
-    with closing(sqlite3.connect(bench.state / "index.db")) as db, db:
-        db.execute("DELETE FROM digests WHERE path NOT IN (SELECT path FROM requests)")
 
 
 def show(bench, name, argv, runs, prepare=lambda: None, theirs_s=None):
@@ -65,7 +58,7 @@ def large_history(bench, options):
     transcript = next(bench.config.glob("projects/*/*.jsonl"))
     for name, command, prepare in (
         ("audit, after an append", "audit", lambda: append_to(transcript)),
-        ("backtest, the first of a day", "backtest", lambda: forget_recommendation(bench)),
+        ("backtest, the first of a day", "backtest", bench.forget_recommendation),
     ):
         show(bench, name, [*WARMLINE, command], prepare=prepare, **timing)
 

@@ -88,6 +88,7 @@ def command(
             if advice and comparison and not (as_json or compares or lists_beats):
                 return show(render_recommendation(advice, other_clients(advice, history)))
             rows = rows_to_play(history.requests(since, project=project), question, settings.limits)
-            result = backtest(rows, settings, question, lists_beats, comparison)
-            result = replace(result, recommendation=advice)
+        del history  # its digests take as much memory as the replay does
+        result = backtest(rows, settings, question, lists_beats, comparison)
+        result = replace(result, recommendation=advice)
     return show_json(result) if as_json else show(render_backtest(result, compares))
