@@ -44,7 +44,7 @@ LINES = (
     "channel",  # start-up: its input is closed
 )
 INPUTS = {"is-beat": '{"session_id": "5e551011", "hook_event_name": "Stop"}'}
-ELSEWHERE = {"status", "log", "hold", "pause", "resume", "top", "statusline"}
+ELSEWHERE = {"status", "log", "hold", "pause", "resume", "top", "statusline", "proxy"}
 NOT_TIMED = {"probe", "service"}  # one waits for caches to expire, the other for systemd or launchd
 
 

@@ -23,6 +23,7 @@ from warmline.views.top.frame import frame
 # With little text in them, these come to about 10,000 and 100,000 requests.
 HISTORY_BYTES, TEXT_SCALE = (54_000_000, 540_000_000), 0.05
 THREADS = (10, 1000, 10_000)
+SESSIONS = 10  # the other threads are their subagents
 RUNS = 3
 
 
@@ -51,9 +52,9 @@ def time_report(root, size):
 
 def time_top(root, threads):
     os.environ["WARMLINE_HOME"] = str(root / "state")
-    for session in range(threads // 10):
+    for session in range(SESSIONS):
         mod = Mod(f"{session:08}")
-        names = ["main", *(f"agent{number}" for number in range(9))]
+        names = ["main", *(f"agent{number}" for number in range(threads // SESSIONS - 1))]
         mod.sync(*(mod.request_event(name, calls_tool=True) for name in names))
     now = time.time()
     latest = read_dashboard(now)

@@ -26,16 +26,16 @@ CACHE = {"ttl": "5m", "expires_at": time.time() + 300, "recache_tokens_if_cold":
 
 def time_lines(bench):
     os.environ.update(bench.env)
-    for number in range(SESSIONS):
-        mod = Mod(f"session-{number}", now=time.time() - 290)
+    for number in reversed(range(SESSIONS)):  # one starts each minute
+        mod = Mod(f"session-{number}", now=time.time() - 290 - 60 * number)
         mod.request(calls_tool=True)
         mod.beat()
     line = [*WARMLINE, "statusline"]
     cases = {
         "python -c pass": ([sys.executable, "-c", "pass"], ""),
         "a session without the plugin": (line, "unknown"),
-        f"one of {SESSIONS:,} beaten sessions": (line, "session-7"),
-        "the same, after another line": ([*line, "--after", "echo mine"], "session-7"),
+        f"one of {SESSIONS:,} beaten sessions": (line, "session-0"),
+        "the same, after another line": ([*line, "--after", "echo mine"], "session-0"),
     }
     samples = {name: [] for name in cases}
     for _ in range(RUNS):

@@ -16,7 +16,6 @@ from warmline.core.cache import Price
 from warmline.core.collapse import Cause, Suspect
 from warmline.core.limit_units import LimitUnits
 from warmline.core.request import Usage
-from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
 from warmline.history.client import Damage
 from warmline.history.collapses import Beats, Collapse, Rebuild, collapse_of, rebuild_of
@@ -24,9 +23,6 @@ from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
 from warmline.providers.registry import PROVIDERS, PriceBook
-from warmline.routes import VISIBLE_ROUTES
-from warmline.store import ledger
-from warmline.store.database import reading
 
 Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Collapse], str]  # (project, item) -> the name of its group
@@ -108,18 +104,6 @@ class _Bill(Struct, gc=False):
     requests: int = 0
     usages: list[Usage] = []
     costs_usd: list[float] = []
-
-
-def read_beats(now: float, warnings: list[str], session: str = "", since: float = 0) -> Beats:
-    """Reads the ledger's beats, except beats sent as turns, which the transcripts already hold."""
-    try:
-        with reading() as db:
-            # A gap that ends in the period may have had beats before the period began.
-            recent = ledger.beats(db, max(0, since - DAY_S), session)
-        return Beats(b for b in recent if b.route not in VISIBLE_ROUTES and not b.is_ahead(now))
-    except (WarmlineError, OSError) as error:
-        warnings.append(f"{error} This report leaves out warmline's beats.")
-        return Beats()
 
 
 def read_limits(now: float) -> LimitUnits | None:

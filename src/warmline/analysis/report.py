@@ -6,7 +6,6 @@ Whole transcripts are unpacked only for the few sessions that get a chart.
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import chain
 from operator import attrgetter
 
 from msgspec import Struct
@@ -20,7 +19,6 @@ from warmline.analysis.audit import (
     audit,
     grouped,
     loss_total,
-    read_beats,
     session_groups,
     weight,
 )
@@ -28,6 +26,7 @@ from warmline.analysis.limit_units import read_limit_units
 from warmline.analysis.periods import Periods, Unit
 from warmline.analysis.realised import Realised, realised
 from warmline.analysis.recommendation import recommend
+from warmline.analysis.sent_beats import read_whole_beats
 from warmline.analysis.timeline import Timeline, timeline
 from warmline.clients.claude_code.doctor.rules import Finding, findings
 from warmline.clients.claude_code.doctor.week import Week
@@ -105,14 +104,15 @@ def report(
     is_own: bool = True,
 ) -> Report:
     """With `is_own`, all the ledger's beats count; otherwise only those of `history`'s sessions."""
-    beats, beaten_gaps, ttl_gains, rates = Beats(), [], [], None
+    sent, beaten_gaps, ttl_gains, rates = [], [], [], None
     if not is_demo:
-        beats = read_beats(now, history.warnings, since=scope.since)
-        # `read_beats` has already warned about a ledger that cannot be read.
+        sent = read_whole_beats(now, history.warnings, since=scope.since)
+        # That has already warned about a ledger that cannot be read.
         with suppress(WarmlineError, OSError), reading() as db:
             beaten_gaps = ledger.gaps(db, now, scope.since)
             ttl_gains = ledger.ttl_gains(db, scope.since)
             rates = read_limit_units(db, now).percent_per_usd if is_own else None
+    beats = Beats(sent)
     digests = list(history.digests(scope.since, scope.until, scope.project))
     # A page with no requests shows no advice, so none is worked out.
     advice = recommend(history, settings, now, is_own=not is_demo) if digests else None
@@ -122,7 +122,6 @@ def report(
     periods = Periods(found.start or now, found.end or now)
     by_period = periods.group(found.collapses, attrgetter("time"))
     rules = [PROVIDERS[name].rules for name in {t.provider for d in digests for t in d.tallies}]
-    all_beats = chain.from_iterable(beats.by_thread.values())
     only = None if is_own else {each.session for each in sessions}
     return Report(
         time=now,
@@ -147,13 +146,13 @@ def report(
                 history,
                 session,
                 settings.prices,
-                beats if is_demo else read_beats(now, [], session),
+                [] if is_demo else read_whole_beats(now, [], session),
                 None if scope == Scope() else scope,
             )
             for session in _sessions_to_chart(sessions, beats)
         ],
         findings=findings(Week(history, settings.prices, beats, scope), None, None),
-        realised=realised(all_beats, beaten_gaps, ttl_gains, scope, only),
+        realised=realised(sent, beaten_gaps, ttl_gains, scope, only),
         percent_per_usd=rates,
     )
 

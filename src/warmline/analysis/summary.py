@@ -5,9 +5,10 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.analysis.audit import Audit, audit, read_beats
+from warmline.analysis.audit import Audit, audit
 from warmline.analysis.limit_units import read_limit_units
 from warmline.analysis.recommendation import RECENT_S, recommend
+from warmline.analysis.sent_beats import read_beats
 from warmline.analysis.setups import Recommendation
 from warmline.clients.claude_code.plugin_files import is_plugin_on
 from warmline.core.limit_units import LimitUnits

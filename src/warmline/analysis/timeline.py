@@ -48,7 +48,7 @@ class Timeline(Struct, frozen=True):
 
 
 def timeline(
-    history: History, session: str, prices: PriceBook, beats: Beats, scope: Scope | None = None
+    history: History, session: str, prices: PriceBook, sent: list[Beat], scope: Scope | None = None
 ) -> Timeline:
     """If no session is named, the whole history is treated as one session.
 
@@ -56,7 +56,7 @@ def timeline(
     """
     points: dict[str, list[tuple[float, Point]]] = {}
     usages: list[Usage] = []
-    latest, skipped_lines = None, {}
+    latest, skipped_lines, beats = None, {}, Beats(sent)
     for source in history.sources():
         if session and session not in source.digest.sessions:
             continue
@@ -83,8 +83,9 @@ def timeline(
     threads = []
     for thread, line in points.items():
         in_order = [point for _, point in sorted(line, key=itemgetter(0))]
-        span = (in_order[0].time, scope.until) if scope else (0, inf)
-        threads.append(ThreadLine(thread, in_order, beats.between(session, thread, *span)))
+        start, end = (in_order[0].time, scope.until) if scope else (0, inf)
+        own = [b for b in sent if (b.session, b.thread) == (session, thread)]
+        threads.append(ThreadLine(thread, in_order, [b for b in own if start <= b.time < end]))
     threads.sort(key=lambda line: (line.thread != MAIN, line.requests[0].time))
     everything = [point for line in threads for point in line.requests]
     collapses = [

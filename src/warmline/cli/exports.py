@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from warmline.analysis.audit import read_beats
+from warmline.analysis.sent_beats import read_beats
 from warmline.analysis.team import TeamReport
 from warmline.cli import histories
 from warmline.errors import WarmlineError

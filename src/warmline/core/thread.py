@@ -77,6 +77,16 @@ class Beat(Struct, frozen=True, kw_only=True, gc=False):
         return self.state is BeatState.BOOKED or (self.is_pending and self.time > now)
 
 
+class BeatMark(Struct, frozen=True, array_like=True, gc=False):
+    """The part of a beat that an audit needs. A year of these loads several times faster."""
+
+    session: str
+    thread: str
+    time: float
+    outcome: BeatOutcome
+    is_compaction: bool
+
+
 class BeatShape(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a route's beat is billed for, besides reading the prefix."""
 

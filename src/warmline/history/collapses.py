@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from warmline.core.collapse import Basis, Cause, Shortfall, Suspect
 from warmline.core.request import Request
-from warmline.core.thread import Beat, BeatOutcome
+from warmline.core.thread import Beat, BeatMark, BeatOutcome
 from warmline.providers.registry import PriceBook, explain_shortfall
 from warmline.wording.collapses import evidence
 
@@ -46,12 +46,12 @@ class Rebuild(Struct, frozen=True, gc=False):
 class Beats:
     """Beats from the ledger, by session and thread. They must be given in order of time."""
 
-    def __init__(self, beats: Iterable[Beat] = ()) -> None:
-        self.by_thread: dict[tuple[str, str], list[Beat]] = {}
+    def __init__(self, beats: Iterable[Beat | BeatMark] = ()) -> None:
+        self.by_thread: dict[tuple[str, str], list[Beat | BeatMark]] = {}
         for beat in beats:
             self.by_thread.setdefault((beat.session, beat.thread), []).append(beat)
 
-    def between(self, session: str, thread: str, start: float, end: float) -> list[Beat]:
+    def between(self, session: str, thread: str, start: float, end: float) -> list[Beat | BeatMark]:
         beats = self.by_thread.get((session, thread))
         if not beats:
             return []

@@ -1,6 +1,6 @@
 """The ledger's history: every beat, how each gap with beats ended, and recent decisions."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from math import inf
 from sqlite3 import Connection
 from typing import TypeVar
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from warmline.core.policy import Decision
 from warmline.core.request import Usage
-from warmline.core.thread import Beat, BeatOutcome, Ending, Return
+from warmline.core.thread import Beat, BeatMark, BeatOutcome, Ending, Return
 from warmline.core.timing import DAY_S, QUARTER_S
 
 KEEP_DECISIONS_S = 30 * DAY_S
@@ -114,6 +114,18 @@ def beats(db: Connection, since: float = 0, session: str = "") -> list[Beat]:
     """The beats since a time, oldest first. `session` is an id or the start of one."""
     where, values = within(since, session)
     return beats_where(db, f"{where} ORDER BY time", *values)
+
+
+def beat_marks(
+    db: Connection, now: float, since: float, but_routes: Collection[str]
+) -> list[BeatMark]:
+    """The beats that have left since a time, oldest first."""
+    query = (
+        f"SELECT {', '.join(BeatMark.__struct_fields__)} FROM beats WHERE time >= ? AND {SENT}"
+        f" AND route NOT IN ({', '.join('?' * len(but_routes))}) ORDER BY time"
+    )
+    rows = db.execute(query, (since, now, *but_routes)).fetchall()
+    return msgspec.convert(rows, list[BeatMark], strict=False)
 
 
 def within(since: float, session: str) -> tuple[str, tuple[object, ...]]:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from warmline.analysis.audit import read_beats
 from warmline.analysis.doctor import health
 from warmline.analysis.doctor.health import Check, Verdict
 from warmline.analysis.recommendation import recommend
+from warmline.analysis.sent_beats import read_beats
 from warmline.analysis.setups import Recommendation
 from warmline.clients.claude_code.doctor.prefix import Prefix, prefix
 from warmline.clients.claude_code.doctor.rules import Finding, findings

@@ -61,9 +61,10 @@ def command(
       warmline audit --project . --by session
       warmline audit run/transcripts --fail-over 5% --cause broken
     """
-    from warmline.analysis.audit import audit, read_beats, read_limits
+    from warmline.analysis.audit import audit, read_limits
     from warmline.analysis.gate import breach, parse_limit, unchecked_data
     from warmline.analysis.recommendation import recommend
+    from warmline.analysis.sent_beats import read_beats
     from warmline.history.reader import Scope
     from warmline.store.settings import load_settings
 

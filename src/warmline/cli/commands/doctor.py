@@ -85,7 +85,7 @@ def command(
 
 
 def _forecast(kind: str, as_json: bool) -> None:
-    from warmline.analysis.audit import read_beats
+    from warmline.analysis.sent_beats import read_beats
     from warmline.clients.claude_code.doctor.edits import KINDS, forecast
     from warmline.clients.claude_code.program import client_version
     from warmline.errors import WarmlineError

@@ -22,7 +22,7 @@ def command(session: str, show_all: bool, demo: bool, as_json: bool) -> None:
       warmline show
       warmline show 1e53815b --all
     """
-    from warmline.analysis.audit import read_beats
+    from warmline.analysis.sent_beats import read_whole_beats
     from warmline.analysis.timeline import timeline
     from warmline.clients.sessions import open_session
     from warmline.store.settings import load_settings
@@ -32,7 +32,7 @@ def command(session: str, show_all: bool, demo: bool, as_json: bool) -> None:
         folders = [str(stack.enter_context(histories.demo_folder()))] if demo else []
         name = session.strip() or ("" if demo else this_session())
         history, session = stack.enter_context(open_session(name, folders, indexed=not demo))
-        beats = read_beats(time.time(), history.warnings, session)
+        beats = read_whole_beats(time.time(), history.warnings, session)
         result = timeline(history, session, prices, beats)
     histories.warn(history.warnings)
     if as_json:

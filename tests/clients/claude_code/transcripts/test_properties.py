@@ -159,4 +159,4 @@ def test_no_bytes_and_no_values_crash_a_report(seed, junk):
             msgspec.json.encode(result)
             render_audit(result, 10)
             if requests:
-                render_timeline(timeline(history, "", PriceBook(), Beats()), show_all=True)
+                render_timeline(timeline(history, "", PriceBook(), []), show_all=True)

@@ -1,0 +1,40 @@
+"""Reads the ledger's beats for a report, except those sent as turns, which transcripts hold."""
+
+from collections.abc import Callable
+from sqlite3 import Connection
+from typing import TypeVar
+
+from warmline.core.thread import Beat
+from warmline.core.timing import DAY_S
+from warmline.errors import WarmlineError
+from warmline.history.collapses import Beats
+from warmline.routes import VISIBLE_ROUTES
+from warmline.store import ledger
+from warmline.store.database import reading
+
+# A gap that ends in a period may have had beats before the period began.
+LOOK_BACK_S = DAY_S
+
+Found = TypeVar("Found")
+
+
+def read_beats(now: float, warnings: list[str], since: float = 0) -> Beats:
+    start = since - LOOK_BACK_S
+    return Beats(_read(lambda db: ledger.beat_marks(db, now, start, VISIBLE_ROUTES), warnings))
+
+
+def read_whole_beats(
+    now: float, warnings: list[str], session: str = "", since: float = 0
+) -> list[Beat]:
+    """With their costs and usage, for the reports that show those."""
+    found = _read(lambda db: ledger.beats(db, max(0, since - LOOK_BACK_S), session), warnings)
+    return [beat for beat in found if beat.route not in VISIBLE_ROUTES and not beat.is_ahead(now)]
+
+
+def _read(query: Callable[[Connection], list[Found]], warnings: list[str]) -> list[Found]:
+    try:
+        with reading() as db:
+            return query(db)
+    except (WarmlineError, OSError) as error:
+        warnings.append(f"{error} This report leaves out warmline's beats.")
+        return []
