@@ -22,7 +22,7 @@ from warmline.views.top.frame import frame
 
 # With little text in them, these come to about 10,000 and 100,000 requests.
 HISTORY_BYTES, TEXT_SCALE = (54_000_000, 540_000_000), 0.05
-THREADS = (10, 1000, 10_000)
+THREADS = (10, 1000)
 SESSIONS = 10  # the other threads are their subagents
 RUNS = 3
 
