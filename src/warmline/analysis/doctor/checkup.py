@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from warmline.analysis.doctor import health
+from warmline.analysis.doctor import api_health, health
 from warmline.analysis.doctor.health import Check, Verdict
 from warmline.analysis.recommendation import recommend
 from warmline.analysis.sent_beats import read_beats
@@ -71,7 +71,7 @@ def checkup(
 def _checks(
     week: Week, settings: ClientSettings, beat: Check | None, now: float, is_wanted: bool
 ) -> tuple[Version | None, list[Check]]:
-    if not beat and (checks := health.checks_for_api_alone(week, now)):
+    if not beat and (checks := api_health.checks_for_api_alone(week, now)):
         return None, checks
     working = health.open_sessions(week)
     records = health.LedgerRows((request.session for request in working), now)
@@ -84,6 +84,6 @@ def _checks(
         ]
     except (WarmlineError, OSError) as error:
         checks = [Check("client", Verdict.FAIL, str(error))]
-    checks += [*health.check_launchers(), *health.check_api(now)]
+    checks += [*health.check_launchers(), *api_health.check_api(now)]
     last_beat = beat or health.check_last_beat(records, now)
     return client, [*checks, health.check_hooks(settings), last_beat, *health.check_store()]
