@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import time
@@ -7,6 +8,8 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod, client_usage
 from warmline.clients.claude_code.plugin_files import switch_copy
+from warmline.core.timing import longest_period_s
+from warmline.engine.budget import budget_day
 
 
 @pytest.fixture
@@ -218,3 +221,25 @@ def test_a_pause_says_that_an_owed_compaction_stands_and_the_hold_it_offers_puts
     assert reasons() == ["compaction_owed"]
     warmline("hold", "3h", "huge")
     assert reasons() == ["held"]
+
+
+@pytest.mark.parametrize("hours_to_midnight", [12, 0.5])
+def test_a_hold_says_when_the_budget_will_end_it(monkeypatch, hours_to_midnight):
+    now = budget_day(time.time() + 86_400)[1] - 3600 * hours_to_midnight
+    monkeypatch.setattr(time, "time", lambda: now)
+    warmline("config", "set", "daily_budget_usd", "1.5")
+    mod = Mod()
+    mod.request()
+    promise = " ".join(warmline("hold", "5h", "--all").stdout.split())
+    sent = []
+    mod.sync()
+    while mod.reason == "held":
+        sent.append(mod.beat())
+    assert mod.reason == "over_budget"
+    # On a tight budget beats leave a little early, so one more can come before midnight.
+    promised = int(re.search(r"up to (\d+) beats", promise)[1])
+    assert 0 <= len(sent) - promised <= (hours_to_midnight < 1)
+    latest_end = now + 300 + promised * longest_period_s(300)
+    assert sent[-1].at + 300 <= latest_end
+    clock = time.strftime("%H:%M", time.localtime(latest_end))
+    assert re.search(f"the daily budget ends it by .*{clock}", promise)

@@ -64,5 +64,26 @@ def test_doctor_names_the_budget_that_has_stopped_beats_until_the_next_day(world
     world.agent()
     world.sleep(300)
     assert "config set daily_budget_usd" in doctor()
+    warmline("config", "set", "daily_budget_usd", "25")
+    assert "daily_budget_usd" not in doctor()
+    warmline("config", "set", "daily_budget_usd", "0.01")
     world.sleep(25 * 3600)
     assert "daily_budget_usd" not in doctor()
+
+
+def test_a_cap_that_stops_every_beat_is_named(world, monkeypatch, tmp_path, caplog):
+    (admin := tmp_path / "admin.toml").write_text("min_context_tokens = 200_000")
+    monkeypatch.setenv("WARMLINE_ADMIN_CONFIG", str(admin))
+    agent = world.agent()
+    world.sleep(480)
+    agent.answer()
+    world.settle()
+    assert "administrator's min_context_tokens" in doctor()
+    assert "administrator's min_context_tokens" in caplog.text
+    assert "allowed no beat" in " ".join(warmline("backtest").stdout.split())
+
+
+def test_the_audit_says_when_nothing_is_cached(world):
+    world.agent(cache_control=None).answer()
+    world.settle()
+    assert "Nothing was read from the cache" in warmline("audit").stdout

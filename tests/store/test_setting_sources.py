@@ -132,8 +132,24 @@ def test_a_hold_passes_your_own_limit_but_not_the_administrator_s(admin, limit, 
     mod.request()
     promise = " ".join(warmline("hold", "2h", "--all").stdout.split())
     assert f"{beats} beats" in promise
-    assert "administrator's limits stop the beats sooner" in promise
+    assert "your administrator's limit ends it by" in promise
     for _ in range(beats):
         mod.beat()
     assert mod.reason in ("most_beats", "idle_too_long")
     assert "your administrator's max_" in " ".join(warmline("log").stdout.split())
+
+
+def test_an_administrator_s_budget_is_not_said_to_be_yours_to_raise(admin):
+    admin.write_text("daily_budget_usd = 0.1\nrate_limit_percent = 90")
+    Mod().request()
+    status = " ".join(warmline("status").stdout.split())
+    assert "your administrator's limits" in status
+    assert "config set" not in status
+    assert "administrator's limit is 90" in warmline("config", env={"COLUMNS": "200"}).stdout
+
+
+def test_a_hold_is_refused_while_the_settings_are_broken(admin):
+    admin.write_text('max_beats = "x"')
+    result = warmline("hold", "1h", "--all")
+    assert result.exit_code == 2
+    assert "max_beats" in result.stderr

@@ -8,7 +8,7 @@ from msgspec import Struct
 from warmline.analysis.names import session_named, session_names
 from warmline.analysis.status import live_threads, session_named_from
 from warmline.clients.claude_code.open_sessions import live_entries
-from warmline.core.cold_return import cold_return_usd, hold_cost
+from warmline.core.cold_return import EarlyEnd, cold_return_usd, hold_cost
 from warmline.core.policy import Action, Decision, idle_compaction
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
@@ -27,7 +27,7 @@ class HoldEffect(Struct, frozen=True):
     cost_usd: float | None
     cold_return_usd: float | None
     lasts: bool = False  # its cache outlasts the hold with no beat
-    is_cut_short: bool = False  # by an administrator's limit
+    early_end: EarlyEnd | None = None
     ends_in_compaction: bool = False  # the client's idle compaction comes after the hold
 
 
@@ -101,7 +101,7 @@ def _folders(sessions: dict[str, str]) -> set[str]:
 
 def _effect(thread: Thread, until: float | None, situations: Situations) -> HoldEffect:
     situation = situations.of(thread)
-    beats, cost_usd, is_cut_short = hold_cost(thread, situation, until or situations.now)
+    beats, cost_usd, early_end = hold_cost(thread, situation, until or situations.now)
     is_usable = not thread.halt and thread.expires_at > situations.now
     is_compacted = idle_compaction(thread) and not situation.limits.keep_full_context
     return HoldEffect(
@@ -111,7 +111,7 @@ def _effect(thread: Thread, until: float | None, situations: Situations) -> Hold
         beats,
         cost_usd if is_usable else None,
         cold_return_usd(thread.request.prefix_tokens, thread.ttl_s, situation.price),
-        lasts=bool(until and is_usable and not beats and not is_cut_short),
-        is_cut_short=is_cut_short,
+        lasts=bool(until and is_usable and not beats and not early_end),
+        early_end=early_end if is_usable else None,
         ends_in_compaction=bool(until and is_usable and is_compacted),
     )

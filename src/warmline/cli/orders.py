@@ -80,6 +80,7 @@ def place_order(target: Target, mode: Mode, duration_s: float | None = None) -> 
     from warmline.analysis.status import is_installed
     from warmline.core.reasons import Reason
     from warmline.store.database import writing
+    from warmline.store.settings import load_settings
     from warmline.views.holds import describe_order
 
     now = time.time()
@@ -90,6 +91,8 @@ def place_order(target: Target, mode: Mode, duration_s: float | None = None) -> 
         reasons = {each.decision.reason for each in affected} - {Reason.NO_REQUEST_YET}
         if mode is Mode.HOLD and reasons == {Reason.UNINSTALLED} and not is_installed():
             raise WarmlineError("warmline was uninstalled. `warmline install` brings it back.")
+        if mode is Mode.HOLD and not reasons:
+            load_settings()  # there is no session whose line would say that they are broken
         names = session_names(db)
     announce_change()
     lines = describe_order(control, affected, names, now)

@@ -37,6 +37,11 @@ class Limits(Struct, frozen=True, kw_only=True):
     compact_above_tokens: int | None = None
     caps: "Limits | None" = None  # an administrator's, which not even a hold passes
 
+    @property
+    def hold_percent(self) -> float:
+        cap = self.caps.rate_limit_percent if self.caps else None
+        return HOLD_RATE_LIMIT_PERCENT if cap is None else min(cap, HOLD_RATE_LIMIT_PERCENT)
+
 
 class Spending(Struct, frozen=True, gc=False):
     """What all threads' beats take from today's budget."""

@@ -18,6 +18,7 @@ from warmline.core.thread import BeatState, IdleCompaction, Prospect, Thread
 MOST_UNPRICED_BEATS = 11
 # These stop a compaction as they stop a beat, even if the user asked for it.
 _NO_SENDING = (Reason.PAUSED, Reason.NEAR_RATE_LIMIT)
+_WINDOW_REASONS = (Reason.NEAR_RATE_LIMIT, Reason.HELD)
 # Beats stop for these in the usual course of a long pause.
 _BEATS_ARE_OVER = (
     Reason.NOT_WORTH_IT,
@@ -42,6 +43,7 @@ class Situation(Struct, frozen=True, kw_only=True, gc=False):
     spending: Spending = Spending()
     window: Window | None = None  # the fullest of the account's rate limits
     limits_reset_at: float = inf  # when the budget's day ends or a rate limit resets
+    budget_resets_at: float = inf
     utc_offset_s: float = 0
     held_until: float = 0
     paused: bool = False
@@ -68,6 +70,7 @@ class Decision(Struct, frozen=True, gc=False):
     worst_usd: float | None = None  # what the budget has no room for, if that stops beats
     is_team_budget: bool = False  # a team's budget is what stops beats
     is_capped: bool = False  # an administrator's limit is what stops beats
+    hold_percent: float = HOLD_RATE_LIMIT_PERCENT  # how full a hold lets `window` get
 
 
 def planned_beat_at(thread: Thread, situation: Situation) -> tuple[float, float]:
@@ -86,25 +89,24 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
         reason, appraisal = compacting, None
         sooner_s = thread.expires_at - (thread.facts.compaction_expires_at or thread.expires_at)
         beat_at = max(now, timing.compaction_at(planned_at - sooner_s, thread.ttl_s, period_s))
-    is_binding = reason in (Reason.NEAR_RATE_LIMIT, Reason.HELD) and _is_near_limit(
-        situation, situation.limits
-    )
-    window = situation.window if is_binding else None
+    is_near = _is_near_limit(situation, situation.limits)
+    window = situation.window if is_near and reason in _WINDOW_REASONS else None
     review_at = timing.review_at(beat_at, period_s)
     if reason not in BEATING:
         # Budgets, rate limits and a person's whereabouts can all change before the beat is due.
         again_at = review_at if now < review_at else None
         stop = Decision(Action.STOP, reason, None, None, again_at, appraisal, "", window)
-        if reason is cap_reached(thread, situation, beat_at, thread.beats):
-            return replace(stop, is_capped=True)
-        if reason is Reason.OVER_BUDGET and situation.spending.is_teams:
-            stop = replace(stop, is_team_budget=True, detail=situation.spending.team_problem)
-        if reason is Reason.OVER_BUDGET and situation.price.is_known:
-            return replace(stop, worst_usd=beat_cost.worst_usd(thread, situation.price))
+        if reason is Reason.OVER_BUDGET:
+            return _with_budget(stop, thread, situation)
+        if situation.limits.caps:
+            is_capped = reason is cap_reached(thread, situation, beat_at, thread.beats)
+            return replace(stop, is_capped=is_capped, hold_percent=situation.limits.hold_percent)
         return stop
     if now > thread.deadline:
         return Decision(Action.STOP, Reason.TOO_LATE)
     wait = Decision(Action.WAIT, reason, beat_at, thread.deadline, review_at, appraisal, "", window)
+    if window:
+        wait = replace(wait, hold_percent=situation.limits.hold_percent)
     if now < review_at:
         return wait
     if thread.beat:
@@ -115,6 +117,16 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
     if (at := _place_in_crowd(sender, situation, beat_at, now)) is None:
         return replace(wait, reason=Reason.QUEUED, review_at=None)
     return replace(wait, action=Action.BEAT, beat_at=at, review_at=None)
+
+
+def _with_budget(stop: Decision, thread: Thread, situation: Situation) -> Decision:
+    """Adds whose budget stops the beats, and how much it would need room for."""
+    limits, spending, price = situation.limits, situation.spending, situation.price
+    stop = replace(stop, worst_usd=beat_cost.worst_usd(thread, price) if price.is_known else None)
+    if spending.is_teams:
+        return replace(stop, is_team_budget=True, detail=spending.team_problem)
+    is_capped = limits.caps and limits.caps.daily_budget_usd == limits.daily_budget_usd
+    return replace(stop, is_capped=bool(is_capped))
 
 
 def idle_compaction(thread: Thread) -> IdleCompaction | None:

@@ -87,6 +87,7 @@ class Situations:
             spending=spending,
             window=max(windows, key=lambda window: window.percent, default=None),
             limits_reset_at=min([self._day_ends_at, *(window.resets_at for window in windows)]),
+            budget_resets_at=self._day_ends_at,
             utc_offset_s=time.localtime(self.now).tm_gmtoff,
             held_until=(order and order.until) or 0,
             paused=order is not None and order.mode is Mode.PAUSE,

@@ -57,7 +57,7 @@ def warn_of_no_beats(obstacle: Reason | None, request: Request, has_seen_marker:
 
 
 def warn_of_stop(stop: Decision) -> None:
-    if stop.is_team_budget:
+    if stop.is_team_budget or stop.is_capped:
         _warn(stop, remedy(stop))
     elif stop.reason in ALARMING_STOPS:
         _warn_of(stop.reason, ALARMING_STOPS[stop.reason])

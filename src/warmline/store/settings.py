@@ -61,7 +61,8 @@ class Settings:
         self.written = written  # in the user's own file
         self.in_force: dict[str, Any] = {}  # each value as a file would hold it
         self.origins: dict[str, Origin] = {}
-        self.caps = {key: parse_value(key, admin[key]) for key in CAPS if key in admin}
+        self.written_caps = {key: admin[key] for key in CAPS if key in admin}
+        self.caps = {key: parse_value(key, cap) for key, cap in self.written_caps.items()}
         self.overruled: dict[str, Any] = {}  # the user's own values that a cap has changed
         self._values: dict[str, Any] = {}
         check_table(written)
@@ -140,12 +141,12 @@ class Settings:
 
 
 def _as_limits(caps: Mapping[str, Any]) -> Limits | None:
-    """The caps on those limits that a hold would otherwise pass."""
     limits = Limits(
         max_beats=caps.get("max_beats"),
         max_idle_s=caps.get("max_idle"),
         active_hours=caps.get("active_hours"),
         min_context_tokens=caps.get("min_context_tokens", 0),
+        daily_budget_usd=caps.get("daily_budget_usd"),
         rate_limit_percent=caps.get("rate_limit_percent"),
     )
     return None if limits == Limits() else limits
@@ -229,7 +230,7 @@ def _decoded(text: str) -> dict[str, Any]:
         shown = discreet(repr("".join(line).strip()))
         raise WarmlineError(
             f"{error}: {shown}. Write each setting once, as "
-            'key = value, with text in straight quotes: max_idle = "8h".'
+            'key = value, with text in straight quotes (max_idle = "8h") and true in lower case.'
         ) from None
 
 

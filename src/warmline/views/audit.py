@@ -9,6 +9,7 @@ from rich.text import Text
 
 from warmline.analysis.audit import Audit, CauseGroup, LossTotal, weight
 from warmline.core.limit_units import LimitUnits
+from warmline.store.api_log import CACHEABLE_TOKENS
 from warmline.views.advice import COLOURS, advice, group_name
 from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.views.verdict import recommendation
@@ -60,7 +61,9 @@ def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType
 
 def _loss(audit: Audit) -> Text:
     toll = audit.toll
-    if not toll.collapses and audit.hit_ratio == 0 and audit.requests >= LEAST_UNREAD_REQUESTS:
+    is_uncached = audit.tokens.input >= CACHEABLE_TOKENS and not audit.tokens.cache_write
+    has_had_chances = audit.requests >= (2 if is_uncached else LEAST_UNREAD_REQUESTS)
+    if not toll.collapses and audit.hit_ratio == 0 and has_had_chances:
         return Text("Nothing was read from the cache. `warmline doctor` looks for why.", "bold red")
     if not toll.collapses:
         return Text("No collapses: every request read what had been cached for it.", "bold green")

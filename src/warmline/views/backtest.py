@@ -40,11 +40,13 @@ def render_backtest(result: Backtest, compares: bool) -> RenderableType:
     elif result.comparison and not compares:
         if not advice:
             has_answer = result.recommendation and result.comparison.is_enough
-            sentence = [] if has_answer else [Text(_beats_sentence(result.headline), "bold")]
+            sentence = (
+                [] if has_answer else [Text(_beats_sentence(result.headline, result), "bold")]
+            )
             parts += [*sentence, _scope(result), ""]
         parts += _setups(result.comparison, advice)
     else:
-        parts += [Text(_beats_sentence(result.headline), "bold"), _scope(result), ""]
+        parts += [Text(_beats_sentence(result.headline, result), "bold"), _scope(result), ""]
     if compares:
         parts += [_policies(result.policies), ""]
     if result.beats:
@@ -75,11 +77,18 @@ def _setups(comparison: Comparison, advice: Recommendation | None) -> Iterator[R
     yield from (grid, "")
 
 
-def _beats_sentence(headline: Headline) -> str:
+def _beats_sentence(headline: Headline, result: Backtest) -> str:
     span = f"Over {count(headline.days, 'day')}"
     if not headline.beats and headline.unscored_beats:
         beats = count(headline.unscored_beats, "beat")
         return f"{span}, warmline's {beats} fell only in breaks whose end is not on record."
+    unlimited = next(each for each in result.policies if each.policy == "warmline")
+    if not headline.beats and unlimited.beats:
+        beats, net = count(unlimited.beats, "beat"), dollars(unlimited.net_usd)
+        return (
+            f"{span}, the limits in `warmline config` allowed no beat. "
+            f"With the defaults, {beats} would have had a net saving of {net}."
+        )
     if not headline.beats:
         return f"{span}, no beat was worth sending."
     amount = f"{dollars(abs(headline.net_usd))} ({abs(headline.share_of_bill):.1%} of the bill)"

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from rich.text import Text
 
 from warmline.analysis.holds import HoldEffect
+from warmline.core.cold_return import EarlyEnd
 from warmline.core.policy import Action
 from warmline.core.reasons import Reason
 from warmline.store.controls import Control, Mode
 from warmline.views.status import MOST_THREADS, describe_control, thread_label
 from warmline.wording.decisions import KEEP_WHOLE, remedy, why
 from warmline.wording.quantities import count, day_and_time, dollars, duration
-
-_CUT_SHORT = "Your administrator's limits stop the beats sooner. `warmline config` shows them."
 
 
 def describe_order(
@@ -35,14 +34,14 @@ def describe_order(
         beats, cost_usd = sum(each.beats for each in beaten), sum(e.cost_usd or 0 for e in beaten)
         cost = f": up to {count(beats, 'beat')} for {dollars(cost_usd)}" if beats else ""
         lines.append(Text(f"  and {len(rest):,} more{cost}"))
-    if any(effect.is_cut_short for effect in effects):
-        lines.append(Text(_CUT_SHORT, "yellow"))
+    if end := _earliest_end(effects):
+        lines.append(Text(f"But {_describe_end(end, now)}. `warmline config` shows it.", "yellow"))
     if any(effect.ends_in_compaction for effect in effects):
         lines.append(Text(KEEP_WHOLE))
     return lines
 
 
-def describe_offers(offers: Mapping[float, list[HoldEffect]]) -> list[Text]:
+def describe_offers(offers: Mapping[float, list[HoldEffect]], now: float) -> list[Text]:
     """Lists holds of several lengths to choose from, with their prices where those are known."""
     lines, cold_usd = [Text("Say how long to keep the cache warm, such as:")], 0.0
     for hold_s, effects in offers.items():
@@ -50,14 +49,23 @@ def describe_offers(offers: Mapping[float, list[HoldEffect]]) -> list[Text]:
         cost_usd = sum(each.cost_usd or 0 for each in priced)
         cold_usd = sum(each.cold_return_usd or 0 for each in priced)
         cost = f"up to {dollars(cost_usd)} in beats" if cost_usd else "needs no beat"
-        if any(each.is_cut_short for each in effects):
-            cost = "longer than your administrator allows"
+        if end := _earliest_end(effects):
+            cost = _describe_end(end, now)
         command = f"  `warmline hold {duration(hold_s)}`"
         lines.append(Text(f"{command:23}{cost}" if priced else command))
     lines.append(Text("  `warmline hold until 14:00`"))
     if cold_usd:
         lines.append(Text(f"A cold return costs {dollars(cold_usd)} extra."))
     return lines
+
+
+def _earliest_end(effects: list[HoldEffect]) -> EarlyEnd | None:
+    return min((each.early_end for each in effects if each.early_end), default=None)
+
+
+def _describe_end(end: EarlyEnd, now: float) -> str:
+    limit = "the daily budget" if end.is_budget else "your administrator's limit"
+    return f"{limit} ends it by {day_and_time(end.at, now)}"
 
 
 def _describe_effect(effect: HoldEffect) -> Text:

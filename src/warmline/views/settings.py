@@ -41,12 +41,16 @@ def as_understood(settings: Settings, key: str) -> str:
 def origin_of(settings: Settings, key: str) -> str:
     if key in settings.overruled:
         return f"Capped by the administrator. Yours is {as_typed(settings.overruled[key])}."
-    return {
+    origin = {
         Origin.DEFAULT: "",
         Origin.ADMIN: "Set by the administrator.",
         Origin.FILE: "Set in your file.",
         Origin.ENVIRONMENT: f"Set by {variable_for(key)}.",
     }[settings.origins[key]]
+    cap = settings.written_caps.get(key)
+    if cap is None or key == "postgres" or settings.origins[key] is Origin.ADMIN:
+        return origin
+    return f"{origin} The administrator's limit is {as_typed(cap)}.".strip()
 
 
 def describe_change(settings: Settings, key: str) -> str:

@@ -74,7 +74,7 @@ def describe_no_threads(status: Status) -> str:
     if status.has_sdk_plugin:
         return "No open sessions. An Agent SDK session appears here after its first reply."
     if status.is_api_only:
-        return "Nothing is cached now. An API program appears here after its first reply."
+        return "Nothing is cached now. An API program appears here once it caches a prompt."
     return "No open sessions. Run `warmline install` to keep sessions warm."
 
 

@@ -2,7 +2,6 @@
 
 import time
 
-from warmline.core.limits import HOLD_RATE_LIMIT_PERCENT
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.thread import TtlChoice
@@ -123,11 +122,11 @@ def why(decision: Decision) -> str:
             f"the team's beat budget can't be reached. {detail.rstrip('.')}" if detail else used_up
         )
     if decision.is_capped and reason in _SETTINGS:
-        return f"your administrator's {_SETTINGS[reason]} allows no beat"
+        return f"your administrator's {_SETTINGS[reason]} rules out the next beat"
     if window := decision.window:
         used = f"your {limit_name(window.kind)} is {window.percent:.0f}% used"
         if decision.action is not Action.STOP:
-            return f"{used}, but a hold goes on until {HOLD_RATE_LIMIT_PERCENT}%"
+            return f"{used}, but a hold goes on until {decision.hold_percent:g}%"
         return f"{used} (resets {time.strftime('%a %H:%M', time.localtime(window.resets_at))})"
     if appraisal and reason is Reason.WORTH_IT:
         return f"worth it, at {beat_price(appraisal.beat_usd)} a beat"
@@ -148,9 +147,9 @@ def remedy(decision: Decision) -> str:
     if setting := _SETTINGS.get(decision.reason):
         return f"`warmline config unset {setting}` lifts that limit."
     if decision.reason is Reason.NEAR_RATE_LIMIT:
-        if decision.window and decision.window.percent >= HOLD_RATE_LIMIT_PERCENT:
-            return f"Even a hold stops at {HOLD_RATE_LIMIT_PERCENT}%, to leave the rest to you."
-        return f"A hold goes on until {HOLD_RATE_LIMIT_PERCENT}%, such as `warmline hold 2h`."
+        if decision.window and decision.window.percent >= decision.hold_percent:
+            return f"Even a hold stops at {decision.hold_percent:g}%, to leave the rest to you."
+        return f"A hold goes on until {decision.hold_percent:g}%, such as `warmline hold 2h`."
     return _REMEDIES.get(decision.reason, "")
 
 

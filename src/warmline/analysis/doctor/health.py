@@ -69,7 +69,8 @@ class LedgerRows:
             self.orders = controls(db, now)
             found = (threads.find_thread(db, session, MAIN) for session in sessions)
             self.reported_at = {k.session: k.requested_at for k in found if k}
-            self.stop = limit_reached(db, self.beats[-1].time if self.beats else now - WEEK_S, now)
+            since = self.beats[-1].time if self.beats else now - WEEK_S
+            self.stop = limit_reached(db, since, now, has_had_beats=bool(self.beats))
             self.outage = team_outage(db, now)
 
 

@@ -52,7 +52,7 @@ def _show_offers(typed: dict[str, Any]) -> None:
     with suppress(WarmlineError), reading() as db:  # with no session at hand, there are no prices
         target = chosen_target(Mode.HOLD, words=(), **typed)
         offers = {s: effects(db, Control(target, Mode.HOLD, now + s), now) for s in OFFERED_S}
-    show(*describe_offers(offers), stderr=True)
+    show(*describe_offers(offers, now), stderr=True)
 
 
 def _duration_and_names(words: tuple[str, ...]) -> tuple[float, list[str]]:

@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from warmline.core.cold_return import hold_cost
-from warmline.core.limits import HOLD_RATE_LIMIT_PERCENT
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
@@ -49,7 +48,7 @@ def expiry_of(
     stop = next((each.decision for each in logged if each.decision.action is Action.STOP), None)
     orders = controls(work.db, thread.requested_at)
     order = next((o for o in orders if o.target.covers(thread.session, thread.project)), None)
-    is_full = stop and stop.window and stop.window.percent >= HOLD_RATE_LIMIT_PERCENT
+    is_full = stop and stop.window and stop.window.percent >= stop.hold_percent
     could_hold = stop and stop.reason in _HOLD_OVERRIDES and not is_full and not has_slept
     situation, away_s = work.situations.of(thread), back_at - thread.requested_at
     held_until = order.until if order else None
@@ -61,7 +60,7 @@ def expiry_of(
         has_slept=has_slept,
         stop=stop,
         held_until=held_until if held_until and held_until >= thread.renewed_at else None,
-        hold_usd=hold.usd if hold and not hold.is_cut_short else None,
+        hold_usd=hold.usd if hold and not hold.early_end else None,
         is_paused=situation.paused,
         ttls_s=(thread.ttl_s, default_ttl_s) if would_last and default_ttl_s else None,
     )
