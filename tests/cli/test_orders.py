@@ -8,7 +8,6 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod, client_usage
 from warmline.clients.claude_code.plugin_files import switch_copy
-from warmline.core.timing import longest_period_s
 from warmline.engine.budget import budget_day
 
 
@@ -231,7 +230,7 @@ def test_a_hold_says_when_the_budget_will_end_it(monkeypatch, hours_to_midnight)
     mod = Mod()
     mod.request()
     promise = " ".join(warmline("hold", "5h", "--all").stdout.split())
-    sent = []
+    sent, thread = [], mod.last.main.thread
     mod.sync()
     while mod.reason == "held":
         sent.append(mod.beat())
@@ -239,7 +238,7 @@ def test_a_hold_says_when_the_budget_will_end_it(monkeypatch, hours_to_midnight)
     # On a tight budget beats leave a little early, so one more can come before midnight.
     promised = int(re.search(r"up to (\d+) beats", promise)[1])
     assert 0 <= len(sent) - promised <= (hours_to_midnight < 1)
-    latest_end = now + 300 + promised * longest_period_s(300)
+    latest_end = thread.expires_at + promised * thread.period_s()
     assert sent[-1].at + 300 <= latest_end
     clock = time.strftime("%H:%M", time.localtime(latest_end))
     assert re.search(f"the daily budget ends it by .*{clock}", promise)
