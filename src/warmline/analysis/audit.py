@@ -24,6 +24,7 @@ from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
 from warmline.providers.registry import PROVIDERS, PriceBook
 
+Item = TypeVar("Item")
 Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Collapse], str]  # (project, item) -> the name of its group
 _PRICE_KEY = attrgetter("time", "provider", "model", "prompt_tokens", "fast", "us_only")
@@ -208,11 +209,9 @@ def weight(lost: LossTotal | Collapse) -> tuple[float, int]:
     return lost.cost_usd or 0, lost.lost_tokens
 
 
-def grouped(
-    collapses: Iterable[Collapse], key: Callable[[Collapse], Key]
-) -> defaultdict[Key, list[Collapse]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> defaultdict[Key, list[Item]]:
     groups = defaultdict(list)
-    for each in collapses:
+    for each in items:
         groups[key(each)].append(each)
     return groups
 

@@ -5,8 +5,8 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
-from warmline.analysis.names import session_named, session_names
-from warmline.analysis.status import live_threads, session_named_from
+from warmline.analysis.names import session_named, session_named_from, session_names
+from warmline.analysis.status import live_threads
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.core.cold_return import EarlyEnd, cold_return_usd, hold_cost
 from warmline.core.policy import Action, Decision, idle_compaction

@@ -23,3 +23,12 @@ def session_named(typed: str, names: Mapping[str, str], live: Collection[str] = 
         ids = ", ".join(sorted(map(short_id, named_live)))
         raise WarmlineError(f"Several open sessions are named {typed!r}. Give one's id: {ids}.")
     return (named_live or named)[-1] if named else None
+
+
+def session_named_from(start: str, names: Mapping[str, str]) -> str | None:
+    """The one session whose name starts like this."""
+    found = [each for each, name in names.items() if name.casefold().startswith(start.casefold())]
+    if len(found) > 1:
+        choices = ", ".join(sorted(repr(names[each]) for each in found))
+        raise WarmlineError(f"{start!r} could be any of {choices}. Give more of the name.")
+    return found[0] if found else None

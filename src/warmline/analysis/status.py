@@ -1,7 +1,6 @@
 """Lists the live threads, each with the policy's current decision."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -11,9 +10,9 @@ import psutil
 from msgspec import Struct
 
 from warmline.analysis.limit_units import read_limit_units
-from warmline.analysis.names import session_named, session_names
+from warmline.analysis.names import session_named, session_named_from, session_names
 from warmline.clients.claude_code.hook_files import installed_hook_routes
-from warmline.clients.claude_code.plugin_files import is_plugin_on
+from warmline.clients.claude_code.plugin_files import is_plugin_on, sdk_plugins_folder
 from warmline.core.cold_return import cold_return_usd
 from warmline.core.limit_units import LimitUnits
 from warmline.core.policy import Decision
@@ -22,11 +21,10 @@ from warmline.core.thread import Thread, TtlChoice
 from warmline.engine.budget import budget_day
 from warmline.engine.processes import is_running, process_start
 from warmline.engine.situations import Situations
-from warmline.errors import WarmlineError
 from warmline.store import ledger, threads
 from warmline.store.api_log import SDK_ROUTE, log_files
 from warmline.store.controls import Control
-from warmline.store.paths import client_config_dirs, home
+from warmline.store.paths import client_config_dirs
 from warmline.store.ttl_choices import choice_in_force
 
 # After these, the next request holds another context or goes to another model.
@@ -95,7 +93,7 @@ def status(db: Connection, now: float, session: str = "") -> Status:
         limits=read_limit_units(db, now),
         api_processes=_api_processes(running, now),
         is_api_only=_is_api_only(known),
-        has_sdk_plugin=(home() / "sdk").is_dir(),
+        has_sdk_plugin=sdk_plugins_folder().is_dir(),
     )
 
 
@@ -117,15 +115,6 @@ def find_session(db: Connection, typed: str) -> str:
     if any(session.startswith(typed) for session in (*live, *names)):
         return typed
     return session_named_from(typed, {s: names[s] for s in live if s in names}) or typed
-
-
-def session_named_from(start: str, names: Mapping[str, str]) -> str | None:
-    """The one session whose name starts like this."""
-    found = [each for each, name in names.items() if name.casefold().startswith(start.casefold())]
-    if len(found) > 1:
-        choices = ", ".join(sorted(repr(names[each]) for each in found))
-        raise WarmlineError(f"{start!r} could be any of {choices}. Give more of the name.")
-    return found[0] if found else None
 
 
 def _running(known: list[Thread]) -> list[Thread]:

@@ -5,7 +5,7 @@ from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 
-from warmline.analysis.audit import LossTotal, hit_ratio, loss_total
+from warmline.analysis.audit import LossTotal, grouped, hit_ratio, loss_total
 from warmline.core.collapse import Shortfall
 from warmline.core.request import MAIN, Request, Trigger, Usage
 from warmline.core.thread import Beat
@@ -80,11 +80,11 @@ def timeline(
             or f"{history.places[0]} holds no request of its own to show."
         )
     session = session or latest.session
-    threads = []
+    threads, by_thread = [], grouped(sent, attrgetter("session", "thread"))
     for thread, line in points.items():
         in_order = [point for _, point in sorted(line, key=itemgetter(0))]
         start, end = (in_order[0].time, scope.until) if scope else (0, inf)
-        own = [b for b in sent if (b.session, b.thread) == (session, thread)]
+        own = by_thread.get((session, thread), [])
         threads.append(ThreadLine(thread, in_order, [b for b in own if start <= b.time < end]))
     threads.sort(key=lambda line: (line.thread != MAIN, line.requests[0].time))
     everything = [point for line in threads for point in line.requests]

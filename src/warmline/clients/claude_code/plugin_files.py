@@ -30,6 +30,11 @@ _EXPORT = b"export default "
 _SDK_VARIABLE = "WARMLINE_FROM_SDK"
 
 
+def sdk_plugins_folder() -> Path:
+    """Holds a plugin for each Python that has called `warmline.plugin()`."""
+    return home() / "sdk"
+
+
 def marketplace_path() -> Path:
     return home() / "marketplace"
 
@@ -82,7 +87,7 @@ def write_sdk_plugin() -> Path:
     """Each Python gets a copy of its own, since two programs may use two releases."""
     from hashlib import sha256
 
-    folder = home() / "sdk" / sha256(os.fsencode(sys.executable)).hexdigest()[:12]
+    folder = sdk_plugins_folder() / sha256(os.fsencode(sys.executable)).hexdigest()[:12]
     _copy_mod(folder, _launch(**{_SDK_VARIABLE: "1"}))
     return folder
 
