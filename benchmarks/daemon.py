@@ -18,9 +18,9 @@ from statistics import median
 
 import psutil
 
-from warmline.clients.claude_code.transcripts.synthetic import Script
-from warmline.engine.daemon.instance import sole_daemon
-from warmline.routes.turn_notes import TurnNote, write_turn
+from warmline.clients.claude_code.transcripts.demo import Script
+from warmline.engine.service import sole_daemon
+from warmline.routes.hooks import TurnNote, write_turn
 from warmline.store import threads
 from warmline.store.database import reading
 from warmline.store.settings_editor import set_setting

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 from warmline.core.timing import DAY_S
 
 TEMPLATE_BYTES = 100_000_000

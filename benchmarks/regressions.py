@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.audit import WARMLINE, Bench
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.timing import DAY_S
 
 DAYS, BAD_DAYS, DAYS_A_VERSION, SESSIONS_A_DAY = 40, 10, 5, 3

@@ -14,7 +14,7 @@ from statistics import median
 
 from benchmarks.audit import WARMLINE, Bench, append_to
 from benchmarks.history import generate
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.timing import DAY_S
 
 TEXT_SCALE = 0.02  # little text, which is the harder case: ccusage has less to read

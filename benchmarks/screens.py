@@ -18,7 +18,7 @@ from benchmarks.history import generate
 from tests.support.browser import CHROMIUM, chromium
 from tests.support.mod import Mod
 from warmline.analysis.log import read_dashboard
-from warmline.views.top.frame import frame
+from warmline.views.dashboard import frame
 
 # With little text in them, these come to about 10,000 and 100,000 requests.
 HISTORY_BYTES, TEXT_SCALE = (54_000_000, 540_000_000), 0.05

@@ -23,7 +23,7 @@ from warmline.analysis.log import read_dashboard
 from warmline.engine.budget import budget_day
 from warmline.store.controls import Control, Mode, Target, TargetKind, save_control
 from warmline.store.database import writing
-from warmline.views.top.frame import frame, keys
+from warmline.views.dashboard import frame, keys
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 COLUMNS, MINUTE, HOUR = 100, 60, 3600

@@ -8,7 +8,7 @@ from pathlib import Path
 from genai_prices.data import providers
 from genai_prices.types import ConditionalPrice, ModelInfo, TieredPrices
 
-PROVIDERS = Path(__file__).parents[1] / "src/warmline/providers"
+TABLES = Path(__file__).parents[1] / "src/warmline/providers/price_tables.py"
 # For each provider, how the names of the models that coding agents use begin.
 FAMILIES = {
     "anthropic": ("claude-",),
@@ -23,7 +23,7 @@ A row is: in force since (epoch seconds), for prompts above (tokens), then dolla
 tokens of input, output, cache read, short and long write. The last row that applies wins.
 """
 
-PRICES: dict[str, list[tuple[int, int, float, float, float, float, float]]] = {{
+PriceTable = dict[str, list[tuple[int, int, float, float, float, float, float]]]
 '''
 
 
@@ -49,9 +49,9 @@ def rows(provider: str, model: ModelInfo) -> Iterator[tuple[float, ...]]:
             yield (since, tokens, *(rate_above(rate, tokens) for rate in rates))
 
 
-def render(provider: str) -> str:
+def table(provider: str) -> str:
     models = next(each.models for each in providers if each.id == provider)
-    text = HEADER.format(version=version("genai-prices"))
+    text = f"\n{provider.upper()}_PRICES: PriceTable = {{\n"
     for model in models:
         if not model.id.startswith(FAMILIES[provider]) or any(w in model.id for w in NOT_FOR_CODE):
             continue
@@ -61,6 +61,9 @@ def render(provider: str) -> str:
     return text + "}\n"
 
 
+def render() -> str:
+    return HEADER.format(version=version("genai-prices")) + "".join(map(table, FAMILIES))
+
+
 if __name__ == "__main__":
-    for name in FAMILIES:
-        (PROVIDERS / name / "price_table.py").write_text(render(name), encoding="utf-8")
+    TABLES.write_text(render(), encoding="utf-8")

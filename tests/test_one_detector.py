@@ -12,7 +12,7 @@ from tests.support.api import tool_call
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import audited
 from tests.support.mod import Mod, client_usage
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.sdk import keep_warm, worker
 
 OPUS, SONNET = "claude-opus-5-6", "claude-sonnet-5-6"

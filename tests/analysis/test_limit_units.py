@@ -8,11 +8,11 @@ import pytest
 
 from tests.support.limits import spend
 from tests.support.mod import Mod
-from warmline.analysis.limit_units import limit_units
-from warmline.core.limit_units import LimitChange, LimitUnits, percent_per_usd
-from warmline.store import limit_changes
+from warmline.analysis.lookups import limit_units
+from warmline.core.limits import LimitChange, LimitUnits, percent_per_usd
+from warmline.store import rate_limits
 from warmline.store.database import reading
-from warmline.wording.limits import share_of_limit
+from warmline.wording.decisions import share_of_limit
 
 WINDOW_S = 5 * 3600
 
@@ -80,7 +80,7 @@ def test_a_rise_across_a_break_is_put_down_to_another_machine():
 
 
 def test_the_record_is_bounded(monkeypatch):
-    monkeypatch.setattr(limit_changes, "MOST_CHANGES", 4)
+    monkeypatch.setattr(rate_limits, "MOST_CHANGES", 4)
     list(spend(Mod(), 2, turns=8))
     with reading() as db:
         assert db.execute("SELECT count(*), max(percent) FROM limit_changes").fetchone() == (4, 12)

@@ -34,7 +34,7 @@ def test_the_newest_rows_alone_tell_what_the_whole_log_does(ago_s, session):
 
 @pytest.mark.parametrize("session", ["", "a", "nobody"])
 def test_the_streamed_json_is_the_whole_log(session, monkeypatch):
-    monkeypatch.setattr("warmline.store.ledger_stream.PAGE_ROWS", 2)
+    monkeypatch.setattr("warmline.store.ledger_readers.PAGE_ROWS", 2)
     monkeypatch.setattr("warmline.views.json.BATCH_ITEMS", 3)
     now = time.time()
     for number, name in enumerate(["a", "ab", "c"]):

@@ -9,7 +9,7 @@ from tests.clients.claude_code.transcripts.test_rows import iteration
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, warm
 from tests.support.people import MIDNIGHT, MODEL, outcome, replayed, row, saved_as_trace
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 from warmline.history.traces import read_trace
 
 PAST = 1_790_000_000

@@ -8,7 +8,7 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, config, expired, record_beat, warm
 from warmline.cli import histories
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.store.database import ledger_path
 from warmline.store.settings import settings_path
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.people import DAY, MIDNIGHT, MINUTE, MODEL, daily, saved_as_trace
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from click.shell_completion import ShellComplete
 from tests.support.command import warmline
 from tests.support.mod import Mod
 from warmline.cli.main import cli
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.store.database import ledger_path
 
 # Each loads the script and completes `warmline au`. Only a terminal has zsh's line editor, so

@@ -9,8 +9,7 @@ from rich.cells import cell_len
 
 from tests.support.command import warmline
 from tests.support.mod import Mod
-from warmline.cli.help import SECTIONS
-from warmline.cli.main import cli
+from warmline.cli.main import SECTIONS, cli
 
 SCREENS = [
     *(f"{name} --demo" for name in ("summary", "audit", "backtest", "show")),

@@ -11,7 +11,7 @@ from tests.support.command import warmline, warmline_json
 from tests.support.histories import config
 from tests.support.mod import Mod
 from warmline.analysis.setups import Circumstances, Comparison, Option, Setup, choose
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.store.paths import home
 from warmline.store.settings import load_settings
 from warmline.views.install import install_question, ttl_question

@@ -11,7 +11,7 @@ from tests.support.histories import config
 from tests.support.mod import Mod
 from warmline.analysis.log import read_dashboard
 from warmline.clients.claude_code.open_sessions import entry_path
-from warmline.views.top.frame import frame
+from warmline.views.dashboard import frame
 
 
 def register(session, name, source="user", pid=None):

@@ -11,10 +11,10 @@ from tests.support.histories import config
 from tests.support.mod import Mod
 from tests.support.setups import Work
 from warmline.analysis.log import read_dashboard
-from warmline.clients.claude_code.transcripts.tail import read_tail
+from warmline.clients.claude_code.transcripts.parser import read_tail
 from warmline.core.request import Usage
 from warmline.providers.registry import PriceBook
-from warmline.views.top.frame import frame
+from warmline.views.dashboard import frame
 
 
 @pytest.mark.parametrize("ttl", ["5m", "1h"])

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import config
-from warmline.analysis import comparison, recommendation
+from warmline.analysis import recommendation, simulation
 from warmline.clients.claude_code.plugin_files import marketplace_path
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.timing import DAY_S
 
 LIFETIMES_S = {"5m": 300, "1h": 3600}
@@ -145,8 +145,8 @@ def test_a_report_that_hides_names_keeps_the_value_in_the_ttl_fix():
 def test_todays_work_leaves_a_large_history_s_comparison_standing(monkeypatch):
     monkeypatch.setattr(recommendation, "LARGE_MONTH_REQUESTS", 20)
     *_, today = every_day([420, 420])
-    before, compare, runs = advice(), comparison.compare, []
-    monkeypatch.setattr(comparison, "compare", lambda rows: runs.append(1) or compare(rows))
+    before, compare, runs = advice(), simulation.compare, []
+    monkeypatch.setattr(simulation, "compare", lambda rows: runs.append(1) or compare(rows))
     today.prompt(420).reply().save(config())
     assert (advice(), runs) == (before, [])
     warmline("config", "set", "max_beats", "0")

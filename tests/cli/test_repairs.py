@@ -9,7 +9,7 @@ from tests.support.command import warmline
 from warmline.clients.claude_code.hook_files import hooks_python
 from warmline.clients.claude_code.plugin_files import launched_python, refresh_plugin, write_plugin
 from warmline.clients.claude_code.status_line import client_settings_path
-from warmline.engine.daemon import service
+from warmline.engine import service
 
 PARTS = {"status line", "service", "hooks plugin"}
 

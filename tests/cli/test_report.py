@@ -11,7 +11,7 @@ from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod
 from tests.support.reports import HOSTILE, beaten_session, named_session, save
 from warmline.analysis.report import COSTLIEST_SESSIONS
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.history.reader import History
 from warmline.store.database import ledger_path
 

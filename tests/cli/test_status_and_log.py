@@ -12,9 +12,8 @@ from warmline import plugin
 from warmline.analysis.log import read_dashboard
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
+from warmline.views.dashboard import Rows, frame
 from warmline.views.status import render_status
-from warmline.views.top.frame import frame
-from warmline.views.top.rows import Rows
 from warmline.wording.decisions import why
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.command import warmline
 from tests.support.mod import Mod
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 
 
 def run(*args, stdout=subprocess.PIPE, cwd=None, **env):

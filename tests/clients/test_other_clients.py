@@ -26,7 +26,7 @@ from tests.support.other_clients import (
     stamp,
     switch_then_pause,
 )
-from warmline.clients.opencode import database
+from warmline.clients import opencode
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -226,7 +226,7 @@ def test_opencode_is_read_while_in_use_and_left_as_it_was():
 
 def test_opencodes_credentials_cannot_be_selected():
     path = str(save_opencode([]))
-    with database._opened(path) as db, pytest.raises(sqlite3.DatabaseError, match="prohibited"):
+    with opencode._opened(path) as db, pytest.raises(sqlite3.DatabaseError, match="prohibited"):
         db.execute("SELECT value FROM credential")
 
 

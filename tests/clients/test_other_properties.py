@@ -23,8 +23,7 @@ from tests.support.other_clients import (
     save_pi,
 )
 from warmline.clients.registry import CLIENTS
-from warmline.history.client import Transcript
-from warmline.history.packing import pack_transcript, unpack
+from warmline.history.client import Transcript, pack_transcript, unpack
 
 quick = settings(
     max_examples=int(os.environ.get("WARMLINE_FUZZ", 25)), suppress_health_check=list(HealthCheck)

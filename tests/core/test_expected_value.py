@@ -5,9 +5,7 @@ from tests.support.people import HOUR, MIDNIGHT, MODEL, row
 from tests.support.threads import opened
 from warmline.core.forecast.evidence import Evidence, Mean
 from warmline.core.forecast.expected_value import Outlook, appraise
-from warmline.core.forecast.return_likelihood import Signs
-from warmline.core.forecast.rhythm import Rhythm
-from warmline.core.forecast.tendency import Tendency, cell
+from warmline.core.forecast.return_likelihood import Rhythm, Signs, Tendency, cell
 from warmline.core.reasons import Reason
 from warmline.providers.registry import PriceBook
 

@@ -4,10 +4,9 @@ import pytest
 
 from tests.support.threads import HOUR, PRICE, Driven, only, request
 from warmline.core.events import RequestEnded, SaveTtlGain, SideRequestInduced
-from warmline.core.forecast.pauses import Pause
 from warmline.core.limits import Limits
 from warmline.core.savings import Surroundings
-from warmline.core.ttl_choice import choose_ttl
+from warmline.core.ttl_choice import Pause, choose_ttl
 from warmline.providers.registry import PriceBook
 
 NO_LIMITS = Limits()

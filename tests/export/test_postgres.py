@@ -10,17 +10,16 @@ from msgspec.structs import replace
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, config, expired, record_beat, warm
 from tests.support.mod import Mod, client_usage, ledger_beats
-from warmline.clients.claude_code.transcripts.demo import write_demo
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call, write_demo
 from warmline.core.collapse import Cause
 from warmline.core.thread import Ending
 from warmline.export import server, sync
-from warmline.export.repositories import remote_of
-from warmline.store import ledger_feed
-from warmline.store.api_collapses import ApiCollapse, save_api_collapse
+from warmline.export.rows import remote_of
+from warmline.store import ledger_readers
+from warmline.store.api_traffic import ApiCollapse, save_api_collapse
 from warmline.store.database import ledger_path, writing
 from warmline.store.ledger import TtlGain, add_ttl_gain, save_beat, save_return
-from warmline.store.ledger_feed import Position
+from warmline.store.ledger_readers import Position
 from warmline.store.paths import home
 
 NOTHING = "New or changed: 0 requests, 0 beats and 0 returns.\n"
@@ -141,9 +140,9 @@ def test_a_revised_return_is_corrected_and_not_taken_for_a_new_ledger(team):
     come_back(mod)
     export(team)
     with writing() as db:
-        sent, (gap,) = ledger_feed.position(db), ledger_feed.returns_after(db, Position())
+        sent, (gap,) = ledger_readers.position(db), ledger_readers.returns_after(db, Position())
         save_return(db, gap.session, gap.thread, Ending(gap.start, gap.end, gap.outcome, 1, -0.25))
-        assert ledger_feed.holds(db, sent)
+        assert ledger_readers.holds(db, sent)
     assert "0 beats and 1 return" in export(team)
     assert team.column("SELECT saved_usd::float FROM warmline.returns") == [-0.25]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from warmline.export.repositories import remote_of
+from warmline.export.rows import remote_of
 
 
 @pytest.mark.parametrize(

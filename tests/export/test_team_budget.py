@@ -19,7 +19,7 @@ from tests.support.command import warmline
 from tests.support.mod import Mod, client_usage, ledger_beats
 from tests.support.routes import DRIVERS, World
 from warmline.core.timing import DAY_S
-from warmline.engine import background
+from warmline.engine import processes
 from warmline.export.granter import Granter
 from warmline.store.controls import orders_stamp
 from warmline.store.database import ledger_path
@@ -135,7 +135,7 @@ def test_every_route_beats_in_time_with_a_grant_and_never_without(
     team, monkeypatch, tmp_path, driver
 ):
     set_budget(team, monkeypatch, 10)
-    monkeypatch.setattr(background, "ensure_granter", lambda: None)
+    monkeypatch.setattr(processes, "ensure_granter", lambda: None)
     with World(monkeypatch, tmp_path) as world:
         route = driver(world)
         route.request()
@@ -153,7 +153,7 @@ def test_every_route_beats_in_time_with_a_grant_and_never_without(
 def clock(team, monkeypatch):
     """A team with $10, whose granters the test runs by hand."""
     set_budget(team, monkeypatch, 10)
-    monkeypatch.setattr(background, "ensure_granter", lambda: None)
+    monkeypatch.setattr(processes, "ensure_granter", lambda: None)
     monkeypatch.setattr(time, "time", (clock := Clock()).now)
     return clock
 
@@ -233,7 +233,7 @@ def test_a_route_starts_the_granter_which_ends_with_the_last_session(team, monke
         wait_for(lambda: granted_usd(team) > REWRITE_USD)
     finally:
         mod.sync({"kind": "halt", "thread": "main", "reason": "closed"})
-        wait_for(lambda: not background.granter_sign().exists())
+        wait_for(lambda: not processes.granter_sign().exists())
     assert granted_usd(team) == 0
     assert (home() / "granter.log").read_text() == ""
 

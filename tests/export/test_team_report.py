@@ -6,7 +6,7 @@ from tests.support.browser import CHROMIUM, chromium
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import config, expired
 from tests.support.mod import Mod
-from warmline.analysis.team import without_names
+from warmline.analysis.realised import without_names
 from warmline.cli.exports import team_report
 from warmline.clients.claude_code.transcripts.demo import write_demo
 from warmline.errors import WarmlineError

@@ -23,8 +23,7 @@ from warmline.errors import WarmlineError
 from warmline.history.index import index_path
 from warmline.store import ledger
 from warmline.store.controls import controls
-from warmline.store.damage import damage_notices
-from warmline.store.database import check_ledger, ledger_path, reading
+from warmline.store.database import check_ledger, damage_notices, ledger_path, reading
 from warmline.store.paths import home
 from warmline.store.settings import load_settings
 

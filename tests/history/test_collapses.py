@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.histories import HOUR_S, audited, causes, expired, record_beat, warm
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 from warmline.core.thread import BeatOutcome
 
 TOOLS = {"tools": [{"name": "Read"}]}

@@ -10,12 +10,12 @@ from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config, expired, warm
 from warmline.clients.claude_code.doctor.week import Run
 from warmline.clients.claude_code.transcripts.client import ClaudeCode
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.clients.claude_code.transcripts.rows import DECODER
-from warmline.clients.claude_code.transcripts.synthetic import Script
 from warmline.clients.registry import open_history
-from warmline.history import digest, index, scan, series
+from warmline.history import collapses, digest, files, index
+from warmline.history.collapses import Series
 from warmline.history.index import index_path
-from warmline.history.series import Series
 
 
 @pytest.fixture
@@ -132,7 +132,7 @@ def test_a_fixed_rule_reaches_deleted_transcripts_and_opens_no_file(bytes_parsed
     audited(expired(2))
     gone.unlink()
     bytes_parsed.clear()
-    monkeypatch.setattr(series, "settle_ttls", every_cache_lasts_a_day)
+    monkeypatch.setattr(collapses, "settle_ttls", every_cache_lasts_a_day)
     assert causes(audited()) == [("expired", 0.95)] * 2
     monkeypatch.setattr(digest, "RULES_VERSION", digest.RULES_VERSION + 1)
     assert (causes(audited()), bytes_parsed) == ([("unexplained", 0.95)] * 2, [])
@@ -209,8 +209,8 @@ def test_workers_end_with_a_parent_that_is_killed():
     killed_mid_scan = """
 import os
 from warmline.clients.registry import open_history
-from warmline.history import scan
-scan.PARALLEL_BYTES, scan.BATCH_BYTES, scan._cores = 0, 1, lambda: 2
+from warmline.history import files
+files.PARALLEL_BYTES, files.BATCH_BYTES, files._cores = 0, 1, lambda: 2
 open_history(progress=lambda done, total: done and os.kill(os.getpid(), 9)).__enter__()
 """
     # The output is read to its end, which comes only once no worker holds it open.
@@ -225,7 +225,7 @@ def test_workers_give_what_one_process_does(monkeypatch):
         expired(seed).save(config())
     alone = audited()
     index_path().unlink()
-    monkeypatch.setattr(scan, "PARALLEL_BYTES", 0)
-    monkeypatch.setattr(scan, "BATCH_BYTES", 1)
-    monkeypatch.setattr(scan, "_cores", lambda: 2)
+    monkeypatch.setattr(files, "PARALLEL_BYTES", 0)
+    monkeypatch.setattr(files, "BATCH_BYTES", 1)
+    monkeypatch.setattr(files, "_cores", lambda: 2)
     assert audited() == alone

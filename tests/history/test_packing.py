@@ -5,8 +5,7 @@ import pytest
 from warmline.clients.claude_code.transcripts.parser import HookText
 from warmline.core.collapse import Change
 from warmline.core.request import Pass, Request, Usage
-from warmline.history.client import Damage, Lead, Transcript
-from warmline.history.packing import pack_transcript, unpack
+from warmline.history.client import Damage, Lead, Transcript, pack_transcript, unpack
 from warmline.providers.anthropic.outline import Part, Shape
 
 STORED_ORDER = {

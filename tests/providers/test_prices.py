@@ -7,10 +7,8 @@ from warmline.providers.registry import PriceBook
 BOOK = PriceBook()
 
 
-@pytest.mark.parametrize("provider", generate_prices.FAMILIES)
-def test_the_table_is_what_the_script_generates(provider):
-    table = generate_prices.PROVIDERS / provider / "price_table.py"
-    assert table.read_text() == generate_prices.render(provider)
+def test_the_table_is_what_the_script_generates():
+    assert generate_prices.TABLES.read_text() == generate_prices.render()
 
 
 @pytest.mark.parametrize(

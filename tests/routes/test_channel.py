@@ -19,7 +19,7 @@ from tests.support.client import PATIENCE_S
 from tests.support.command import warmline
 from tests.support.mod import ledger_beats
 from warmline.clients.claude_code.open_sessions import entry_path
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.thread import BeatOutcome
 from warmline.routes.channel import ChannelDriver as ChannelLoop
 from warmline.store.paths import client_config_dirs

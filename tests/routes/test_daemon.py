@@ -14,10 +14,10 @@ import pytest
 from tests.support.client import need, wait_for
 from tests.support.command import warmline, warmline_json
 from tests.support.routes import ResumeDriver, TerminalDriver, dead_pid
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.thread import BeatOutcome
-from warmline.engine.daemon import service
-from warmline.engine.daemon.loop import Daemon
+from warmline.engine import service
+from warmline.engine.daemon import Daemon
 from warmline.routes.discovery import Discovery
 from warmline.store.enrolments import enrolment_path
 from warmline.store.paths import home

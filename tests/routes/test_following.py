@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from tests.support.command import warmline, warmline_json
 from tests.support.routes import TOKENS, ChannelDriver, ResumeDriver, TerminalDriver, WakeDriver
-from warmline.clients.claude_code.transcripts.parser import parse
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
-from warmline.clients.claude_code.transcripts.tail import read_tail
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
+from warmline.clients.claude_code.transcripts.parser import parse, read_tail
 from warmline.core.reasons import Reason
-from warmline.history.series import Series
+from warmline.history.collapses import Series
 from warmline.routes.hooks import answer_hook
 
 

@@ -8,8 +8,7 @@ from tests.support.command import warmline
 from warmline.clients.claude_code.beat_mark import BEAT_MARK
 from warmline.clients.claude_code.hook_files import hooks_marketplace_path, write_hooks_plugin
 from warmline.providers.anthropic.rules import TTL_1H
-from warmline.routes.hooks import SMALLEST_REPLY, answer_hook
-from warmline.routes.turn_notes import announce_beat, read_turn, turn_path
+from warmline.routes.hooks import SMALLEST_REPLY, announce_beat, answer_hook, read_turn, turn_path
 
 
 def event(name, prompt_id="one", **fields):

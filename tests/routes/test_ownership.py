@@ -13,7 +13,7 @@ from tests.support.routes import (
     TerminalDriver,
     WakeDriver,
 )
-from warmline.routes.turn_notes import TurnNote, write_turn
+from warmline.routes.hooks import TurnNote, write_turn
 
 
 @pytest.mark.parametrize(

@@ -10,15 +10,16 @@ from tests.support.cache import weighing
 from tests.support.command import warmline
 from warmline.clients.claude_code.child_process import usage_in
 from warmline.providers.registry import PriceBook
-from warmline.routes.probe.measurement import (
+from warmline.routes.probe import (
     GAPS_S,
     Bench,
     ProbeReply,
     ProbeVerdict,
+    arm_pool,
+    bare_client,
     measure,
     most_requests,
 )
-from warmline.routes.probe.sending import arm_pool, bare_client
 from warmline.routes.workers import run_worker
 from warmline.store.enrolments import enrolment_paths
 
@@ -150,5 +151,5 @@ def test_a_command_that_cannot_be_used_is_refused(args, says):
 
 
 def test_the_bare_client_is_asked_for_the_shortest_reply(monkeypatch):
-    monkeypatch.setattr("warmline.routes.probe.sending.find_client", lambda: "claude")
+    monkeypatch.setattr("warmline.routes.probe.find_client", lambda: "claude")
     assert bare_client(None)[-2:] == ["--system-prompt", "Reply with one period."]

@@ -10,9 +10,8 @@ import pytest
 from tests.support.client import wait_for
 from tests.support.command import warmline, warmline_json
 from tests.support.routes import TOKENS, PluginDriver, ResumeDriver, TendedDriver, dead_pid
-from warmline.clients.claude_code.environment import record, restore
-from warmline.clients.claude_code.flags import parse_flags, repeated
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.launch import parse_flags, record, repeated, restore
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.reasons import Reason
 from warmline.core.thread import BeatOutcome
 from warmline.engine.processes import process_start

@@ -16,9 +16,8 @@ from tests.support.client import KEY
 from tests.support.command import warmline, warmline_json
 from warmline.history.index import index_path
 from warmline.sdk import finish, hold, keep_warm, label, worker
-from warmline.store import api_log
+from warmline.store import api_log, migrations
 from warmline.store.database import ledger_path
-from warmline.store.migrations import first_tables
 from warmline.store.paths import home, touch_private
 
 
@@ -163,7 +162,9 @@ def test_every_command_covers_it_and_nothing_kept_has_a_key_or_a_prompt(world, o
 @pytest.mark.parametrize("options", [(), ("--client", "api"), ("--client", "claude")])
 def test_collapses_from_before_the_log_count_once_in_audit_and_export(world, observer, options):
     with closing(sqlite3.connect(touch_private(ledger_path()))) as db:
-        db.executescript(f"{first_tables.STEP} PRAGMA user_version = 1; PRAGMA journal_mode = WAL;")
+        db.executescript(
+            f"{migrations._FIRST_TABLES} PRAGMA user_version = 1; PRAGMA journal_mode = WAL;"
+        )
         row = (
             "old",
             "0a1b2c3d",

@@ -5,7 +5,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from tests.support.bill import bill_usd, twin_bill_usd
 from warmline.sdk import worker
-from warmline.store.api_totals import api_totals
+from warmline.store.api_traffic import api_totals
 
 
 def figures(reader):

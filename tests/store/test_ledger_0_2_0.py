@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.mod import Mod, client_usage
 from warmline.store import ledger, threads
-from warmline.store.api_collapses import unlogged_collapses
+from warmline.store.api_traffic import unlogged_collapses
 from warmline.store.database import check_ledger, ledger_path, reading, writing
 from warmline.store.paths import touch_private
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod
-from warmline.store import admin_file, settings
+from warmline.store import home, settings
 from warmline.store.paths import write_private
 from warmline.store.settings import load_settings, settings_path
 
@@ -12,7 +12,7 @@ from warmline.store.settings import load_settings, settings_path
 @pytest.fixture
 def admin(tmp_path, monkeypatch):
     path = tmp_path / "etc.toml"
-    for module in (admin_file, settings):
+    for module in (home, settings):
         monkeypatch.setattr(module, "SYSTEM_PATH", str(path))
     return path
 

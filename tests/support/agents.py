@@ -13,7 +13,7 @@ from tests.support.client import KEY
 from warmline.sdk import flush, keep_warm
 from warmline.sdk.worker import current_worker
 from warmline.store import ledger
-from warmline.store.api_collapses import api_collapses_where
+from warmline.store.api_traffic import api_collapses_where
 from warmline.store.database import reading
 
 MODEL = "claude-opus-5-6"

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tests.support.command import warmline_json
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.request import Usage
 from warmline.core.thread import Beat
 from warmline.store import ledger

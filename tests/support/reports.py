@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from tests.support.mod import Mod
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 
 HOSTILE = "\"'><img src=x onerror=alert(1)><script>alert(2)<{{7*7}}`a`&amp;\u202e\x1b[2J"
 

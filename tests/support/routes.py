@@ -19,18 +19,17 @@ import msgspec
 from tests.support.agents import Agent, settle_library
 from tests.support.api import tool_call
 from tests.support.mod import Mod, client_usage, ledger_beats
-from warmline.clients.claude_code.environment import record
+from warmline.clients.claude_code.launch import record
 from warmline.clients.claude_code.open_sessions import entry_path, read_entry
 from warmline.clients.claude_code.tmux import Screen
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.engine.external_driver import ExternalDriver
 from warmline.routes import terminal
 from warmline.routes.channel import Channel
 from warmline.routes.enrolment import enrol
-from warmline.routes.hooks import SMALLEST_REPLY
+from warmline.routes.hooks import SMALLEST_REPLY, TurnNote, read_turn, write_turn
 from warmline.routes.live_session import BEAT_PROMPT
 from warmline.routes.resume import Resume
-from warmline.routes.turn_notes import TurnNote, read_turn, write_turn
 from warmline.routes.wake import Wake
 from warmline.routes.workers import Workers, pool_name
 from warmline.sdk import conversation, keep_warm, worker
@@ -56,7 +55,7 @@ class World(ExitStack):
         monkeypatch.chdir(self.project)
         monkeypatch.setattr(time, "time", lambda: self.now)
         self.set_back_s = 0
-        monkeypatch.setattr("warmline.engine.clock.clock_skew", lambda: -self.set_back_s)
+        monkeypatch.setattr("warmline.engine.transaction.clock_skew", lambda: -self.set_back_s)
         monkeypatch.setattr(time, "sleep", lambda seconds: None)
 
     @property

@@ -3,7 +3,7 @@
 import os
 import time
 
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 
 CORE = ("Bash", "Edit", "Read", "Write")
 DEFERRABLE = ("CronCreate", "CronDelete", "CronList", "Monitor", "TaskStop", "WebFetch")

@@ -16,7 +16,7 @@ from urllib.request import Request, urlopen
 
 from tests.simulation.provider import Conversation
 from tests.support.mod import Mod
-from warmline.engine import background
+from warmline.engine import processes
 from warmline.export import granter, server
 from warmline.store.controls import orders_stamp
 
@@ -80,7 +80,7 @@ class Session:
 
 if __name__ == "__main__":
     time.time = lambda: now
-    background.ensure_granter = lambda: None  # a process of its own would have the real clock
+    processes.ensure_granter = lambda: None  # a process of its own would have the real clock
     server.Server.save_grant = dying_after(server.Server.save_grant, "claiming")
     server.Server.dividing_budget = dying_on_leaving(server.Server.dividing_budget, "claimed")
     own_granter, sessions = granter.Granter(), []

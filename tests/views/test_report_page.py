@@ -11,7 +11,7 @@ from tests.support.browser import CHROMIUM, chromium
 from tests.support.command import warmline, warmline_json
 from tests.support.reports import HOSTILE, beaten_session, named_session, save
 from warmline.analysis.report import report
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.clients.registry import open_history
 from warmline.history.reader import Scope
 from warmline.store.settings import load_settings

@@ -10,11 +10,11 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod
 from warmline.analysis.log import read_dashboard
-from warmline.cli.orders import place_order
+from warmline.cli.commands.holds import place_order
 from warmline.errors import WarmlineError
 from warmline.store.settings import settings_path
-from warmline.views.top import app
-from warmline.views.top.frame import frame, keys
+from warmline.views import top as app
+from warmline.views.dashboard import frame, keys
 
 PATIENCE_S = 60
 

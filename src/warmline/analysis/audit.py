@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from warmline.analysis.limit_units import limit_units
+from warmline.analysis.lookups import limit_units
 from warmline.analysis.setups import Recommendation, Verdict
 from warmline.core.cache import Price
 from warmline.core.collapse import Cause, Suspect
-from warmline.core.limit_units import LimitUnits
+from warmline.core.limits import LimitUnits
 from warmline.core.request import Usage
 from warmline.errors import WarmlineError
 from warmline.history.client import Damage

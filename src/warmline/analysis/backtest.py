@@ -6,9 +6,15 @@ from statistics import fmean
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.analysis.comparison import compare
 from warmline.analysis.setups import Circumstances, Comparison, Recommendation, Setup, choose
-from warmline.analysis.simulation import Headline, PolicyResult, PricedHistory, Question, Simulation
+from warmline.analysis.simulation import (
+    Headline,
+    PolicyResult,
+    PricedHistory,
+    Question,
+    Simulation,
+    compare,
+)
 from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.core.simulation.gaps import TraceRow
 from warmline.core.simulation.replay import Replay

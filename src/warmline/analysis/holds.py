@@ -16,7 +16,7 @@ from warmline.engine.situations import Situations
 from warmline.errors import WarmlineError
 from warmline.store.api_log import SDK_ROUTE
 from warmline.store.controls import Control, Target, TargetKind
-from warmline.store.repositories import repository_of
+from warmline.store.paths import repository_of
 
 
 class HoldEffect(Struct, frozen=True):

@@ -5,19 +5,17 @@ from sqlite3 import Connection
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from warmline.analysis.limit_units import read_limit_units
+from warmline.analysis.lookups import read_limit_units
 from warmline.analysis.names import session_names
 from warmline.analysis.status import Status, status
-from warmline.core.limit_units import LimitUnits
+from warmline.core.limits import LimitUnits
 from warmline.core.thread import Beat
 from warmline.core.timing import DAY_S
 from warmline.store import ledger
-from warmline.store.api_collapses import ApiCollapse
-from warmline.store.damage import damage_notices
-from warmline.store.database import reading
-from warmline.store.ledger_stream import LedgerStream
-from warmline.store.ledger_tail import LedgerTail
-from warmline.store.ttl_choices import LoggedTtlChoice, ttl_choices
+from warmline.store.api_traffic import ApiCollapse
+from warmline.store.database import damage_notices, reading
+from warmline.store.ledger_readers import LedgerStream, LedgerTail
+from warmline.store.threads import LoggedTtlChoice, ttl_choices
 
 
 class Log(Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.errors import WarmlineError
-from warmline.store.session_names import saved_names
+from warmline.store.threads import saved_names
 from warmline.wording.quantities import short_id
 
 

@@ -74,7 +74,7 @@ def recommend(
         return choose(kept.comparison, present)
     if not may_simulate:
         return None
-    from warmline.analysis.comparison import compare
+    from warmline.analysis.simulation import compare
 
     try:
         comparison = compare(_priced(history, month, settings))

@@ -1,15 +1,19 @@
-"""Collects the HTML report's data from the index's digests and from the ledger.
+"""Collects the HTML report's data from the index and the ledger, and anonymises it if asked.
 
 Whole transcripts are unpacked only for the few sessions that get a chart.
 """
 
+import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from enum import Enum
 from operator import attrgetter
+from typing import Any, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from warmline.analysis.audit import (
     Audit,
@@ -22,15 +26,15 @@ from warmline.analysis.audit import (
     session_groups,
     weight,
 )
-from warmline.analysis.limit_units import read_limit_units
+from warmline.analysis.lookups import read_limit_units, read_whole_beats
 from warmline.analysis.periods import Periods, Unit
 from warmline.analysis.realised import Realised, realised
 from warmline.analysis.recommendation import recommend
-from warmline.analysis.sent_beats import read_whole_beats
 from warmline.analysis.timeline import Timeline, timeline
-from warmline.clients.claude_code.doctor.rules import Finding, findings
+from warmline.clients.claude_code.doctor.rules import RULES, Finding, findings
 from warmline.clients.claude_code.doctor.week import Week
 from warmline.core.collapse import Cause
+from warmline.core.request import MAIN
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats, Collapse
 from warmline.history.digest import Digest
@@ -44,6 +48,37 @@ from warmline.store.settings import Settings
 GAP_EDGES_S = (300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600)
 COSTLIEST_SESSIONS = 6
 MOST_BEATEN_SESSIONS = 2
+
+Result = TypeVar("Result", bound=Struct)
+
+_OWN_WORDS = {
+    "baseline_ttl",
+    "by",
+    "client",
+    "fix",
+    "latest_ttl",
+    "longest_ttl",
+    "overriding_variable",
+    "percent_per_usd",
+    "reason",
+    "rule",
+    "title",
+    "ttl",
+}
+_OWN_SNIPPETS = {rule.snippet for rule in RULES}
+# A name keeps its number throughout, so that the parts of a report still refer to each other.
+_NUMBERED = {
+    "project": "project",
+    "name": "project",
+    "session": "session",
+    "thread": "subagent",
+    "model": "model",
+    "unpriced_models": "model",
+}
+# A gateway's or a cloud's name for a model can hold a team's name or an account's number.
+_PUBLIC_MODEL = re.compile(
+    r"claude(-\d+)*-(opus|sonnet|haiku|fable|mythos)(-\d+)*|gpt-[\d.]+(-(codex|mini|sol|terra|astra|luna))*"
+)
 
 
 class Waste(Struct, frozen=True):
@@ -225,3 +260,35 @@ def _sessions_to_chart(sessions: list[SessionTotal], beats: Beats) -> list[str]:
     beaten = [session for session, _ in lines if session in known][:MOST_BEATEN_SESSIONS]
     latest = [each.session for each in sorted(sessions, key=attrgetter("start"))[-1:]]
     return list(dict.fromkeys(costliest + beaten)) or latest
+
+
+def anonymous(result: Result) -> Result:
+    numbers: defaultdict[str, dict[str, int]] = defaultdict(dict)
+
+    def alias(field: str, text: str) -> str:
+        kind = _NUMBERED.get(field)
+        if field in _OWN_WORDS or (field, text) == ("thread", MAIN):
+            return text
+        if kind == "model" and _PUBLIC_MODEL.fullmatch(text):
+            return text
+        if kind is None or not text:
+            return ""
+        return f"{kind} {numbers[kind].setdefault(text, len(numbers[kind]) + 1)}"
+
+    def scrub(field: str, value: Any) -> Any:
+        match value:
+            case None | int() | float() | Enum():
+                return value
+            case str():
+                return alias(field, value)
+            case Finding() if value.snippet in _OWN_SNIPPETS:
+                return replace(value, evidence="")
+            case Struct():
+                return replace(value, **{k: scrub(k, item) for k, item in asdict(value).items()})
+            case dict():
+                return {scrub(field, key): scrub(field, item) for key, item in value.items()}
+            case _:
+                return type(value)(scrub(field, item) for item in value)
+
+    scrubbed: Result = scrub("", result)
+    return scrubbed

@@ -1,4 +1,4 @@
-"""Simulates policies on a history, under given assumptions."""
+"""Simulates a history under given assumptions: for each policy, and for each set-up."""
 
 import time
 from collections import defaultdict
@@ -9,16 +9,17 @@ from math import inf, sqrt
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmline.analysis.setups import AUTO, Comparison, Option, Setup
 from warmline.clients.claude_code.behaviour import IDLE_COMPACTION
 from warmline.core.cache import Price
 from warmline.core.forecast.evidence import Evidence
 from warmline.core.forecast.return_likelihood import PRIOR, Weights
 from warmline.core.limits import Limits
 from warmline.core.request import Pass, Request
-from warmline.core.simulation.fixed_policies import FIXED_POLICIES
 from warmline.core.simulation.gaps import Renewals, TraceRow, first_gaps, main_gaps
 from warmline.core.simulation.replay import Replay
 from warmline.core.simulation.scoring import (
+    FIXED_POLICIES,
     Stake,
     World,
     bill_usd,
@@ -33,6 +34,7 @@ from warmline.history.traces import trace_rows
 from warmline.store import threads
 from warmline.store.database import reading
 from warmline.store.settings import Settings
+from warmline.wording.quantities import duration
 
 Z_90 = 1.645
 
@@ -270,3 +272,32 @@ def _as_reference_row(row: TraceRow) -> TraceRow:
 
 def _utc_offset_s(at: float) -> float:
     return time.localtime(at).tm_gmtoff
+
+
+def compare(history: PricedHistory) -> Comparison | None:
+    """None if no conversation has a price and a known TTL."""
+    gaps = [gap for gap in history.gaps if gap.price and gap.ttl_s in history.offered_ttls]
+    if not gaps:
+        return None
+    options = []
+    for ttl_s in history.offered_ttls:
+        fixed = history.on_ttl(ttl_s)
+        off = Option(Setup(False, duration(ttl_s)), round(fixed.whole_bill_usd, 6))
+        options += [off, _with_beats(fixed, duration(ttl_s))]
+    if not all(gap.request.expectation for gap in gaps):  # a program sets its own TTL
+        options.append(_with_beats(Simulation(history, history.world, chooses_ttls=True), AUTO))
+    return Comparison(
+        start=history.rows[0].request.start,
+        end=history.rows[-1].request.start,
+        requests=sum(row.requests for row in history.rows),
+        pauses=sum(gap.length_s > QUIET_S and not gap.is_cut for gap in gaps),
+        days=len({time.localtime(gap.request.start)[:3] for gap in gaps}),
+        latest_ttl=duration(gaps[-1].ttl_s or 0),
+        longest_ttl=duration(max(gap.ttl_s or 0 for gap in gaps)),
+        options=options,
+    )
+
+
+def _with_beats(simulation: Simulation, ttl: str) -> Option:
+    bill_usd = round(simulation.bill_with_beats_usd, 6)
+    return Option(Setup(True, ttl), bill_usd, simulation.outcome.beats)

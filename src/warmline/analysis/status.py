@@ -9,12 +9,12 @@ from sqlite3 import Connection
 import psutil
 from msgspec import Struct
 
-from warmline.analysis.limit_units import read_limit_units
+from warmline.analysis.lookups import read_limit_units
 from warmline.analysis.names import session_named, session_named_from, session_names
 from warmline.clients.claude_code.hook_files import installed_hook_routes
 from warmline.clients.claude_code.plugin_files import is_plugin_on, sdk_plugins_folder
 from warmline.core.cold_return import cold_return_usd
-from warmline.core.limit_units import LimitUnits
+from warmline.core.limits import LimitUnits
 from warmline.core.policy import Decision
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread, TtlChoice
@@ -25,7 +25,7 @@ from warmline.store import ledger, threads
 from warmline.store.api_log import SDK_ROUTE, log_files
 from warmline.store.controls import Control
 from warmline.store.paths import client_config_dirs
-from warmline.store.ttl_choices import choice_in_force
+from warmline.store.threads import choice_in_force
 
 # After these, the next request holds another context or goes to another model.
 _NEW_CONTEXTS = (Reason.COMPACTED, Reason.REWOUND, Reason.MODEL_CHANGED)

@@ -10,8 +10,7 @@ import re
 from types import SimpleNamespace
 
 from warmline.providers.anthropic.models import FAST_FACTORS, canonical_model, listed_rates
-from warmline.store.admin_file import admin_path
-from warmline.store.home import SETTINGS_NAME, home_folder
+from warmline.store.home import SETTINGS_NAME, admin_path, home_folder
 from warmline.store.status_snapshot import StatusSnapshot, latest_session, read_snapshot
 
 TYPE_CHECKING = False

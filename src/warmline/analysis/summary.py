@@ -6,12 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.analysis.audit import Audit, audit
-from warmline.analysis.limit_units import read_limit_units
+from warmline.analysis.lookups import read_beats, read_limit_units
 from warmline.analysis.recommendation import RECENT_S, recommend
-from warmline.analysis.sent_beats import read_beats
 from warmline.analysis.setups import Recommendation
 from warmline.clients.claude_code.plugin_files import is_plugin_on
-from warmline.core.limit_units import LimitUnits
+from warmline.core.limits import LimitUnits
 from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
 from warmline.history.reader import History, Scope

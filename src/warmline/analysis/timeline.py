@@ -10,10 +10,9 @@ from warmline.core.collapse import Shortfall
 from warmline.core.request import MAIN, Request, Trigger, Usage
 from warmline.core.thread import Beat
 from warmline.errors import WarmlineError
-from warmline.history.collapses import Beats, Collapse, Rebuild, collapse_of, rebuild_of
+from warmline.history.collapses import Beats, Collapse, Rebuild, Series, collapse_of, rebuild_of
 from warmline.history.digest import total
 from warmline.history.reader import History, Scope
-from warmline.history.series import Series
 from warmline.providers.registry import PriceBook
 
 

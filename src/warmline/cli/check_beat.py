@@ -2,14 +2,14 @@
 
 import time
 
-from warmline.analysis.doctor.health import Check, Verdict, judge_beat
+from warmline.analysis.health import Check, Verdict, judge_beat
 from warmline.analysis.names import session_names
 from warmline.analysis.status import find_session, live_threads
 from warmline.core.policy import Action
 from warmline.core.thread import Thread
 from warmline.engine.situations import Situations
 from warmline.routes.plugin import mod
-from warmline.routes.plugin.beat_check import PATIENCE_S, answer_to, asking
+from warmline.routes.plugin.mod import PATIENCE_S, answer_to, asking
 from warmline.store.database import reading
 from warmline.views.status import thread_label
 from warmline.views.terminal import plain, show

@@ -12,14 +12,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from warmline.analysis.sent_beats import read_beats
-from warmline.analysis.team import TeamReport
+from warmline.analysis.lookups import read_beats
+from warmline.analysis.realised import TeamReport
 from warmline.cli import histories
 from warmline.errors import WarmlineError
-from warmline.export.background import DSN_VARIABLE
-from warmline.export.driver import require_driver
-from warmline.export.host import host_name
-from warmline.export.rows import RowMaker
+from warmline.export.background import DSN_VARIABLE, require_driver
+from warmline.export.rows import RowMaker, host_name
 from warmline.export.tables import api_collapse_rows, history_table, ledger_table, write_sheet
 from warmline.history.collapses import Beats
 from warmline.history.reader import Scope
@@ -93,8 +91,7 @@ class Export(NamedTuple):
 
 def team_report(dsn: str | None, scope: Scope, client: str) -> TeamReport:
     require_driver()
-    from warmline.export.server import connected
-    from warmline.export.team import read_team
+    from warmline.export.server import connected, read_team
 
     with connected(_team_dsn(dsn, load_settings()), only_reads=True) as server:
         return read_team(server, scope, client, time.time())

@@ -25,7 +25,7 @@ def _project(ctx: click.Context, param: click.Parameter, value: str) -> str:
     is_path = value in (".", "..") or value.startswith(("~", f".{os.sep}", f"..{os.sep}"))
     if not is_path and not os.path.isabs(value):
         return value
-    from warmline.store.repositories import repository_of
+    from warmline.store.paths import repository_of
 
     return repository_of(os.path.abspath(os.path.expanduser(value)))
 

@@ -1,18 +1,107 @@
-"""The `warmline` command: finds the subcommands, and turns problems into messages."""
+"""The `warmline` command: finds the subcommands, lays out help, and words problems as errors."""
 
-import pkgutil
 import sqlite3
 import sys
+from functools import partial
 from importlib import import_module
+from inspect import cleandoc
 from typing import Any
 
 import click
 
 from warmline import __version__
-from warmline.cli import commands
-from warmline.cli.help import set_examples_apart, write_commands
 from warmline.cli.options import with_times_joined
 from warmline.errors import WarmlineError
+
+SECTIONS = {
+    "See what cache misses cost, and why": (
+        "summary",
+        "audit",
+        "show",
+        "report",
+        "backtest",
+        "doctor",
+    ),
+    "Keep sessions warm": (
+        "install",
+        "status",
+        "top",
+        "log",
+        "hold",
+        "pause",
+        "resume",
+        "uninstall",
+    ),
+    "Keep them warm without the plugin": (
+        "proxy",
+        "watch",
+        "service",
+        "run",
+        "beat",
+        "unenrol",
+        "channel",
+        "probe",
+    ),
+}
+# Each module under cli/commands defines its commands as `<name>_command`.
+MODULES = {
+    "agents": ("run", "beat", "unenrol", "probe"),
+    "audit": ("summary", "audit", "show"),
+    "backtest": ("backtest",),
+    "config": ("config",),
+    "doctor": ("doctor",),
+    "export": ("export",),
+    "holds": ("hold", "pause", "resume"),
+    "install": ("install", "uninstall", "statusline", "completion"),
+    "is_beat": ("is-beat",),
+    "proxy": ("proxy",),
+    "report": ("report",),
+    "routes": ("watch", "service", "channel"),
+    "status": ("status", "top", "log"),
+}
+LAST_SECTION = "Set up and connect"
+EXAMPLES_MARK = "\n\n\b\n  warmline"
+
+
+def set_examples_apart(command: click.Command) -> None:
+    """Move the examples that end a docstring below the options, where they are last on screen."""
+    text, mark, rest = cleandoc(command.help or "").rpartition(EXAMPLES_MARK)
+    if mark and "\n\n" not in rest:
+        command.help = text
+        # Click has no hook for a section after the options but the epilog, which it indents.
+        command.format_epilog = partial(_write_examples, f"warmline{rest}")  # type: ignore[method-assign]
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            set_examples_apart(subcommand)
+
+
+def write_commands(commands: dict[str, click.Command], formatter: click.HelpFormatter) -> None:
+    visible = {name: command for name, command in commands.items() if not command.hidden}
+    placed = {name for names in SECTIONS.values() for name in names}
+    sections = {**SECTIONS, LAST_SECTION: tuple(name for name in visible if name not in placed)}
+    name_cells = max(map(len, visible))
+    for title, names in sections.items():
+        rows = [
+            (name.ljust(name_cells), visible[name].get_short_help_str(limit=200))
+            for name in names
+            if name in visible
+        ]
+        if rows:
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+def _write_examples(examples: str, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    with formatter.section("Examples"):
+        formatter.write(f"  {examples}\n")
+
+
+def load_command(name: str) -> click.Command:
+    home = next(module for module, names in MODULES.items() if name in names)
+    module = import_module(f"warmline.cli.commands.{home}")
+    command: click.Command = getattr(module, f"{name.replace('-', '_')}_command")
+    set_examples_apart(command)
+    return command
 
 
 class BadInput(click.ClickException):
@@ -20,23 +109,16 @@ class BadInput(click.ClickException):
 
 
 class Commands(click.Group):
-    """Imports only the command that is run."""
+    """Imports only the module of the command that is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        modules = pkgutil.iter_modules(commands.__path__)
-        return sorted(module.name.replace("_", "-") for module in modules)
+        return sorted(name for names in MODULES.values() for name in names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        module = cmd_name.replace("-", "_")
-        command: click.Command = import_module(f"{commands.__name__}.{module}").command
-        set_examples_apart(command)
-        return command
+        return load_command(cmd_name) if cmd_name in self.list_commands(ctx) else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
-        write_commands({name: each for name, each in found.items() if each}, formatter)
+        write_commands({name: load_command(name) for name in self.list_commands(ctx)}, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, with_times_joined(args))
@@ -81,7 +163,7 @@ def cli(ctx: click.Context, as_json: bool) -> None:
       warmline install
     """
     if ctx.invoked_subcommand is None:
-        ctx.invoke(import_module(f"{commands.__name__}.summary").command, as_json=as_json)
+        ctx.invoke(load_command("summary"), as_json=as_json)
 
 
 set_examples_apart(cli)

@@ -1,18 +1,92 @@
-"""The process behind `/warmline setup`. It runs once for the questions, once with the answers."""
+"""The steps of an install, and the process by which `/warmline setup` takes them.
+
+The mod runs this module once for the questions, and once with the answers. `warmline install` asks
+the same questions in a terminal.
+"""
 
 import sqlite3
 import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
-from warmline.cli import installation
-from warmline.clients.claude_code.command_link import link_command
-from warmline.clients.claude_code.installer import require_current_client
+from warmline.analysis.recommendation import learned_habits, recommend
+from warmline.analysis.setups import Circumstances, choose
+from warmline.cli import histories
+from warmline.clients.claude_code.behaviour import CLIENT
+from warmline.clients.claude_code.installer import link_command, require_current_client
+from warmline.clients.claude_code.launchers import launchers_to_repair
 from warmline.clients.claude_code.plugin_files import write_setup_launch
 from warmline.clients.claude_code.program import parse_version
+from warmline.clients.claude_code.settings import ClientSettings
+from warmline.engine.transaction import start_habits_from
 from warmline.errors import WarmlineError
-from warmline.store.settings import load_settings
-from warmline.views.install import INTRODUCTION, set_up, terms
+from warmline.history.reader import History
+from warmline.store.settings import Settings, load_settings
+from warmline.store.settings_editor import create_settings, set_setting
+from warmline.views.install import (
+    FULL_CONTEXT_QUESTION,
+    INTRODUCTION,
+    Question,
+    install_question,
+    set_up,
+    terms,
+    ttl_question,
+)
+
+Result = TypeVar("Result")
+
+
+def questions_for(route: str, settings: Settings) -> list[Question]:
+    """The first is whether to install. What the user has already set is not asked again."""
+    advice = _from_history(recommend, settings) or choose(None, Circumstances(client=CLIENT))
+    questions = [install_question(advice)]
+    if route == "plugin":  # no other route can decline a compaction or set a TTL
+        if "keep_full_context" not in settings.written:
+            questions.append(FULL_CONTEXT_QUESTION)
+        if "ttl" not in settings.written and not ClientSettings(Path.cwd()).ttl():
+            questions.append(ttl_question(advice))
+    return questions
+
+
+def save_answers(answers: dict[str, bool]) -> None:
+    create_settings()
+    if "keep_full_context" in answers:
+        set_setting("keep_full_context", str(answers["keep_full_context"]).lower())
+    if "ttl" in answers:
+        set_setting("ttl", "auto" if answers["ttl"] else "default")
+
+
+def seed_forecast() -> None:
+    if habits := _from_history(learned_habits, load_settings()):
+        start_habits_from(habits)
+
+
+def repair_launchers() -> list[str]:
+    """Returns a line for each repair. One that fails is a warning, and the install goes on."""
+    lines = []
+    for launcher in launchers_to_repair():
+        try:
+            launcher.repair()
+        except (WarmlineError, OSError) as error:
+            histories.warn([f"The {launcher.name} could not be repaired. {error}"])
+        else:
+            lines.append(f"Repaired the {launcher.name}, which still used {launcher.python}.")
+    return lines
+
+
+def _from_history(
+    analyse: Callable[[History, Settings, float], Result], settings: Settings
+) -> Result | None:
+    try:
+        with histories.opened(client="claude") as history:
+            return analyse(history, settings, time.time())
+    except (WarmlineError, OSError) as error:
+        histories.warn([f"{error} Going on without your history."])
+        return None
 
 
 class Message(msgspec.Struct):
@@ -25,12 +99,12 @@ def reply_to(message: Message) -> object:
     if message.answers is None:
         settings = load_settings()
         rows = [f"{label}: {text}" for label, text in terms(settings.limits)]
-        questions = installation.questions_for("plugin", settings)
+        questions = questions_for("plugin", settings)
         return {"lines": [INTRODUCTION["plugin"], *rows], "questions": questions}
-    installation.save_answers(message.answers)
-    installation.seed_forecast()
+    save_answers(message.answers)
+    seed_forecast()
     write_setup_launch()
-    return {"lines": [*installation.repair_launchers(), *set_up(link_command())]}
+    return {"lines": [*repair_launchers(), *set_up(link_command())]}
 
 
 def main() -> None:

@@ -7,8 +7,7 @@ import time
 import msgspec
 
 from warmline.routes.plugin.messages import ModReport
-from warmline.routes.plugin.mod import owner_of
-from warmline.routes.plugin.ttl import ttl_for
+from warmline.routes.plugin.mod import owner_of, ttl_for
 from warmline.store.database import reading
 
 

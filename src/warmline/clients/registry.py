@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from warmline.clients.api.client import API, ledger_collapses
+from warmline.clients.api import API, ledger_collapses
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE, open_index
-from warmline.clients.codex.client import CODEX
-from warmline.clients.opencode.client import OPENCODE
-from warmline.clients.pi.client import PI
+from warmline.clients.codex import CODEX
+from warmline.clients.opencode import OPENCODE
+from warmline.clients.pi import PI
 from warmline.errors import WarmlineError
 from warmline.history.client import Client
 from warmline.history.files import default_places

@@ -17,25 +17,26 @@ from warmline.core.beat_cost import OVERHEAD_TOKENS
 from warmline.core.cache import Price
 from warmline.core.events import Answer, BeatAnswered, Event, Reviewed, SendBeat, ShowDecision
 from warmline.core.forecast.evidence import CacheFinding, Evidence, Mean, continues
-from warmline.core.forecast.expected_value import Appraisal, Outlook
-from warmline.core.forecast.loss_guard import Account
-from warmline.core.forecast.pauses import Pause, PauseRecord, pause_of
+from warmline.core.forecast.expected_value import Account, Appraisal, Outlook
 from warmline.core.forecast.return_likelihood import (
+    HOUR_S,
+    MARKS_S,
     PRIOR,
     ReturnForecast,
+    Rhythm,
     Signs,
+    Tendency,
     Weights,
+    cell,
     waits_on_work,
 )
-from warmline.core.forecast.rhythm import HOUR_S, Rhythm
-from warmline.core.forecast.tendency import MARKS_S, Tendency, cell
 from warmline.core.limits import Limits
 from warmline.core.machine import step
 from warmline.core.policy import Decision, Situation, idle_compaction, planned_beat_at
 from warmline.core.request import MAIN, Request, Usage
 from warmline.core.thread import Beat, Owner, Thread, TtlChoice
 from warmline.core.timing import DAY_S, QUIET_S
-from warmline.core.ttl_choice import choose_ttl
+from warmline.core.ttl_choice import Pause, PauseRecord, choose_ttl, pause_of
 
 FOLLOW_FOR_S = 3 * DAY_S
 MOST_OPEN_GAPS = 200

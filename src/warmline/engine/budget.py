@@ -17,8 +17,8 @@ from warmline.core.cache import Price
 from warmline.core.limits import Spending
 from warmline.core.thread import Beat, BeatState, Thread
 from warmline.store import ledger
-from warmline.store.caps import lower
-from warmline.store.grants import Grant, find_grant
+from warmline.store.settings import lower
+from warmline.store.threads import Grant, find_grant
 
 MACHINE_ZONE_PATH = "/etc/localtime"
 

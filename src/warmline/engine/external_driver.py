@@ -1,5 +1,7 @@
 """Drives the machine for one thread whose route acts from outside its session.
 
+The route provides an `ExternalRoute`, and an `ExternalDriver` does the rest.
+
 All that the driver knows is in the ledger and the transcript, so another process can take over at
 any step. A beat is in flight in the ledger before it leaves, and so is never sent twice.
 
@@ -8,11 +10,17 @@ outside route takes one only from an owner that has gone, has fallen behind or c
 """
 
 import logging
+import os
 import time
+from collections.abc import Callable
+from enum import Enum, auto
 from math import inf
+from typing import NamedTuple, Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from warmline.core.cache import Price
 from warmline.core.events import (
     Adopted,
     Answer,
@@ -23,17 +31,16 @@ from warmline.core.events import (
     Halted,
     SendBeat,
     SideRequestInduced,
+    WaitChanged,
     WakeAt,
 )
 from warmline.core.machine import SAME_REQUEST_S
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import Request
-from warmline.core.thread import Thread
-from warmline.engine.clock import ClockWatch
-from warmline.engine.external_route import ExternalRoute, Observation, Obstacle, RequestKind
-from warmline.engine.processes import is_running
-from warmline.engine.transaction import Transaction, transaction
+from warmline.core.thread import Facts, Owner, Thread
+from warmline.engine.processes import is_running, process_start
+from warmline.engine.transaction import ClockWatch, FindNeighbours, Transaction, transaction
 from warmline.errors import WarmlineError
 from warmline.providers.registry import rules_of
 from warmline.store import ledger, threads
@@ -46,6 +53,62 @@ REPORT_LAG_S = 120  # every route reports a request sooner than this
 CANNOT_SEND = (Reason.UNMAPPED, Reason.WORKER, Reason.CHANNELS_OFF, Reason.UNINSTALLED)
 
 log = logging.getLogger(__name__)
+
+
+class Obstacle(NamedTuple):
+    reason: Reason
+    detail: str = ""  # this is stored, so it never holds conversation text
+
+
+class RequestKind(Enum):
+    REAL = auto()
+    BEAT = auto()
+    SEQUEL = auto()  # no person caused it, and it came straight after the request before
+
+
+class Observation(Struct, kw_only=True):
+    """A thread as its route finds it."""
+
+    # Oldest first. They may reach back to requests that were already reported.
+    requests: list[tuple[Request, RequestKind]] = []
+    since_then: list[CacheRenewed | WaitChanged] = []  # what followed the last of them
+    # Prices a request that the client may have made after the last, and that leaves no trace.
+    side_request_usd: Callable[[Request, Price], float] | None = None
+    is_working: bool = False
+    halt: Obstacle | None = None  # this holds for the rest of the gap
+    obstacle: Obstacle | None = None  # this holds for now
+    facts: Facts = Facts()  # apart from the three above
+    find_neighbours: FindNeighbours = lambda request, known: ()
+
+
+class ExternalRoute(Protocol):
+    session: str
+    thread: str
+    owner: Owner
+
+    def stamp(self) -> object:
+        """Something cheap to get that changes when there is more to see."""
+
+    def look(self, since: float, closely: bool) -> Observation:
+        """What has happened. `closely` is set when a beat is due, for checks that cost more."""
+
+    def send(self, thread: Thread, deadline: float) -> Answer | Obstacle | None:
+        """An obstacle means that nothing was sent. None leaves the answer to a later look."""
+
+    def explain(self, answer: Answer) -> str:
+        """Hear that a beat missed or failed, and say why, if that is known."""
+
+
+def this_process(route: str, session: str, account: str, lead_s: float) -> Owner:
+    """The owner's id outlives the process, so that the next one takes up where this one stopped."""
+    return Owner(
+        id=f"{route}:{session}",
+        route=route,
+        pid=os.getpid(),
+        started_at=process_start(os.getpid()) or 0,
+        account=account,
+        lead_s=lead_s,
+    )
 
 
 class ExternalDriver:

@@ -1,4 +1,7 @@
-"""Gathers a thread's situation from the ledger and the settings. It only reads."""
+"""Gathers what a decision needs from the ledger and the settings. It only reads.
+
+The decisions are whether to beat a thread, and which cache lifetime a new session gets.
+"""
 
 import os
 import time
@@ -10,21 +13,21 @@ from msgspec.structs import replace
 
 from warmline.core import timing
 from warmline.core.cache import Price
+from warmline.core.events import FactsReported, RequestEnded
 from warmline.core.habits import Habits
 from warmline.core.limits import Window
-from warmline.core.policy import Decision, Situation, decide
+from warmline.core.machine import step
+from warmline.core.policy import Action, Decision, Situation, decide
 from warmline.core.reasons import Reason
-from warmline.core.request import Request
-from warmline.core.thread import Beat, BeatOutcome, Owner, Thread
+from warmline.core.request import MAIN, Request
+from warmline.core.thread import Beat, BeatOutcome, Facts, Owner, Prospect, Thread, TtlChoice
 from warmline.engine.budget import Budget, budget_day, team_days
 from warmline.errors import WarmlineError
-from warmline.store import ledger, rate_limits
-from warmline.store.caps import lower
-from warmline.store.controls import Mode, controls
-from warmline.store.limit_changes import estimated_rates
-from warmline.store.repositories import repository_of
-from warmline.store.rests import rests_ended_at
-from warmline.store.settings import Settings, load_settings
+from warmline.store import ledger, rate_limits, threads
+from warmline.store.controls import Mode, controls, rests_ended_at
+from warmline.store.paths import repository_of
+from warmline.store.rate_limits import estimated_rates
+from warmline.store.settings import Settings, load_settings, lower
 from warmline.store.threads import load_habits
 
 # A miss pays for a rewrite, so a cause that repeats must not get a new try in every gap.
@@ -34,6 +37,8 @@ MISSES_COUNT_FOR_S = timing.DAY_S
 # A subscription's reading does not move with a beat's answer, so beats since then are added to it.
 # Until the user's own readings show their weight, it is a cautious guess: $20 fills five hours.
 WINDOW_PERCENT_PER_USD = {"five_hour": 5, "seven_day": 0.5}
+
+FORK_SIZE_SHARE = 0.1
 
 
 class Situations:
@@ -150,3 +155,38 @@ def is_excluded(project: str, patterns: tuple[str, ...]) -> bool:
         for place in (pattern, os.path.realpath(pattern))
         for folder in (project, repository_of(project))
     )
+
+
+def ttl_in_use(situations: Situations, session: str, owner: Owner) -> TtlChoice | None:
+    """The choice that must stand, because a switch would lose a cache. None if any will do."""
+    thread = threads.find_thread(situations.db, session, MAIN)
+    if thread and (thread.owner.pid == owner.pid or situations.now < thread.expires_at):
+        return thread.facts.ttl_choice or TtlChoice()
+    return None
+
+
+def ttl_of_parent(situations: Situations, project: str, tokens: int) -> TtlChoice | None:
+    """A fork has a new id, so the warm session whose cache it will read is known only by size."""
+    for thread in threads.warm_session_threads(situations.db, situations.now):
+        is_alike = abs(thread.prefix_tokens - tokens) < FORK_SIZE_SHARE * tokens
+        if thread.is_main and thread.project == project and is_alike:
+            return thread.facts.ttl_choice or TtlChoice()
+    return None
+
+
+def choose_ttl(
+    situations: Situations, typical: Request, owner: Owner, obstacle: Reason | None
+) -> TtlChoice:
+    """`typical` stands for the session's requests. If it could get no beat, there is no choice."""
+    price, now = situations.price(typical), situations.now
+    thread = step(None, RequestEnded(typical, owner, price), now)[0]
+    facts = Facts(prospect=Prospect.CERTAIN, obstacle=obstacle)
+    decision = situations.decide(step(thread, FactsReported(facts), now)[0])
+    habits = situations.habits(owner)
+    if decision.action is Action.STOP:
+        return TtlChoice(reason=decision.reason)
+    if not price.is_known:
+        return TtlChoice(reason=Reason.UNPRICED)
+    if not habits.account.trust:
+        return TtlChoice(reason=Reason.LOSING_MONEY)
+    return habits.choose_ttl(price, situations.settings.limits, now)

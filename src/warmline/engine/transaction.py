@@ -1,9 +1,12 @@
 """Feeds events to the machine and carries out its commands, in one transaction of the ledger.
 
+Sleep, or a step forward, only makes a cache seem older, which is safe.
+
 A route opens a `Transaction`, reports what has happened, and reviews its threads. Once that is
 committed, the route sends the beats and sets the timers that the reviews call for.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from sqlite3 import Connection
@@ -38,7 +41,7 @@ from warmline.core.policy import Decision
 from warmline.core.request import MAIN, Request
 from warmline.core.savings import Neighbour, Surroundings, saving_usd, shows_head
 from warmline.core.thread import Beat, BeatOutcome, BeatState, Ending, Facts, Owner, Thread
-from warmline.engine import background
+from warmline.engine import processes
 from warmline.engine.situations import Situations
 from warmline.engine.status_snapshots import publish_snapshots
 from warmline.store import ledger, rate_limits, threads
@@ -46,8 +49,25 @@ from warmline.store.controls import announce_change
 from warmline.store.database import writing
 from warmline.store.ledger import LoggedDecision, TtlGain
 
+SMALLEST_STEP_S = 2
+
 # Finds the warm sessions that no route has reported, given a request and the sessions known.
 FindNeighbours = Callable[[Request, set[str]], Sequence[Neighbour]]
+
+
+class ClockWatch:
+    def __init__(self) -> None:
+        self._skew = clock_skew()
+
+    def has_stepped_back(self) -> bool:
+        """Since the last call."""
+        before, self._skew = self._skew, clock_skew()
+        return self._skew < before - SMALLEST_STEP_S
+
+
+def clock_skew() -> float:
+    """This falls when the clock is set back. The least of three is free of scheduling noise."""
+    return min(-time.monotonic() + time.time() for _ in range(3))
 
 
 class Plan(Struct):
@@ -280,7 +300,7 @@ def transaction(owner: Owner, clock: Callable[[], float]) -> Iterator[Transactio
                 announce_change()  # so that those beats are decided again before they leave
     if work.has_plans and work.situations.team_usd is not None:
         with suppress(OSError):  # the next transaction tries again
-            background.ensure_granter()
+            processes.ensure_granter()
 
 
 def start_habits_from(learned: Habits) -> None:

@@ -1,4 +1,4 @@
-"""Exports to PostgreSQL at intervals while `warmline watch` runs.
+"""Checks for PostgreSQL's driver, and exports at intervals while `warmline watch` runs.
 
 Each round is a process of its own. So a server that is down or hangs cannot delay a beat, and
 the daemon holds neither the driver nor the history in memory.
@@ -9,12 +9,22 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from importlib.util import find_spec
 from tempfile import TemporaryFile
 from typing import IO
+
+from warmline.errors import WarmlineError
 
 EVERY_S = 300
 MOST_S = 1800  # a round that is cut off keeps what it has sent, so the next one gets further
 DSN_VARIABLE = "WARMLINE_POSTGRES"  # unlike an argument, it is hidden from other users
+
+
+def require_driver() -> None:
+    if not find_spec("psycopg"):
+        raise WarmlineError(
+            "PostgreSQL needs its driver: in warmline's clone, pip install '.[postgres]'."
+        )
 
 
 class Exporter:

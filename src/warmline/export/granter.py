@@ -17,16 +17,16 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from warmline.engine.background import granter_sign
 from warmline.engine.budget import Budget, team_days
 from warmline.engine.demand import AHEAD_S, Demand, demand
+from warmline.engine.processes import granter_sign
 from warmline.errors import WarmlineError
-from warmline.export.driver import require_driver
+from warmline.export.background import require_driver
 from warmline.store.controls import announce_change
 from warmline.store.database import reading, writing
-from warmline.store.grants import Grant, find_grant, open_grant, save_grant
 from warmline.store.paths import home, touch_private
 from warmline.store.settings import load_settings
+from warmline.store.threads import Grant, find_grant, open_grant, save_grant
 
 if TYPE_CHECKING:
     from warmline.export.server import Server

@@ -1,5 +1,8 @@
 """The rows of every export. A field is a column, of the same name in CSV and in PostgreSQL."""
 
+import os
+import platform
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -12,19 +15,45 @@ from msgspec.structs import astuple
 from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.core.request import MAIN, Request, Usage
 from warmline.core.thread import Beat
-from warmline.export.repositories import remote_of
+from warmline.history.client import numbers
 from warmline.history.collapses import Beats, collapse_of
 from warmline.history.digest import total
-from warmline.history.packing import numbers
 from warmline.history.reader import History, Scope
 from warmline.history.sources import Source
 from warmline.providers.registry import PriceBook
-from warmline.store.api_collapses import ApiCollapse
 from warmline.store.api_log import API_CLIENT, SDK_ROUTE
+from warmline.store.api_traffic import ApiCollapse
 from warmline.store.ledger import BeatenGap, TtlGain
+from warmline.store.paths import repository_of
+
+MOST_CONFIG_BYTES = 1 << 20
+_REMOTE = re.compile(r'^\s*\[remote "(.*)"\][^\[]*?^\s*url\s*=\s*"?([^\s"]+)', re.MULTILINE)
+# A login before the last @ may hold a token, so it is left out, as are the port and any query.
+_ADDRESS = re.compile(r"(?:\w[\w+]*://)?(?:.*@)?([\w.-]{2,})(?::\d+/|:(?!//)|/)/?([^?#]+)")
 
 MOST_NAME_CHARACTERS = 500
 Count = int | None  # a beat that got no answer has no counts
+
+
+def host_name() -> str:
+    return os.environ.get("WARMLINE_HOST") or platform.node()
+
+
+@lru_cache(maxsize=4096)
+def remote_of(folder: str) -> str | None:
+    """Such as github.com/acme/shop. None if the folder is gone, or has no remote on a server."""
+    if not os.path.isabs(folder):
+        return None
+    try:
+        path = os.path.join(repository_of(folder), ".git", "config")
+        with open(path, encoding="utf-8", errors="replace") as file:
+            urls = dict(_REMOTE.findall(file.read(MOST_CONFIG_BYTES)))
+    except (OSError, ValueError):
+        return None
+    url = urls.get("origin") or next(iter(urls.values()), "")
+    if url.startswith(("/", ".", "file:")) or ":" not in url or not (match := _ADDRESS.match(url)):
+        return None
+    return f"{match[1].lower()}/{match[2].rstrip('/').removesuffix('.git')}"
 
 
 class Tagged(Struct, kw_only=True, gc=False):

@@ -15,7 +15,6 @@ from msgspec import Struct
 
 from warmline import __version__
 from warmline.core.thread import BeatOutcome
-from warmline.export.repositories import remote_of
 from warmline.export.rows import (
     BeatRow,
     CollapseRow,
@@ -24,14 +23,15 @@ from warmline.export.rows import (
     RowMaker,
     TtlGainRow,
     moment,
+    remote_of,
 )
 from warmline.export.server import BATCH_ROWS, Server
 from warmline.history.client import KEY_BYTES
 from warmline.history.reader import History
 from warmline.history.sources import Source
-from warmline.store import ledger_feed
+from warmline.store import ledger_readers
 from warmline.store.database import reading
-from warmline.store.ledger_feed import Position
+from warmline.store.ledger_readers import Position
 from warmline.store.paths import home, write_private
 
 
@@ -77,13 +77,15 @@ def send_ledger(server: Server, rows: RowMaker, now: float) -> tuple[int, int, i
         mark = msgspec.json.decode(stored, type=LedgerMark) if stored else LedgerMark()
         scope = _hash((rows.scope, rows.user_name))
         with reading() as db:
-            is_same_ledger = ledger_feed.holds(db, mark.position)
+            is_same_ledger = ledger_readers.holds(db, mark.position)
             start = mark.position if is_same_ledger and mark.scope == scope else Position()
-            beats = ledger_feed.beats_after(db, start, also=[number for number, _ in mark.bookings])
-            returns = ledger_feed.returns_after(db, start)
-            collapses = ledger_feed.api_collapses_after(db, start)
-            gains = ledger_feed.ttl_gains_after(db, start)
-            position = ledger_feed.position(db)
+            beats = ledger_readers.beats_after(
+                db, start, also=[number for number, _ in mark.bookings]
+            )
+            returns = ledger_readers.returns_after(db, start)
+            collapses = ledger_readers.api_collapses_after(db, start)
+            gains = ledger_readers.ttl_gains_after(db, start)
+            position = ledger_readers.position(db)
         # The bookings of a ledger that was set aside are kept, since they may have been billed.
         cancelled = set(mark.bookings) - {(beat.id, beat.gap_start) for beat in beats}
         gone = [(number, moment(start)) for number, start in cancelled] if is_same_ledger else []

@@ -19,7 +19,7 @@ from warmline.export.rows import (
 )
 from warmline.history.reader import History
 from warmline.store import ledger
-from warmline.store.api_collapses import unlogged_collapses
+from warmline.store.api_traffic import unlogged_collapses
 from warmline.store.database import reading
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at each one.

@@ -1,16 +1,25 @@
-"""What warmline needs to know of a client. To add one, list a `Client` in clients/registry.py."""
+"""What warmline needs to know of a client, and how the index packs what a client has read.
+
+To add a client, list a `Client` in clients/registry.py.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
-from msgspec import Struct, field
+from msgspec import DecodeError, Struct, field, msgpack
+from msgspec.structs import replace
 
 from warmline.core.collapse import Change
 from warmline.core.request import Request
 
 KEY_BYTES = 8
+
+
+Value = TypeVar("Value")
+_decoder: Callable[[type], "msgpack.Decoder[Any]"] = cache(msgpack.Decoder)
 
 
 class Damage(Struct, array_like=True, gc=False):
@@ -100,3 +109,21 @@ def keys_of(names: Iterable[str]) -> bytes:
         key.update(name.encode())
         keys.append(key.digest())
     return b"".join(keys)
+
+
+def pack_transcript(transcript: Transcript) -> bytes:
+    """The cursor is left out, because the index keeps it in another table."""
+    return msgpack.encode(replace(transcript, cursor=None))
+
+
+def unpack(packed: bytes | None, kind: type[Value]) -> Value | None:
+    """None if the bytes are missing or damaged."""
+    try:
+        return _decoder(kind).decode(packed) if isinstance(packed, bytes) else None
+    except (DecodeError, UnicodeDecodeError):
+        return None
+
+
+def numbers(packed: bytes) -> list[int]:
+    """Unpacks keys, or any other run of 64-bit integers."""
+    return memoryview(packed).cast("q").tolist()

@@ -1,16 +1,147 @@
-"""Explains and prices shortfalls and rebuilds, allowing for the beats that came before them."""
+"""Applies the collapse detector along a transcript, and explains and prices what it finds."""
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from warmline.core.collapse import Basis, Cause, Shortfall, Suspect
-from warmline.core.request import Request
+from warmline.core.cache import MISS_TOKENS
+from warmline.core.collapse import Basis, Cause, Shortfall, Suspect, find_shortfall
+from warmline.core.request import Preceding, Request, Usage
 from warmline.core.thread import Beat, BeatMark, BeatOutcome
-from warmline.providers.registry import PriceBook, explain_shortfall
+from warmline.history.client import KEY_BYTES, Transcript, keys_of
+from warmline.providers.registry import PROVIDERS, PriceBook, explain_shortfall, rules_of
+from warmline.store.paths import without_worktree
 from warmline.wording.collapses import evidence
+
+# None of 90 public compactions kept more than 53% of the prompt.
+MOST_KEPT_BY_COMPACTION = 0.8
+
+
+def settle_projects(requests: Sequence[Request], project_of: Callable[[str], str]) -> None:
+    """Replaces each request's folder with its project."""
+    for folder in {request.project for request in requests}:
+        if (project := project_of(folder)) != folder:
+            for request in requests:
+                if request.project == folder:
+                    request.project = project
+
+
+class Series:
+    """A transcript's own requests (number 0) or its relayed ones (1), with their lifetimes set."""
+
+    def __init__(self, transcript: Transcript, number: int = 0) -> None:
+        self.requests = transcript.relayed if number else transcript.requests
+        self.changes = {} if number else transcript.changes
+        self.facts = b"" if number else transcript.facts
+        own = len(transcript.requests) * KEY_BYTES
+        self.keys = (transcript.keys[own:] if number else transcript.keys[:own]) or keys_of(
+            each.message_id or f"{each.session} {each.thread} {each.start}"
+            for each in self.requests
+        )
+        self.hides_writes: dict[str, bool] = {}  # by model; other transcripts may settle it
+        self._successors: dict[int | None, Request] = {}  # the first to name each as `previous`
+        self._next_in_thread: dict[int, int] = {}
+        self._head_tokens: dict[str, int] = {}
+        settle_ttls(self.requests)
+        drop_replayed_compactions(self.requests)
+        settle_projects(self.requests, without_worktree)
+
+    def shortfalls(self, indexes: Iterable[int]) -> Iterator[tuple[int, Shortfall]]:
+        """The shortfalls among the requests at these positions, each with its position."""
+        requests = self.requests
+        for index in indexes:
+            request = requests[index]
+            if request.previous is None:
+                continue
+            previous = requests[request.previous]
+            # This quick test clears nearly every request, and saves calling the detector.
+            unread = previous.usage.prompt_tokens - request.usage.cache_read
+            if unread < MISS_TOKENS and not previous.passes:
+                continue
+            left_tokens = self._left_tokens(previous)
+            if shortfall := find_shortfall(previous, request, left_tokens):
+                self._map_threads()
+                successor = self._successors.get(index)
+                context = {
+                    "head_tokens": self._head_tokens[request.thread],
+                    "changes": self.changes.get(index),
+                    "is_branch": self._next_in_thread.get(request.previous, index) != index,
+                    "old_line_returned": successor is not None
+                    and successor.usage.cache_read == left_tokens != self._left_tokens(request),
+                }
+                yield index, replace(shortfall, **context)
+
+    def _left_tokens(self, request: Request) -> int:
+        """The size of the prefix that the next request should find.
+
+        That is the whole prompt if the endpoint caches but reports no writes, as some gateways do.
+        """
+        if request.expectation:  # the library has judged it by the same figure
+            return request.prefix_tokens
+        model, usage = request.model, request.last_usage
+        if model not in self.hides_writes:
+            self.hides_writes[model] = not rules_of(request).reports_writes or (
+                not any(each.usage.cache_write for each in self.requests if each.model == model)
+                and any(each.usage.cache_read for each in self.requests if each.model == model)
+            )
+        return usage.prompt_tokens if self.hides_writes[model] else usage.cached_tokens
+
+    def _map_threads(self) -> None:
+        if self._head_tokens:
+            return
+        latest: dict[str, int] = {}
+        for index, request in enumerate(self.requests):
+            self._successors.setdefault(request.previous, request)
+            if request.thread in latest:
+                self._next_in_thread[latest[request.thread]] = index
+            else:
+                self._head_tokens[request.thread] = request.usage.prompt_tokens
+            latest[request.thread] = index
+
+
+def drop_replayed_compactions(requests: Sequence[Request]) -> None:
+    """A resume in Claude Code can log an old compaction again, and not always as a plain copy.
+
+    The replay leaves the chain whole and the prompt hardly smaller. The stored requests show that,
+    so this rule also reaches the transcripts that are gone.
+    """
+    compacted = set()
+    for request in requests:
+        if request.events & Preceding.COMPACTION and request.client == "claude":
+            if request.thread in compacted and request.previous is not None:
+                before = requests[request.previous].last_usage.prompt_tokens
+                if request.usage.prompt_tokens > MOST_KEPT_BY_COMPACTION * before:
+                    request.events &= ~Preceding.COMPACTION
+            compacted.add(request.thread)
+
+
+def settle_ttls(requests: Sequence[Request]) -> None:
+    """Give each request the lifetime of the latest write on its chain that stated one."""
+    for index, request in enumerate(requests):
+        rules, usage, previous = PROVIDERS[request.provider].rules, request.usage, request.previous
+        if request.expectation:  # the library saw its markers
+            continue
+        if not rules.is_lifetime_certain:
+            request.ttl_s = None
+            continue
+        if request.states_ttl:
+            request.ttl_s = rules.written_ttl_s(usage, bool(request.passes))
+            continue
+        request.ttl_s = rules.shortest_s if len(rules.lifetimes_s) == 1 else None
+        if previous is not None and previous < index:
+            before = requests[previous]
+            # Another model that reports no writes may be behind a gateway, with its own lifetime.
+            if before.provider == request.provider and (
+                usage.cache_write or before.model == request.model
+            ):
+                request.ttl_s = before.ttl_s
+        if written := usage.cache_write:
+            request.ttl_s = request.ttl_s or rules.shortest_s
+            writes = rules.split_writes(written, request.ttl_s)
+            request.usage = Usage(usage.input, usage.cache_read, *writes, usage.output)
 
 
 class Collapse(Struct, frozen=True, gc=False):

@@ -17,9 +17,9 @@ from warmline.core.collapse import Shortfall
 from warmline.core.request import MAIN, Pass, Preceding, Request, Usage
 from warmline.core.timing import QUARTER_S
 from warmline.history.client import Damage, Lead, Transcript
-from warmline.history.series import Series
+from warmline.history.collapses import Series
 
-# Raise this with any change to the detector, to series.py or to this module. A new release of
+# Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
 RULES_VERSION = 4
 # Every long-context price starts above one of these prompt sizes.

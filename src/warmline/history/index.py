@@ -22,10 +22,9 @@ from msgspec.msgpack import encode
 
 from warmline import __version__
 from warmline.history import digest
-from warmline.history.client import Transcript
+from warmline.history.client import Transcript, pack_transcript, unpack
 from warmline.history.digest import Entry, EntryHead, entry_of
-from warmline.history.packing import pack_transcript, unpack
-from warmline.store import damage
+from warmline.store import database
 from warmline.store.paths import home, touch_private
 
 FORMAT = 2
@@ -213,7 +212,7 @@ class Index:
         try:
             self._make_tables(db, "main")
         except sqlite3.Error as error:
-            if damage.is_sign_of_damage(error):
+            if database.is_sign_of_damage(error):
                 raise
             db.execute("PRAGMA temp_store = MEMORY")
             self._make_tables(db, "temp")
@@ -267,14 +266,14 @@ class Index:
 
     def _recovers_from(self, error: Exception) -> bool:
         """After damage, starts a new index with what is readable of the deleted files' requests."""
-        if self._was_rebuilt or not self._path or not damage.is_sign_of_damage(error):
+        if self._was_rebuilt or not self._path or not database.is_sign_of_damage(error):
             return False
         self._was_rebuilt = True
         if self._db:
             self._db.close()
             self._db = None
         try:
-            old = damage.set_aside(self._path) / self._path.name
+            old = database.set_aside(self._path) / self._path.name
             with self._create(self._path) as db:
                 for rows in _rescue(old, "requests"), self._converted(_rescue(old, "transcripts")):
                     db.executemany("REPLACE INTO requests VALUES (?, ?)", rows)
@@ -282,7 +281,7 @@ class Index:
         except (OSError, sqlite3.Error):
             return False
         self.warnings.append(
-            f"The index was damaged ({damage.describe(error)}), so it is being rebuilt. Records "
+            f"The index was damaged ({database.describe(error)}), so it is being rebuilt. Records "
             f"of deleted transcripts rescued: {rescued:,}. The old one is in {old.parent}."
         )
         return True

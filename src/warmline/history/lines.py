@@ -1,17 +1,33 @@
-"""Decodes JSON lines into rows. A sound block takes one call to msgspec; damage takes longer."""
+"""Reads a file of JSON lines as far as it goes, and goes on from there when the file grows.
 
+A sound block takes one call to msgspec; damage takes longer.
+"""
+
+import errno
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from io import BufferedReader, FileIO
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 from zlib import crc32
 
 import msgspec
+from msgspec import Struct, field
+from msgspec.msgpack import encode
 
-from warmline.history import limits
-from warmline.history.client import Damage
+from warmline.core.request import Request
+from warmline.history.client import Damage, Transcript, unpack
+
+MOST_LINE_BYTES = 256 << 20
+MOST_FILE_BYTES = 16 << 30
+MOST_HISTORY_BYTES = 500 << 30
+MOST_HISTORY_FILES = 1_000_000
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+LATEST_TIME = 2.0**33  # the year 2242; far later ones overflow the calendar
 
 BLOCK_BYTES = 256 << 10  # a block and its rows then stay in the processor's cache
 # Each failed try can read the rest of the line, so these keep a hopeless line's cost linear.
@@ -29,6 +45,27 @@ _OBJECT_START = re.compile(r'\{\s*"')
 _ERROR_PATH = re.compile(r" - at `\$(.*)`$")
 _PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
+COMPRESSED = ".zst"
+
+
+def too_large(what: str, limit_bytes: int) -> OSError:
+    """The error for a file that is left out, as `what` in it is over a limit."""
+    limit = f"{limit_bytes >> 30} GB" if limit_bytes >> 30 else f"{limit_bytes >> 20} MB"
+    return OSError(errno.EFBIG, f"{what} is over the limit of {limit}. Move the file away")
+
+
+def seconds(moment: datetime | None) -> float:
+    """0 for a time that is missing or cannot be real."""
+    if moment is None:
+        return 0
+    at = (moment - _EPOCH).total_seconds()
+    return at if 0.0 < at < LATEST_TIME else 0
+
+
+def from_milliseconds(at_ms: float | None) -> float:
+    """0 for a time that is missing or cannot be real."""
+    return at_ms / 1000 if at_ms and 0 < at_ms < LATEST_TIME * 1000 else 0
+
 
 def blocks(file: OpenFile) -> Iterator[memoryview]:
     """Yields runs of whole lines, each valid until the next. Only the last can lack its newline."""
@@ -39,8 +76,8 @@ def blocks(file: OpenFile) -> Iterator[memoryview]:
         if end:
             yield memoryview(buffer)[:end]
         elif size == len(buffer):  # the line is longer than the buffer
-            if size >= limits.MOST_LINE_BYTES:
-                raise limits.too_large("a line", limits.MOST_LINE_BYTES)
+            if size >= MOST_LINE_BYTES:
+                raise too_large("a line", MOST_LINE_BYTES)
             buffer = bytearray(2 * size)
         else:
             yield memoryview(buffer)[:size]
@@ -136,3 +173,85 @@ class RowDecoder(Generic[Row]):
             except _UNDECODABLE:
                 return None
         return None
+
+
+class Cursor(Struct, Generic[Row]):
+    """A parser's state, and how far it has read. A subclass adds `decoder`, `add` and fields."""
+
+    decoder: ClassVar[RowDecoder[Any]]
+
+    session: str  # from the file's name, for rows that do not give theirs
+    damage: Damage = field(default_factory=Damage)
+    marked_copies: int = 0  # as in `Transcript`
+    offset: int = 0
+    checksum: int | None = None  # of samples up to the offset; None if reading cannot go on there
+
+    def add(self, rows: list[Row]) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def resumed(cls, packed: bytes | None, file: OpenFile) -> Self | None:
+        """None unless the file has only grown since the cursor was packed."""
+        cursor = unpack(packed, cls)
+        # A file that was touched but has not grown may have been edited in place.
+        if not cursor or cursor.offset >= file.seek(0, os.SEEK_END):
+            return None
+        return cursor if cursor.checksum == checksum(file, cursor.offset) else None
+
+    def read_on(self, file: OpenFile) -> None:
+        file.seek(self.offset)
+        ends_a_line = self._add_blocks(blocks(file))
+        self.checksum = checksum(file, self.offset) if ends_a_line else None
+
+    def _add_blocks(self, blocks: Iterator[memoryview]) -> bool:
+        """False if the last row that was read has no newline yet."""
+        for block in blocks:
+            if block[-1] != NEWLINE:  # the client may still be writing this line
+                self.add(rows := self.decoder.decode(block, Damage()))
+                return not rows
+            self.add(self.decoder.decode(block, self.damage))
+            self.offset += len(block)
+        return True
+
+
+class RowLog(Cursor[Row]):
+    """The whole reader of a log in which each row depends only on the rows above it."""
+
+    requests: list[Request] = []
+    names: dict[str, str] = {}  # as in `Transcript`
+
+    @classmethod
+    def read(cls, path: str, earlier: Transcript | None) -> Transcript:
+        """Reads only the bytes appended since `earlier`, unless the file has changed otherwise."""
+        log = cls(os.path.basename(path).partition(".")[0].encode(errors="replace").decode())
+        with open(path, "rb", buffering=0) as file:
+            if path.endswith(COMPRESSED):
+                log._add_blocks(_decompressed_blocks(file))
+            else:
+                if earlier and (resumed := cls.resumed(earlier.cursor, file)):
+                    log, resumed.requests = resumed, list(earlier.requests)
+                log.read_on(file)
+        requests, log.requests = log.requests, []
+        return Transcript(
+            requests, encode(log), log.damage, names=log.names, marked_copies=log.marked_copies
+        )
+
+
+def _decompressed_blocks(file: OpenFile) -> Iterator[memoryview]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    try:
+        with zstd.ZstdFile(file) as text:
+            while block := text.read(BLOCK_BYTES):
+                if len(rest := text.readline(MOST_LINE_BYTES)) == MOST_LINE_BYTES:
+                    raise too_large("a line", MOST_LINE_BYTES)
+                if text.tell() > MOST_FILE_BYTES:
+                    raise too_large("its content", MOST_FILE_BYTES)
+                whole = memoryview(block := block + rest)
+                end = block.rfind(b"\n") + 1
+                yield from filter(None, (whole[:end], whole[end:]))
+    except (zstd.ZstdError, EOFError):
+        raise OSError(errno.EINVAL, "it is not a whole Zstandard file") from None

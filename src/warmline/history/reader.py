@@ -13,22 +13,22 @@ from msgspec.structs import replace
 
 from warmline.core.request import Request
 from warmline.errors import WarmlineError
-from warmline.history.client import Client, Transcript
-from warmline.history.collapses import Collapse
+from warmline.history.client import Client, Transcript, numbers, unpack
+from warmline.history.collapses import Collapse, Series
 from warmline.history.digest import Digest, Entry, digest_of
 from warmline.history.files import (
     File,
+    Job,
     check_size,
     default_places,
     find_files,
     given_places,
     has_unknown_format,
     parser_of,
+    scan,
+    scan_file,
 )
 from warmline.history.index import Index, damaged_record
-from warmline.history.packing import numbers, unpack
-from warmline.history.scan import Job, scan, scan_file
-from warmline.history.series import Series
 from warmline.history.sources import Source, sources_of
 
 Progress = Callable[[int, int], None]  # is told how many bytes have been read, and of how many

@@ -10,10 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.core.request import Request
-from warmline.history.client import KEY_BYTES, Lead, Transcript
+from warmline.history.client import KEY_BYTES, Lead, Transcript, numbers
+from warmline.history.collapses import Series
 from warmline.history.digest import Digest, DigestHead, Entry, ending_mark
-from warmline.history.packing import numbers
-from warmline.history.series import Series
 
 LONGEST_REPLY_S = 3600
 

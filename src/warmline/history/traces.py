@@ -1,10 +1,17 @@
-"""The trace format: one person's requests as CSV, with times and counts but no text."""
+"""Turns a history into the rows that a backtest plays, and reads and writes them as a trace.
+
+A trace is one person's requests as CSV, with times and counts but no text.
+
+No beat is decided inside a burst, so a replay needs only its two ends, its bill, and a sign of life
+every few minutes. That leaves about a third of a real history's requests.
+"""
 
 import csv
 import gzip
 import hashlib
 import zlib
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from itertools import chain, islice, pairwise, zip_longest
@@ -18,11 +25,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Trigger, Usage, Wait
-from warmline.core.simulation.gaps import TraceRow
-from warmline.core.timing import QUIET_S
+from warmline.core.simulation.gaps import Summed, TraceRow
+from warmline.core.timing import QUARTER_S, QUIET_S
 from warmline.errors import WarmlineError
-from warmline.history.bursts import sum_bursts
-from warmline.history.program_rows import program_rows
+from warmline.history.digest import TIER_TOPS, total
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.registry import rules_of
 
@@ -34,6 +40,95 @@ CLOCK_JITTER_S = 60
 
 Count = Annotated[int, Meta(ge=0, le=100_000_000)]
 Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+$")]  # a control character would split a session
+
+
+def sum_bursts(
+    requests: Iterable[Request], until: float
+) -> Iterator[tuple[Request, Summed | None]]:
+    """Each request, or a sum that stands at the time of its last. Threads must come one by one."""
+    run: list[Request] = []  # each of these has a quick neighbour on both sides
+    kept_at, run_key = 0.0, None
+    held, is_held_inner = None, False  # a request is held until the next one shows where it stands
+    for request in requests:
+        is_quick = held is not None and _follows_quickly(held, request) and request.start < until
+        if held:
+            key = _price_key(held) if is_quick and is_held_inner else None
+            if run and (key != run_key or held.start - kept_at >= QUIET_S):
+                yield _summed(run)
+                kept_at, run = run[-1].start, []
+            if key:
+                run.append(held)
+                run_key = key
+            else:
+                yield held, None
+                kept_at = held.start
+        held, is_held_inner = request, is_quick
+    if run:
+        yield _summed(run)
+    if held:
+        yield held, None
+
+
+def _follows_quickly(before: Request, request: Request) -> bool:
+    return (
+        request.previous_end == before.end
+        and 0 <= request.start - before.start < QUIET_S
+        and request.session == before.session
+        and request.thread == before.thread
+    )
+
+
+def _price_key(request: Request) -> object:
+    """Requests with equal keys are billed at the same rates. None for one that must stand alone."""
+    usage = request.usage
+    if request.passes or (usage.cache_write_short and usage.cache_write_long):
+        return None
+    tier, quarter = bisect_left(TIER_TOPS, usage.prompt_tokens), request.start // QUARTER_S
+    return request.model, tier, quarter, request.ttl_s, request.fast, request.us_only
+
+
+def _summed(run: list[Request]) -> tuple[Request, Summed | None]:
+    last = run[-1]
+    if len(run) == 1:
+        return last, None
+    has_prompt = any(each.events & Preceding.PROMPT for each in run)
+    whole = replace(
+        last,
+        usage=total(each.usage for each in run),
+        context_tokens=last.prefix_tokens,
+        previous_end=run[0].previous_end,
+        events=last.events | Preceding.PROMPT * has_prompt,
+    )
+    return whole, Summed(len(run), last.billed_passes[0])
+
+
+def program_rows(requests: Sequence[Request], until: float) -> Iterator[TraceRow]:
+    """Makes each conversation a session of its own.
+
+    One label can name many conversations, and one conversation can move between processes.
+    """
+    for name, line in _conversations(requests).items():
+        last = line[-1].expectation
+        # The library would have beaten a pause that it thought awaited, though nothing came.
+        is_over = not (last and last.is_awaited)
+        for each, after in zip(line, [*line[1:], None], strict=True):
+            if each.start < until:
+                is_cut = after.start >= until if after else is_over
+                yield TraceRow(replace(each, session=name, thread=MAIN), is_cut=is_cut)
+
+
+def _conversations(requests: Sequence[Request]) -> dict[str, list[Request]]:
+    """Where a conversation forks, the first branch continues it and the others start anew."""
+    lines: dict[str, list[Request]] = {}
+    by_end: dict[float | None, list[Request]] = {}
+    for each in sorted(requests, key=lambda each: each.start):
+        line = by_end.pop(each.previous_end, None)
+        if line is None:
+            name = each.session
+            line = lines[f"{name}/{len(lines)}" if name in lines else name] = []
+        line.append(each)
+        by_end[each.end] = line
+    return lines
 
 
 class TraceLine(Struct, frozen=True, array_like=True, gc=False):

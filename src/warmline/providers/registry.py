@@ -8,12 +8,10 @@ from math import inf
 from warmline.core.cache import CacheRules, Price
 from warmline.core.collapse import Explanation, Shortfall, explain
 from warmline.core.request import Pass, Request
-from warmline.providers.anthropic.price_table import PRICES
 from warmline.providers.anthropic.rules import ANTHROPIC
-from warmline.providers.google.rules import GOOGLE
-from warmline.providers.openai.rules import OPENAI
+from warmline.providers.automatic import GOOGLE, OPENAI, OTHER
+from warmline.providers.price_tables import ANTHROPIC_PRICES
 from warmline.providers.provider import Provider, Rates
-from warmline.providers.unpromised import OTHER
 
 PROVIDERS: dict[str, Provider] = {each.name: each for each in (ANTHROPIC, OPENAI, GOOGLE, OTHER)}
 _MODEL_NAMES = {
@@ -97,7 +95,7 @@ class PriceBook:
 
     @cached_property
     def _dearest_rates(self) -> Rates:
-        known = [row[2:] for rows in PRICES.values() for row in rows]
+        known = [row[2:] for rows in ANTHROPIC_PRICES.values() for row in rows]
         known += [each for each in self._overrides.values() if isinstance(each, tuple)]
         plain, output, read, short, long = map(max, zip(*known, strict=True))
         return plain, output, read, short, long

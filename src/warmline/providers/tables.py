@@ -1,7 +1,6 @@
-"""Looks up a generated price table. The status line loads this module, so it imports nothing."""
+"""Looks up a generated price table. The status line loads this module, so it imports little."""
 
-# A row holds the time and the prompt size from which it applies, and then its rates.
-PriceTable = dict[str, list[tuple[int, int, float, float, float, float, float]]]
+from warmline.providers.price_tables import PriceTable
 
 
 def rates_in(

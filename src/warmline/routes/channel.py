@@ -12,11 +12,10 @@ from warmline.clients.claude_code.open_sessions import OpenSession, entry_path, 
 from warmline.core.events import Answer
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
-from warmline.engine.external_driver import ExternalDriver
-from warmline.engine.external_route import Observation, Obstacle, RequestKind
+from warmline.engine.external_driver import ExternalDriver, Observation, Obstacle, RequestKind
 from warmline.errors import WarmlineError
+from warmline.routes.hooks import announce_beat
 from warmline.routes.live_session import BEAT_PROMPT, LiveSession
-from warmline.routes.turn_notes import announce_beat
 from warmline.store.controls import orders_stamp
 from warmline.store.paths import client_config_dirs
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from warmline.clients.claude_code.open_sessions import entry_paths, read_entry
-from warmline.engine.external_route import ExternalRoute
+from warmline.engine.external_driver import ExternalRoute
 from warmline.errors import WarmlineError
 from warmline.routes.resume import Resume, has_ended
 from warmline.routes.terminal import Terminal

@@ -11,11 +11,18 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.clients.claude_code import prefix_files
-from warmline.clients.claude_code.environment import holds_secret, record
-from warmline.clients.claude_code.flags import Flag, has_flag, parse_flags, repeated, values_of
+from warmline.clients.claude_code import launch
+from warmline.clients.claude_code.launch import (
+    Flag,
+    has_flag,
+    holds_secret,
+    parse_flags,
+    record,
+    repeated,
+    values_of,
+)
 from warmline.clients.claude_code.program import find_client
-from warmline.clients.claude_code.transcripts.tail import read_tail
+from warmline.clients.claude_code.transcripts.parser import read_tail
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage
@@ -33,7 +40,7 @@ from warmline.store.enrolments import (
     save_enrolment,
 )
 from warmline.store.paths import client_config_dirs
-from warmline.store.session_names import save_name
+from warmline.store.threads import save_name
 from warmline.wording.quantities import short_id
 
 QUEUE_TRIES = 5
@@ -131,7 +138,7 @@ def _launch(session: str, folder: str, program: str, flags: list[Flag]) -> Agent
         prefix={},
         ends_at=0,
     )
-    return replace(agent, prefix=prefix_files.digests(agent))
+    return replace(agent, prefix=launch.digests(agent))
 
 
 def _may_hold_secret(flag: str, value: str) -> bool:

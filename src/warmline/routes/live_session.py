@@ -10,16 +10,20 @@ from msgspec.structs import replace
 
 from warmline.clients.claude_code import behaviour
 from warmline.clients.claude_code.beat_mark import BEAT_MARK
-from warmline.clients.claude_code.neighbours import unreported_neighbours
-from warmline.clients.claude_code.open_sessions import OpenSession, entry_path, read_entry
+from warmline.clients.claude_code.open_sessions import (
+    OpenSession,
+    entry_path,
+    read_entry,
+    unreported_neighbours,
+)
 from warmline.clients.claude_code.settings import ClientSettings
-from warmline.clients.claude_code.transcripts.tail import TranscriptTail, read_tail
+from warmline.clients.claude_code.transcripts.parser import TranscriptTail, read_tail
 from warmline.core.events import Answer, CacheRenewed, WaitChanged
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Preceding, Request, Wait
 from warmline.core.thread import Facts
-from warmline.engine.external_route import Observation, Obstacle, RequestKind, this_process
-from warmline.routes.turn_notes import read_turn
+from warmline.engine.external_driver import Observation, Obstacle, RequestKind, this_process
+from warmline.routes.hooks import read_turn
 from warmline.store.controls import file_stamp
 
 BEAT_PROMPT = (

@@ -1,32 +1,82 @@
-"""The resume route: a throwaway `claude -p --resume` reads a headless session's cache."""
+"""The resume route: a throwaway `claude -p --resume` reads a headless session's cache.
 
+Its command resends the session's prefix, saves nothing and runs nothing.
+"""
+
+import json
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
 
 from msgspec.structs import replace
 
-from warmline.clients.claude_code import prefix_files
+from warmline.clients.claude_code import launch
 from warmline.clients.claude_code.behaviour import account_of
 from warmline.clients.claude_code.child_process import Child, clear_leftovers, usage_in
-from warmline.clients.claude_code.environment import config_folder, restore
+from warmline.clients.claude_code.launch import (
+    config_folder,
+    has_flag,
+    parse_flags,
+    repeated,
+    restore,
+    values_of,
+)
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.clients.claude_code.program import parse_version
-from warmline.clients.claude_code.transcripts.tail import TranscriptTail, read_tail
+from warmline.clients.claude_code.transcripts.parser import TranscriptTail, read_tail
 from warmline.core.events import Answer
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Request
 from warmline.core.thread import Thread
-from warmline.engine.external_route import Observation, Obstacle, this_process
+from warmline.engine.external_driver import Observation, Obstacle, this_process
 from warmline.engine.processes import began_by, process_start
 from warmline.errors import WarmlineError
 from warmline.routes.live_session import BEAT_PROMPT, find_transcript, observe
-from warmline.routes.resume_command import probe_command
 from warmline.store.controls import file_stamp
 from warmline.store.enrolments import Agent, enrolment_path, read_enrolment, save_enrolment
+
+STREAMING = ("--output-format", "stream-json", "--verbose", "--include-partial-messages")
 
 ROUTE = "resume"
 FIRST_TOKEN_S = 90
 CLOCK_SLACK_S = 20  # between the client's times and this process's
+
+
+@contextmanager
+def probe_command(
+    agent: Agent, sent_with: Mapping[str, str]
+) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """Yield the command's arguments, and the variables to add to the session's environment."""
+    program, *args = agent.command
+    flags, variables = parse_flags(args), {}
+    argv = [program, "-p", "--resume", agent.session, *repeated(flags, but=("--settings",))]
+    argv += ["--no-session-persistence", "--max-turns", "1", *STREAMING]
+    if has_flag(flags, "--permission-prompt-tool"):
+        argv += ["--permission-prompts", "none"]
+    # In 2.1.358 a run that prints no stream omits thinking, which is part of the cache key.
+    if sent_with.get("thinking display") == "omitted":
+        argv += ["--thinking-display", "omitted"]
+        variables["CLAUDE_CODE_THINKING_DISPLAY_UPDATES"] = "0"
+    # The settings go in a private file, since they may hold secrets that `ps` would show.
+    with NamedTemporaryFile("w", prefix="warmline-", suffix=".json") as file:
+        json.dump(_without_tools_or_hooks(Path(agent.folder), values_of(flags, "--settings")), file)
+        file.flush()
+        yield [*argv, "--settings", file.name], variables
+
+
+def _without_tools_or_hooks(folder: Path, given: list[str]) -> dict[str, Any]:
+    text = given[-1].lstrip() if given else "{}"
+    try:
+        settings = json.loads(text if text.startswith("{") else (folder / text).read_bytes())
+        # A rule to deny would take tools out of the prefix. A rule to ask, with nobody there to
+        # answer, leaves them in and lets none run, however late the kill comes.
+        permissions = {**settings.get("permissions", {}), "ask": ["*"]}
+    except (ValueError, TypeError, AttributeError):
+        raise WarmlineError("its --settings is not a JSON object") from None
+    return {**settings, "disableAllHooks": True, "permissions": permissions}
 
 
 class Resume:
@@ -85,9 +135,7 @@ class Resume:
     def explain(self, answer: Answer) -> str:
         if answer.usage is None:
             return self._problem
-        differing = (
-            prefix_files.changed(self.agent, self.agent.prefix, None) if self.is_enrolled else []
-        )
+        differing = launch.changed(self.agent, self.agent.prefix, None) if self.is_enrolled else []
         part = "the messages or the thinking settings" if answer.usage.cache_read else "the tools"
         suspects = self._problem or ", ".join(differing) or "no recorded flag or file"
         missed = f"the prefix differed from {part} on; changed since the launch: {suspects}"
@@ -131,10 +179,10 @@ class Resume:
         if any(entry.session_id == self.session for entry in live_entries(self.config)):
             return Obstacle(Reason.IN_USE, "another process has it open")
         if self.is_enrolled:
-            differing = prefix_files.changed(agent, agent.prefix, version)
+            differing = launch.changed(agent, agent.prefix, version)
         else:
-            differing = prefix_files.written_since(agent, last.start, version)
-        if version < prefix_files.FIRST_THAT_APPENDS and _day(agent.time) != _day(time.time()):
+            differing = launch.written_since(agent, last.start, version)
+        if version < launch.FIRST_THAT_APPENDS and _day(agent.time) != _day(time.time()):
             differing.append("the date")
         detail = f"since its last turn began, this changed: {', '.join(differing)}"
         return Obstacle(Reason.PREFIX_CHANGED, detail) if differing else None

@@ -14,10 +14,10 @@ from warmline.clients.claude_code.settings import ClientSettings
 from warmline.clients.claude_code.tmux import Pane
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
-from warmline.engine.external_route import Observation, Obstacle
+from warmline.engine.external_driver import Observation, Obstacle
 from warmline.errors import WarmlineError
+from warmline.routes.hooks import announce_beat, read_turn
 from warmline.routes.live_session import LiveSession
-from warmline.routes.turn_notes import announce_beat, read_turn
 from warmline.store.settings import load_settings
 
 ROUTE = "terminal"

@@ -15,11 +15,10 @@ from warmline.clients.claude_code.hook_files import installed_hook_routes
 from warmline.clients.claude_code.open_sessions import OpenSession, entry_path, read_entry
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
-from warmline.engine.external_driver import ExternalDriver
-from warmline.engine.external_route import Obstacle
+from warmline.engine.external_driver import ExternalDriver, Obstacle
 from warmline.engine.processes import process_start
+from warmline.routes.hooks import announce_beat, turn_path
 from warmline.routes.live_session import BEAT_PROMPT, LiveSession
-from warmline.routes.turn_notes import announce_beat, turn_path
 from warmline.store.controls import orders_stamp
 from warmline.store.paths import client_config_dirs, write_private
 

@@ -17,13 +17,13 @@ from msgspec.structs import replace
 
 from warmline.clients.claude_code.behaviour import TURN_BEAT, account_of
 from warmline.clients.claude_code.child_process import Child, usage_in
-from warmline.clients.claude_code.environment import config_folder, restore
-from warmline.clients.claude_code.transcripts.tail import read_tail
+from warmline.clients.claude_code.launch import config_folder, restore
+from warmline.clients.claude_code.transcripts.parser import read_tail
 from warmline.core.events import Answer
 from warmline.core.reasons import Reason
 from warmline.core.request import UNNAMED_TOOL, Request, Usage
 from warmline.core.thread import Facts, Thread
-from warmline.engine.external_route import Observation, Obstacle, RequestKind, this_process
+from warmline.engine.external_driver import Observation, Obstacle, RequestKind, this_process
 from warmline.errors import WarmlineError
 from warmline.providers.anthropic.models import canonical_model
 from warmline.providers.anthropic.rules import TTL_1H

@@ -10,7 +10,7 @@ from typing import Protocol
 import httpx2
 
 from warmline.core.events import Answer
-from warmline.providers.anthropic.usage import usage_of
+from warmline.providers.anthropic.rules import usage_of
 from warmline.sdk.prompts import Json, forces_output
 from warmline.sdk.replies import read_rate_limit, read_reply
 from warmline.store.rate_limits import RateLimitReading

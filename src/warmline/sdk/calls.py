@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from warmline.core.reasons import Reason
 from warmline.core.request import Preceding, Request
-from warmline.providers.anthropic.rules import ANTHROPIC, TTL_5M
-from warmline.providers.anthropic.usage import adopt_passes, states_ttl, usage_of
+from warmline.providers.anthropic.rules import ANTHROPIC, TTL_5M, adopt_passes, states_ttl, usage_of
 from warmline.sdk.baseline import UnaidedRead
 from warmline.sdk.beats import RepeatableRequest
 from warmline.sdk.lines import ConversationBlock

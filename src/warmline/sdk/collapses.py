@@ -11,7 +11,7 @@ from warmline.sdk.faults import log
 from warmline.sdk.lines import Line
 from warmline.sdk.prompts import MarkedPrefix
 from warmline.sdk.replies import Reply
-from warmline.store.api_collapses import ApiCollapse, save_api_collapse
+from warmline.store.api_traffic import ApiCollapse, save_api_collapse
 from warmline.store.settings import Settings
 from warmline.wording.collapses import evidence
 from warmline.wording.decisions import why

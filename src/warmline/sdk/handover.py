@@ -12,7 +12,7 @@ from warmline.core.request import Request
 from warmline.engine.transaction import Transaction
 from warmline.sdk.lines import EndCause, Line
 from warmline.sdk.stops import review
-from warmline.store.tool_calls import save_answered
+from warmline.store.api_traffic import save_answered
 
 
 def tool_call_key(account: str, call_id: str) -> str:

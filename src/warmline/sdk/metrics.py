@@ -9,7 +9,7 @@ from opentelemetry import metrics
 
 from warmline import __version__
 from warmline.sdk.faults import logging_errors
-from warmline.store.api_totals import ApiTotals
+from warmline.store.api_traffic import ApiTotals
 
 
 class Figure(Struct, frozen=True):

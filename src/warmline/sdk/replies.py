@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from warmline.providers.anthropic.usage import Counts, Diagnostics
+from warmline.providers.anthropic.rules import Counts, Diagnostics
 from warmline.store.rate_limits import RateLimitReading
 
 RATE_LIMIT = "anthropic-ratelimit-requests"

@@ -21,7 +21,7 @@ from warmline.sdk.lines import EndCause, Line
 from warmline.sdk.return_likelihood import LONG_PAUSE
 from warmline.sdk.stops import review
 from warmline.sdk.traffic import Traffic
-from warmline.store import threads, tool_calls
+from warmline.store import api_traffic, threads
 from warmline.store.api_log import SDK_ROUTE
 from warmline.store.rate_limits import RateLimitReading, forget_readings, save_reading
 
@@ -130,7 +130,7 @@ class LibraryRoute:
     def _report_account(self, work: Transaction) -> None:
         if self._is_first:
             work.tidy()
-        tool_calls.forget_old_tool_calls(work.db, work.now)
+        api_traffic.forget_old_tool_calls(work.db, work.now)
         if self._is_closed:
             forget_readings(work.db, work.now, self.owner.account)
         elif self.traffic.rate_limit:
@@ -149,7 +149,7 @@ class LibraryRoute:
                 self._note_answers(work, line)
 
     def _note_answers(self, work: Transaction, line: Line) -> None:
-        self.traffic.note_answers(line, tool_calls.answered(work.db, line.session, line.name))
+        self.traffic.note_answers(line, api_traffic.answered(work.db, line.session, line.name))
 
     def _review(self, work: Transaction, line: Line, may_send: bool) -> Plan | None:
         """Report a line's facts to the machine. Returns the machine's plan if the line is warm."""

@@ -3,7 +3,7 @@
 from warmline.core.policy import Action
 from warmline.core.thread import Thread
 from warmline.engine.transaction import Plan, Transaction
-from warmline.store.api_totals import count_stop
+from warmline.store.api_traffic import count_stop
 
 # The policy takes this for a used-up budget, but an alert must tell the two apart.
 TEAM_UNREACHABLE = "team_unreachable"

@@ -25,10 +25,9 @@ from warmline.sdk.registry import MOST_WARM_LINES, Registry
 from warmline.sdk.replies import Reply, read_rate_limit, read_reply
 from warmline.sdk.request_log import RequestLog
 from warmline.sdk.return_likelihood import LONG_PAUSE, ReturnLikelihood
-from warmline.store.api_collapses import ApiCollapse
+from warmline.store.api_traffic import ApiCollapse, save_awaited
 from warmline.store.rate_limits import RateLimitReading
 from warmline.store.threads import forget_thread
-from warmline.store.tool_calls import save_awaited
 
 LedgerEntry = Callable[[Transaction], ApiCollapse | None]
 

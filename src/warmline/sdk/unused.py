@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from warmline.sdk.faults import warn_once
-from warmline.store.api_signs import unused_client_sign
+from warmline.store.api_traffic import unused_client_sign
 from warmline.store.paths import write_private
 
 # This is well before the first cache can expire, and after most programs have made a call.

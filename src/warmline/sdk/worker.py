@@ -11,14 +11,14 @@ from multiprocessing.util import Finalize
 from queue import Empty, SimpleQueue
 
 from warmline.core.timing import DAY_S
-from warmline.engine.clock import ClockWatch
+from warmline.engine.transaction import ClockWatch
 from warmline.errors import WarmlineError
 from warmline.sdk.faults import logging_errors, warn_once
 from warmline.sdk.lines import EndCause
 from warmline.sdk.metrics import publish_metrics
 from warmline.sdk.route import LibraryRoute, TrafficEvent
 from warmline.sdk.traffic import Traffic
-from warmline.store.api_totals import ApiTotals, api_totals
+from warmline.store.api_traffic import ApiTotals, api_totals
 from warmline.store.controls import orders_stamp
 from warmline.store.database import reading
 

@@ -1,18 +1,18 @@
-"""Holds and pauses, and how running sessions hear of them without a daemon.
+"""Holds, pauses and resumes, and how running sessions hear of them without a daemon.
 
 The newest control that covers a session is the one in force.
 """
 
 import os
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path, PurePath
 from sqlite3 import Connection
 
 from msgspec import Struct
 
-from warmline.store.admin_file import admin_path
-from warmline.store.paths import home, write_private
-from warmline.store.repositories import repository_of
+from warmline.store.home import admin_path
+from warmline.store.paths import home, repository_of, write_private
 from warmline.store.settings import settings_path
 
 
@@ -89,3 +89,15 @@ def file_stamp(path: Path | str) -> tuple[int, int] | None:
 def orders_stamp() -> object:
     """A value that changes with the settings, and with each hold, pause and resume."""
     return file_stamp(changes_path()), file_stamp(settings_path()), file_stamp(admin_path())
+
+
+def end_rests(now: float) -> None:
+    write_private(home() / "resumed", repr(now).encode())
+
+
+def rests_ended_at(now: float) -> float:
+    """0 if never. A time that is ahead of the clock would excuse every miss, so it is ignored."""
+    with suppress(OSError, ValueError):
+        if (at := float((home() / "resumed").read_bytes())) <= now:
+            return at
+    return 0

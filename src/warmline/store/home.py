@@ -1,4 +1,7 @@
-"""The state folder as a plain string: the status line has no time to import pathlib."""
+"""Where the state folder and the administrator's settings are.
+
+Paths here are plain strings, because the status line has no time to import pathlib.
+"""
 
 import os
 import sys
@@ -6,6 +9,11 @@ import sys
 from warmline.errors import WarmlineError
 
 SETTINGS_NAME = "config.toml"
+
+
+ADMIN_VARIABLE = "WARMLINE_ADMIN_CONFIG"
+_FOLDERS = {"darwin": "/Library/Application Support", "win32": r"C:\ProgramData"}
+SYSTEM_PATH = os.path.join(_FOLDERS.get(sys.platform, "/etc"), "warmline", SETTINGS_NAME)
 
 
 def home_folder() -> str:
@@ -23,3 +31,9 @@ def _expanded(path: str) -> str:
     if (whole := os.path.expanduser(path)).startswith("~"):
         raise WarmlineError(f"The home folder in {path} was not found. Set HOME or WARMLINE_HOME.")
     return whole
+
+
+def admin_path() -> str:
+    """The variable counts only where the system has no file, so that it cannot lift a cap."""
+    named = os.environ.get(ADMIN_VARIABLE)
+    return os.path.abspath(named) if named and not os.path.exists(SYSTEM_PATH) else SYSTEM_PATH

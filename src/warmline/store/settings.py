@@ -1,4 +1,4 @@
-"""The settings in force, and where each value comes from.
+"""The settings in force, where each value comes from, and how an administrator caps it.
 
 A variable outranks the user's file, and that outranks the administrator's. But where a key is a
 limit, the administrator's value is a cap, and the stricter of the two holds.
@@ -6,7 +6,7 @@ limit, the administrator's value is a cap, and the stricter of the two holds.
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
 from functools import lru_cache
@@ -16,12 +16,11 @@ from typing import Any
 import msgspec
 
 from warmline.core import timing
-from warmline.core.limits import Limits
+from warmline.core.limits import Hours, Limits
+from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
 from warmline.providers.anthropic.rules import TTL_5M
-from warmline.store.admin_file import ADMIN_VARIABLE, SYSTEM_PATH, admin_path
-from warmline.store.caps import CAPS
-from warmline.store.home import SETTINGS_NAME
+from warmline.store.home import ADMIN_VARIABLE, SETTINGS_NAME, SYSTEM_PATH, admin_path
 from warmline.store.paths import home
 from warmline.store.setting_keys import (
     KEYS,
@@ -32,14 +31,49 @@ from warmline.store.setting_keys import (
     parse_value,
     price_book,
     quote,
+    typed_value,
 )
-from warmline.store.typed_values import typed_value
 from warmline.wording import quantities
 
 VARIABLE_PREFIX = "WARMLINE_"
 MOST_FILE_BYTES = 1_000_000
 # TOML reads 20.000 as twenty, but nobody counts tokens to three decimal places.
 _DOTTED_TOKENS = re.compile(r"^([ \t]*\w+_tokens *= *[1-9]\d{0,2})\.(\d{3})\b", re.MULTILINE)
+
+
+def lower(own: Any, cap: Any) -> Any:
+    """None is no limit. For a switch, false is the lower."""
+    return min((each for each in (own, cap) if each is not None), default=None)
+
+
+def _overlap(own: Hours | None, cap: Hours | None) -> Hours | None:
+    if own is None or cap is None:
+        return own or cap
+    starts_s = [each.opens_s for each in (own, cap) if each.opens_s in own and each.opens_s in cap]
+    if not starts_s:
+        raise ValueError(f"Choose hours within the administrator's, which are {cap}.")
+    opens_s = starts_s[0]
+    return Hours(opens_s, min(own.closes_s, cap.closes_s, key=lambda s: (s - opens_s) % DAY_S))
+
+
+def _fixed(own: Any, cap: Any) -> Any:
+    return cap
+
+
+CAPS: dict[str, Callable[[Any, Any], Any]] = {
+    "daily_budget_usd": lower,
+    "team_daily_budget_usd": lower,
+    "rate_limit_percent": lower,
+    "max_beats": lower,
+    "max_idle": lower,
+    "active_hours": _overlap,
+    "min_context_tokens": max,
+    "keep_full_context": lower,
+    "beat_unpriced": lower,
+    "exclude": lambda own, cap: tuple(dict.fromkeys(own + cap)),
+    "terminal": lower,
+    "postgres": _fixed,  # another database would hand out another budget
+}
 
 
 class Origin(StrEnum):

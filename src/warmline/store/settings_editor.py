@@ -7,9 +7,8 @@ from tomlkit.exceptions import TOMLKitError
 
 from warmline.store.controls import announce_change
 from warmline.store.paths import write_private
-from warmline.store.setting_keys import KEYS, check_key
+from warmline.store.setting_keys import KEYS, check_key, typed_value
 from warmline.store.settings import parse_settings, read_settings_text, settings_path
-from warmline.store.typed_values import typed_value
 
 _HEADER = """\
 # warmline's settings. Edit them here or with `warmline config`; sessions pick them up at once.

@@ -1,15 +1,20 @@
-"""The ledger's present state: each thread, each owner's last event, and what has been learned."""
+"""The ledger's present state: threads, owners, habits, sessions' names and TTLs, and grants."""
 
+import os
 from collections import defaultdict
 from sqlite3 import Connection
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from warmline.core.habits import Habits
+from warmline.core.request import MAIN
 from warmline.core.simulation.gaps import Renewals
-from warmline.core.thread import Thread
+from warmline.core.thread import Thread, TtlChoice
 from warmline.core.timing import DAY_S
 from warmline.store.api_log import SDK_ROUTE
+from warmline.store.ledger import within
 
 # This is long enough for a resumed session to settle the gap that it left open.
 REMEMBER_S = 30 * DAY_S
@@ -92,3 +97,72 @@ def renewals(db: Connection) -> Renewals:
     ):
         times[session].append(time)
     return dict(times)
+
+
+def save_name(db: Connection, session: str, name: str) -> None:
+    query = "SELECT name FROM session_names WHERE session = ?"
+    if db.execute(query, (session,)).fetchone() != (name,):
+        db.execute("REPLACE INTO session_names VALUES (?, ?)", (session, name))
+
+
+def saved_names(db: Connection) -> dict[str, str]:
+    """By session, the most recently named last."""
+    return dict(db.execute("SELECT session, name FROM session_names ORDER BY rowid"))
+
+
+class LoggedTtlChoice(Struct, frozen=True):
+    session: str
+    project: str
+    time: float
+    choice: TtlChoice
+    thread: str = MAIN
+
+
+def choice_in_force(thread: Thread) -> TtlChoice | None:
+    """None if warmline had no say, or a setting of the user's has since outranked its choice."""
+    choice = thread.facts.ttl_choice
+    return choice if choice and (choice.reason or choice.ttl_s == thread.ttl_s) else None
+
+
+def save_ttl_choice(db: Connection, logged: LoggedTtlChoice) -> None:
+    """A session that is resumed with the choice that it had gets no second row."""
+    choice = msgspec.json.encode(logged.choice).decode()
+    query = "SELECT choice FROM ttl_choices WHERE session = ? ORDER BY rowid DESC LIMIT 1"
+    if db.execute(query, (logged.session,)).fetchone() != (choice,):
+        row = logged.session, logged.project, logged.time, choice
+        db.execute("INSERT INTO ttl_choices VALUES (?, ?, ?, ?)", row)
+
+
+def ttl_choices(db: Connection, since: float, session: str) -> list[LoggedTtlChoice]:
+    where, values = within(since, session)
+    query = f"SELECT session, project, time, choice FROM ttl_choices WHERE {where} ORDER BY time"
+    return [
+        LoggedTtlChoice(id_, project, time, msgspec.json.decode(choice, type=TtlChoice))
+        for id_, project, time, choice in db.execute(query, values)
+    ]
+
+
+class Grant(Struct, frozen=True):
+    day: float  # the start of a UTC day
+    # The server knows the grant by this. It is in the ledger, so that a new ledger, which knows
+    # nothing of what the old one spent, cannot spend the old one's grant again.
+    id: str = ""
+    usd: float = 0  # for the whole day, including what is spent
+    unclaimed_usd: float = 0  # what no machine held when this one last asked
+    problem: str | None = None  # why the server could not be asked
+
+
+def find_grant(db: Connection, day: float) -> Grant | None:
+    row = db.execute("SELECT * FROM grants WHERE day = ?", (day,)).fetchone()
+    return Grant(*row) if row else None
+
+
+def open_grant(db: Connection, day: float, budget_usd: float) -> Grant:
+    """The day's grant, which is created empty if there is none."""
+    if (grant := find_grant(db, day)) is None:
+        save_grant(db, grant := Grant(day, os.urandom(16).hex(), unclaimed_usd=budget_usd))
+    return grant
+
+
+def save_grant(db: Connection, grant: Grant) -> None:
+    db.execute("REPLACE INTO grants VALUES (?, ?, ?, ?, ?)", astuple(grant))

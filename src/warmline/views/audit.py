@@ -8,12 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from warmline.analysis.audit import Audit, CauseGroup, LossTotal, weight
-from warmline.core.limit_units import LimitUnits
+from warmline.core.limits import LimitUnits
 from warmline.store.api_log import CACHEABLE_TOKENS
 from warmline.views.advice import COLOURS, advice, group_name
+from warmline.views.recommendation import recommendation
 from warmline.views.terminal import day_span, local_time, plain, table
-from warmline.views.verdict import recommendation
-from warmline.wording.limits import share_of_limit
+from warmline.wording.decisions import share_of_limit
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
 LEADING_CAUSES = 3

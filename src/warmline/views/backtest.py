@@ -9,9 +9,8 @@ from rich.text import Text
 from warmline.analysis.backtest import AutoBill, Backtest, BeatSent
 from warmline.analysis.setups import Comparison, Recommendation, Setup
 from warmline.analysis.simulation import Headline, PolicyResult
-from warmline.views.recommendation import setup_name
+from warmline.views.recommendation import recommendation, setup_name
 from warmline.views.terminal import day_span, local_time, plain, table
-from warmline.views.verdict import recommendation
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
 _SIMULATED = "This is a simulation of your own breaks, at API prices. Nothing was sent."

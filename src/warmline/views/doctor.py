@@ -8,15 +8,14 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from warmline.analysis.doctor.checkup import Checkup
-from warmline.analysis.doctor.health import Check, Verdict
+from warmline.analysis.doctor import Checkup
+from warmline.analysis.health import Check, Verdict
 from warmline.clients.claude_code.doctor.edits import Effect, Estimate, Forecast
-from warmline.clients.claude_code.doctor.prefix import Prefix, Tool, total_usd
 from warmline.clients.claude_code.doctor.rules import Finding
-from warmline.clients.claude_code.doctor.week import SMALL_WASTE, WEEK_S
+from warmline.clients.claude_code.doctor.week import SMALL_WASTE, WEEK_S, Prefix, Tool, total_usd
+from warmline.views.recommendation import recommendation
 from warmline.views.status import thread_label
 from warmline.views.terminal import labelled, local_time, plain, table
-from warmline.views.verdict import recommendation
 from warmline.wording.quantities import count, dollars, duration, first_few, tokens
 
 MARKS = {Verdict.OK: ("✓", "green"), Verdict.WARN: ("!", "yellow"), Verdict.FAIL: ("✗", "red")}

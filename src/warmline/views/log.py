@@ -12,9 +12,9 @@ from warmline.analysis.log import Log
 from warmline.core.reasons import BEATING, Reason
 from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome, Return
-from warmline.store.api_collapses import ApiCollapse
+from warmline.store.api_traffic import ApiCollapse
 from warmline.store.ledger import BeatenGap, LoggedDecision, TtlGain
-from warmline.store.ttl_choices import LoggedTtlChoice
+from warmline.store.threads import LoggedTtlChoice
 from warmline.views.status import describe_totals, thread_label
 from warmline.views.terminal import local_time, plain, table
 from warmline.wording.decisions import beat_price, verdict, why_this_ttl

@@ -4,17 +4,14 @@ import re
 from math import ceil
 from textwrap import shorten
 
-from warmline.core.limit_units import LimitUnits
-from warmline.core.limits import LONGEST_HOLD_S
+from warmline.core.limits import LONGEST_HOLD_S, LimitUnits
 from warmline.core.policy import Decision
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.thread import Beat, Thread
-from warmline.routes.plugin.expiries import Expiry
-from warmline.routes.plugin.notices import ColdSend, LiveCollapse
+from warmline.routes.plugin.notices import ColdSend, Expiry, LiveCollapse
 from warmline.store.ledger import Totals
 from warmline.wording.collapses import SUSPECT_WORDS
-from warmline.wording.decisions import remedy, verdict, why
-from warmline.wording.limits import describe_level, share_of_limit
+from warmline.wording.decisions import describe_level, remedy, share_of_limit, verdict, why
 from warmline.wording.quantities import clock_time, count, day_and_time, dollars, duration, tokens
 
 LINE_CELLS = 66  # what 80 columns leave after the client's margins and "warmline: "

@@ -3,7 +3,7 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from warmline.routes.probe.measurement import Measurement, ProbeSample, ProbeVerdict
+from warmline.routes.probe import Measurement, ProbeSample, ProbeVerdict
 from warmline.views.terminal import plain, table
 from warmline.wording.quantities import count, dollars, duration, tokens
 

@@ -1,5 +1,11 @@
 """The recommendation in sentences, for every screen that shows it. Commands are in backticks."""
 
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
 from warmline.analysis.setups import (
     AUTO,
     ENOUGH_PAUSES,
@@ -103,3 +109,13 @@ def setup_name(setup: Setup) -> str:
     if setup.ttl == AUTO:
         return "warmline picks the lifetime"
     return f"{setup.ttl} lifetime, warmline {'on' if setup.is_on else 'off'}"
+
+
+def recommendation(advice: Recommendation | None) -> Iterator[RenderableType]:
+    """The same lines on every screen, and then an empty one."""
+    if advice is None:
+        return
+    first, *rest = sentences(advice)
+    yield Text(first, "bold green" if advice.verdict is Verdict.CHANGE else "bold")
+    yield from (Padding(Text(each), (0, 0, 0, 3), expand=False) for each in rest)
+    yield ""

@@ -8,11 +8,10 @@ from rich.console import Group, RenderableType
 
 from warmline.core.limits import Hours
 from warmline.core.timing import DAY_S
-from warmline.store.admin_file import admin_path
+from warmline.store.home import admin_path
 from warmline.store.setting_keys import KEYS
 from warmline.store.settings import Origin, Settings, variable_for
-from warmline.views.layout import prose
-from warmline.views.terminal import plain, table
+from warmline.views.terminal import plain, prose, table
 from warmline.wording.quantities import duration
 
 

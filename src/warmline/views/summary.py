@@ -10,11 +10,10 @@ from warmline.analysis.audit import Audit
 from warmline.analysis.summary import Summary
 from warmline.views.advice import COLOURS
 from warmline.views.audit import headline, leading_causes, notes, nothing_found
-from warmline.views.layout import WidthDependent
+from warmline.views.recommendation import recommendation
 from warmline.views.status import describe_totals
-from warmline.views.terminal import local_time
-from warmline.views.verdict import recommendation
-from warmline.wording.limits import limit_name, share_of_limit
+from warmline.views.terminal import WidthDependent, local_time
+from warmline.wording.decisions import limit_name, share_of_limit
 from warmline.wording.quantities import day_and_time, dollars
 
 BAR_CELLS = 72

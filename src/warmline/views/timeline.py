@@ -12,8 +12,7 @@ from warmline.analysis.timeline import Point, ThreadLine, Timeline
 from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome
 from warmline.views.advice import cause_name
-from warmline.views.layout import WidthDependent
-from warmline.views.terminal import local_time, plain
+from warmline.views.terminal import WidthDependent, local_time, plain
 from warmline.wording.quantities import count, dollars, duration, short_id, tokens
 
 INDENT = 10

@@ -1,12 +1,17 @@
-"""Puts decisions into words. The mod's process loads this, so it must not import Rich."""
+"""Puts decisions, and a subscription's limits, into words.
+
+The mod's process loads this, so it must not import Rich.
+"""
 
 import time
 
+from warmline.core.limits import FIVE_HOUR, WEEKLY, LimitLevel, LimitUnits, Window
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.thread import TtlChoice
-from warmline.wording.limits import limit_name
-from warmline.wording.quantities import count, dollars, duration
+from warmline.wording.quantities import count, day_and_time, dollars, duration
+
+_NAMES = {FIVE_HOUR: "5-hour", WEEKLY: "weekly", "requests": "request", "spend_limit": "spend"}
 
 _SENTENCES = {
     Reason.WORTH_IT: "a beat is likely to pay for itself",
@@ -104,6 +109,36 @@ _SETTINGS = {
 }
 # If a return saves less than this many beats, the size is to blame and not the odds.
 SMALL_PRIZE_BEATS = 5
+
+
+def limit_name(kind: str) -> str:
+    return f"{_NAMES.get(kind, kind.replace('_', ' '))} limit"
+
+
+def describe_level(level: LimitLevel | Window, now: float) -> str:
+    """Such as "weekly limit 82% used, resets Tue 09:00"."""
+    resets = day_and_time(level.resets_at, now)
+    return f"{limit_name(level.kind)} {level.percent:.0f}% used, resets {resets}"
+
+
+def share_of_limit(usd: float | None, units: LimitUnits) -> str | None:
+    """Such as "about 3% of your weekly limit (estimated)". The sign of `usd` is left out.
+
+    An amount that is under 1% of the week is given as a share of five hours, if that is known.
+    """
+    rates = units.percent_per_usd
+    if not usd or not rates:
+        return None
+    is_weekly = abs(usd) * rates.get(WEEKLY, 0) >= 1 or FIVE_HOUR not in rates
+    kind = WEEKLY if is_weekly else FIVE_HOUR
+    percent = abs(usd) * rates[kind]
+    if percent < 0.1:
+        share = "under 0.1% of"
+    elif percent < 150:
+        share = f"about {percent:.{1 if percent < 0.95 else 0}f}% of"
+    else:
+        share = f"about {percent / 100:.1f} times"
+    return f"{share} your {limit_name(kind)} (estimated)"
 
 
 def beat_price(usd: float | None) -> str:

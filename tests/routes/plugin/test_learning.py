@@ -12,7 +12,7 @@ from tests.support.people import DAY, HOUR, MIDNIGHT, MINUTE, busy_person
 from warmline.analysis.backtest import backtest
 from warmline.analysis.simulation import own_question
 from warmline.clients.claude_code import installer, program
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage, Wait
 from warmline.providers.anthropic.rules import ANTHROPIC, TTL_NAMES

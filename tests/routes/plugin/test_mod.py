@@ -8,7 +8,7 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import config
 from tests.support.mod import Mod, client_usage, ledger_beats
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.routes.plugin.messages import BackgroundJob
 from warmline.store.settings import settings_path
 

@@ -10,9 +10,9 @@ from tests.support.mod import Mod, client_usage
 from warmline.analysis.log import read_dashboard
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import BEATING, Reason
-from warmline.routes.plugin.beat_check import PATIENCE_S, asking
+from warmline.routes.plugin.mod import PATIENCE_S, asking
+from warmline.views.dashboard import frame
 from warmline.views.notices import LINE_CELLS, session_line
-from warmline.views.top.frame import frame
 
 CACHE = {"model": "claude-opus-5-6", "tokens": 150_000}
 

@@ -7,8 +7,7 @@ from tests.support.command import warmline
 from tests.support.mod import Mod
 from tests.support.people import DAY, HOUR, MODEL
 from warmline.routes.plugin.messages import ModReport
-from warmline.routes.plugin.mod import owner_of
-from warmline.routes.plugin.ttl import ttl_for
+from warmline.routes.plugin.mod import owner_of, ttl_for
 from warmline.store.database import reading
 from warmline.store.threads import load_habits
 

@@ -212,7 +212,7 @@ def test_sigterm_lets_an_open_stream_end():
     ],
 )
 def test_a_proxy_that_cannot_start_says_why(world, monkeypatch, url, fix):
-    monkeypatch.setattr("warmline.cli.logs.log_to_stderr", lambda: None)
+    monkeypatch.setattr("warmline.cli.commands.routes.log_to_stderr", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         result = warmline("proxy", "--port", port, "--upstream", url.format(port=port))

@@ -1,1 +1,1 @@
-"""One module a command, each exporting `command`: parse, call, render."""
+"""The commands, in modules by purpose. Each command parses, calls and renders."""

@@ -1,13 +1,46 @@
+"""`summary`, `audit` and `show`: what collapses cost, from the total down to one session."""
+
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from warmline.cli import histories
-from warmline.cli.options import json_option
+from warmline.cli.options import json_option, past_sessions, this_session
 
 # An audit that has had to read this much does not keep the user waiting for a replay as well.
 LONG_SCAN_BYTES = 100_000_000
+
+
+@click.command("summary")
+@histories.since_option
+@histories.client_option
+@histories.demo_option
+@json_option
+def summary_command(since: float, client: str, demo: bool, as_json: bool) -> None:
+    """Say what warmline saved, what lost caches cost, and what to do next.
+
+    It covers the last 30 days. Plain `warmline` prints this.
+
+    \b
+      warmline
+      warmline summary --since 7d
+      warmline summary --demo
+    """
+    from warmline.analysis.summary import summarise
+    from warmline.store.settings import load_settings
+    from warmline.views.json import show_json
+    from warmline.views.summary import render_summary
+    from warmline.views.terminal import show
+
+    settings = load_settings()
+    with histories.opened(demo=demo, client=client) as history:
+        summary = summarise(history, settings, time.time(), since, demo)
+    if as_json:
+        show_json(summary)
+    else:
+        show(render_summary(summary))
 
 
 @click.command("audit")
@@ -39,7 +72,7 @@ LONG_SCAN_BYTES = 100_000_000
 )
 @histories.demo_option
 @json_option
-def command(
+def audit_command(
     paths: tuple[Path, ...],
     since: float,
     until: float,
@@ -63,8 +96,8 @@ def command(
     """
     from warmline.analysis.audit import audit, read_limits
     from warmline.analysis.gate import breach, parse_limit, unchecked_data
+    from warmline.analysis.lookups import read_beats
     from warmline.analysis.recommendation import recommend
-    from warmline.analysis.sent_beats import read_beats
     from warmline.history.reader import Scope
     from warmline.store.settings import load_settings
 
@@ -92,3 +125,41 @@ def command(
     if failure:
         click.echo(f"Failed: {failure}", err=True)
         raise SystemExit(1)
+
+
+@click.command("show")
+@click.argument("session", default="", shell_complete=past_sessions)
+@click.option("--all", "show_all", is_flag=True, help="Draw every request, beat and subagent.")
+@histories.demo_option
+@json_option
+def show_command(session: str, show_all: bool, demo: bool, as_json: bool) -> None:
+    """Chart one session, with its gaps, beats and collapses.
+
+    SESSION is a session's name, the start of its id, or a path. Without it, the latest is shown.
+
+    \b
+      warmline show
+      warmline show 1e53815b --all
+    """
+    from warmline.analysis.lookups import read_whole_beats
+    from warmline.analysis.timeline import timeline
+    from warmline.clients.sessions import open_session
+    from warmline.store.settings import load_settings
+
+    prices = load_settings().prices
+    with ExitStack() as stack:
+        folders = [str(stack.enter_context(histories.demo_folder()))] if demo else []
+        name = session.strip() or ("" if demo else this_session())
+        history, session = stack.enter_context(open_session(name, folders, indexed=not demo))
+        beats = read_whole_beats(time.time(), history.warnings, session)
+        result = timeline(history, session, prices, beats)
+    histories.warn(history.warnings)
+    if as_json:
+        from warmline.views.json import show_json
+
+        show_json(result)
+    else:
+        from warmline.views.terminal import show
+        from warmline.views.timeline import render_timeline
+
+        show(render_timeline(result, show_all))

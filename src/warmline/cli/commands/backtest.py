@@ -1,3 +1,5 @@
+"""`backtest`: whether warmline would have paid on a history."""
+
 import time
 from math import inf
 from pathlib import Path
@@ -31,7 +33,7 @@ TTLS = {"5m": 300, "1h": 3600}
 @histories.client_option
 @histories.demo_option
 @json_option
-def command(
+def backtest_command(
     paths: tuple[Path, ...],
     trace: Path | None,
     ttl: str | None,

@@ -1,13 +1,14 @@
+"""`config`: showing and changing the settings."""
+
 import click
 
-from warmline.cli.completions import setting_names
-from warmline.cli.options import json_option
+from warmline.cli.options import json_option, setting_names
 
 
 @click.group("config", invoke_without_command=True)
 @json_option
 @click.pass_context
-def command(ctx: click.Context, as_json: bool) -> None:
+def config_command(ctx: click.Context, as_json: bool) -> None:
     """Show the settings and where each comes from, or change them.
 
     \b
@@ -30,7 +31,7 @@ def command(ctx: click.Context, as_json: bool) -> None:
         show(render_settings(settings, settings_path()))
 
 
-@command.command("get")
+@config_command.command("get")
 @click.argument("key", shell_complete=setting_names)
 def get(key: str) -> None:
     """Print one setting.
@@ -48,7 +49,7 @@ def get(key: str) -> None:
     click.echo(as_typed(value.get(model, "") if model else value))
 
 
-@command.command("set", context_settings={"ignore_unknown_options": True})
+@config_command.command("set", context_settings={"ignore_unknown_options": True})
 @click.argument("key", shell_complete=setting_names)
 @click.argument("value", nargs=-1, required=True)
 def set_(key: str, value: tuple[str, ...]) -> None:
@@ -66,7 +67,7 @@ def set_(key: str, value: tuple[str, ...]) -> None:
     click.echo(describe_change(load_settings(), key), err=True)
 
 
-@command.command("unset")
+@config_command.command("unset")
 @click.argument("key", shell_complete=setting_names)
 def unset(key: str) -> None:
     """Return one setting to its default.
@@ -80,7 +81,7 @@ def unset(key: str) -> None:
     click.echo(f"Unset {key}.", err=True)
 
 
-@command.command("path")
+@config_command.command("path")
 def path() -> None:
     """Print where the settings file is, and create it if need be.
 

@@ -1,3 +1,5 @@
+"""`doctor`: checking that warmline works, and that the set-up does not waste the cache."""
+
 import sys
 import time
 from contextlib import suppress
@@ -6,8 +8,7 @@ from pathlib import Path
 import click
 
 from warmline.cli import histories
-from warmline.cli.completions import live_sessions
-from warmline.cli.options import json_option
+from warmline.cli.options import json_option, live_sessions
 
 EDITS = ["model", "tools", "mcp", "claude-md", "skill", "any"]
 
@@ -33,7 +34,7 @@ EDITS = ["model", "tools", "mcp", "claude-md", "skill", "any"]
 )
 @histories.demo_option
 @json_option
-def command(
+def doctor_command(
     paths: tuple[Path, ...],
     beat: bool,
     session: str,
@@ -67,7 +68,7 @@ def command(
         _forecast(before, as_json)
         return
 
-    from warmline.analysis.doctor.checkup import checkup
+    from warmline.analysis.doctor import checkup
     from warmline.cli.check_beat import check_beat
     from warmline.views.doctor import render_checkup
     from warmline.views.json import show_json
@@ -85,7 +86,7 @@ def command(
 
 
 def _forecast(kind: str, as_json: bool) -> None:
-    from warmline.analysis.sent_beats import read_beats
+    from warmline.analysis.lookups import read_beats
     from warmline.clients.claude_code.doctor.edits import KINDS, forecast
     from warmline.clients.claude_code.program import client_version
     from warmline.errors import WarmlineError

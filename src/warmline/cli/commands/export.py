@@ -1,3 +1,5 @@
+"""`export`: a history and the ledger as a trace, as CSV, or in a team's database."""
+
 import os
 from pathlib import Path
 
@@ -40,7 +42,7 @@ CONFIGURED = "configured"  # the value of a bare --postgres; never a valid DSN
 @histories.project_option
 @histories.client_option
 @histories.demo_option
-def command(
+def export_command(
     paths: tuple[Path, ...],
     as_csv: bool,
     table: str | None,

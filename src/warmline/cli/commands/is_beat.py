@@ -1,3 +1,5 @@
+"""`is-beat`, which users' hooks run on a turn's path. So this module imports little."""
+
 import json
 import sys
 
@@ -7,7 +9,7 @@ from warmline.errors import WarmlineError
 
 
 @click.command("is-beat")
-def command() -> None:
+def is_beat_command() -> None:
     """Tell your own hooks whether a turn is a beat.
 
     Give it the hook's input on stdin. It exits 0 for a beat's turn, and 1 for any other.

@@ -1,3 +1,5 @@
+"""`proxy`: keeping the caches of any API program warm."""
+
 import click
 
 from warmline.cli.options import Duration
@@ -47,7 +49,7 @@ from warmline.errors import WarmlineError
     show_default=True,
     help="How long open requests may go on after SIGTERM or Ctrl-C.",
 )
-def command(
+def proxy_command(
     port: int, upstream: str, host: str, observe_only: bool, max_held_mb: int, drain_s: float
 ) -> None:
     """Keep the caches of any program on the API warm.
@@ -61,7 +63,7 @@ def command(
       warmline proxy --observe-only
       warmline proxy --port 9000 --upstream https://gateway.example.com/anthropic
     """
-    from warmline.cli.logs import log_to_stderr
+    from warmline.cli.commands.routes import log_to_stderr
 
     try:
         from warmline.sdk.observing import is_told_to_observe

@@ -1,3 +1,5 @@
+"""`report`: one HTML page about a history, or about a team."""
+
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -35,7 +37,7 @@ Result = TypeVar("Result")
 @histories.client_option
 @histories.demo_option
 @json_option
-def command(
+def report_command(
     paths: tuple[Path, ...],
     output: Path | None,
     hide_names: bool,
@@ -60,8 +62,7 @@ def command(
     """
     from msgspec.structs import replace
 
-    from warmline.analysis.anonymous import anonymous
-    from warmline.analysis.report import report
+    from warmline.analysis.report import anonymous, report
     from warmline.history.reader import Scope
     from warmline.store.settings import load_settings
     from warmline.views.report.page import render_page
@@ -73,7 +74,7 @@ def command(
     if team or dsn is not None:
         if paths or demo or dsn == "":
             raise click.UsageError("A team's report takes no PATH, no --demo and no empty DSN.")
-        from warmline.analysis.team import without_names
+        from warmline.analysis.realised import without_names
         from warmline.cli.exports import team_report
         from warmline.views.report.team import render_team_page
 

@@ -17,7 +17,7 @@ import msgspec
 from warmline.clients.claude_code.open_sessions import entry_paths, live_entries, read_entry
 from warmline.core.request import Usage
 from warmline.errors import WarmlineError
-from warmline.providers.anthropic.usage import Counts, usage_of
+from warmline.providers.anthropic.rules import Counts, usage_of
 from warmline.store.controls import file_stamp
 
 JsonEvent = dict[str, Any]

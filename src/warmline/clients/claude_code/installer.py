@@ -1,15 +1,19 @@
-"""Adds and removes the plugins. Only the client itself writes to the client's settings."""
+"""Adds and removes the plugins, and the `warmline` command of a private environment.
+
+Only the client itself writes to the client's settings.
+"""
 
 import json
 import mmap
 import re
 import shutil
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from warmline.clients.claude_code import hook_files
-from warmline.clients.claude_code.command_link import remove_command_link
 from warmline.clients.claude_code.hook_files import hooks_marketplace_path, installed_hook_routes
 from warmline.clients.claude_code.plugin_files import (
     NAME,
@@ -35,6 +39,29 @@ from warmline.store.settings_editor import set_setting, unset_setting
 
 OLDEST_CLIENT = (2, 1, 339)
 FIRST_SEEN_TO_WAKE = (2, 1, 328)
+
+
+def link_command() -> str:
+    """Returns what to type in a shell. A `warmline` that the user already has is left alone."""
+    script, link = Path(sys.executable).with_name("warmline"), _link_path()
+    if not shutil.which("warmline"):
+        with suppress(OSError):  # such as the link of an earlier setup
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(script)
+    for typed in ("warmline", str(link)):
+        if (found := shutil.which(typed)) and Path(found).samefile(script):
+            return typed
+    return str(script)
+
+
+def remove_command_link(data_folder: Path) -> None:
+    link = _link_path()
+    if link.is_symlink() and link.readlink().is_relative_to(data_folder):
+        link.unlink()
+
+
+def _link_path() -> Path:
+    return Path.home() / ".local" / "bin" / "warmline"
 
 
 class OldClientError(WarmlineError):

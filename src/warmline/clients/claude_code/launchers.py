@@ -16,8 +16,7 @@ from warmline.clients.claude_code import hook_files
 from warmline.clients.claude_code.installer import install_hook_route, install_plugin
 from warmline.clients.claude_code.plugin_files import is_plugin_on, launched_python
 from warmline.clients.claude_code.status_line import add_status_line, status_line_python
-from warmline.engine.daemon.instance import WATCH
-from warmline.engine.daemon.service import install_service, service_path
+from warmline.engine.service import WATCH, install_service, service_path
 
 
 class Launcher(NamedTuple):

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import msgspec
 
-from warmline.store.admin_file import admin_path
 from warmline.store.controls import announce_change, changes_path
+from warmline.store.home import admin_path
 from warmline.store.paths import client_config_dirs, home, write_private
 from warmline.store.settings import settings_path
 from warmline.store.status_snapshot import snapshots_folder

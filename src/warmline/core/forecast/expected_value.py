@@ -1,4 +1,8 @@
-"""What the next beat is worth: the chance of a return, against the cost of waiting for it."""
+"""What the next beat is worth, and the guard that stops beats while they keep losing money.
+
+The guard keeps the account of an imagined policy that has no guard, whether or not those beats
+were sent. So it can tell, at no cost, when beats would pay again.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, pairwise
@@ -9,16 +13,17 @@ from msgspec.structs import replace
 
 from warmline.core.beat_cost import usual_usd
 from warmline.core.cache import MILLION, Price
-from warmline.core.forecast.evidence import Evidence
+from warmline.core.forecast.evidence import Evidence, Mean
 from warmline.core.forecast.return_likelihood import (
+    MARKS_S,
     PRIOR,
     ReturnForecast,
+    Rhythm,
     Signs,
+    Tendency,
     Weights,
     waits_on_work,
 )
-from warmline.core.forecast.rhythm import Rhythm
-from warmline.core.forecast.tendency import MARKS_S, Tendency
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
 from warmline.core.timing import DAY_S
@@ -34,6 +39,13 @@ OUTLIVES_SHARE = 0.6
 DRAFT_FACTOR = 3
 # A compaction is weighed against the returns that come within this long.
 RETURN_WITHIN_S = 3 * DAY_S
+
+# Beats stop once the loss reaches this share of the bill.
+BILL_SHARE = 0.01
+# One win pays for dozens of beats, so a loss of less than this many prizes is only bad luck.
+UNLUCKY_PRIZES = 1.5
+# Old winnings excuse only so much of a new losing streak.
+MOST_CREDIT_ALLOWANCES = 3
 
 
 class Outlook(Struct, frozen=True, kw_only=True, gc=False):
@@ -144,3 +156,30 @@ def _shortest_run(bet: Bet, chances: Iterator[float], trust: float) -> Appraisal
         if value_usd + away * (prize_usd - cost_usd) <= 0:
             break  # not even a certain return at the next beat would make it up
     return Appraisal(Reason.NOT_WORTH_IT, first, bet.step_s, *stakes, first * prize_usd - cost_usd)
+
+
+class Account(Struct, gc=False):
+    net_usd: float = 0
+    bill_usd: float = 0
+    prizes_usd: Mean = Mean()  # of the gaps that were worth a beat
+
+    @property
+    def allowance_usd(self) -> float:
+        typical_usd = self.prizes_usd.total / self.prizes_usd.count if self.prizes_usd.count else 0
+        return max(BILL_SHARE * self.bill_usd, UNLUCKY_PRIZES * typical_usd)
+
+    @property
+    def trust(self) -> float:
+        """The share of a prize that counts: 1 while beats pay, down to 0 as losses grow."""
+        if self.net_usd >= 0:
+            return 1
+        allowance_usd = self.allowance_usd
+        return 1 + self.net_usd / allowance_usd if -self.net_usd < allowance_usd else 0
+
+    def book(self, usd: float) -> None:
+        self.net_usd = min(self.net_usd + usd, MOST_CREDIT_ALLOWANCES * self.allowance_usd)
+
+    def fade(self, kept: float) -> None:
+        self.net_usd *= kept
+        self.bill_usd *= kept
+        self.prizes_usd = self.prizes_usd.faded(kept)

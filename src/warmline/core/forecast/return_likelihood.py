@@ -1,18 +1,30 @@
-"""How likely an idle thread is to come back.
+"""How likely an idle thread is to come back: the prior, and how one person differs from it.
 
 Returns come at some rate for each e-fold of idle time. The logarithm of that rate is a weighted
 sum of ten inputs, whose weights scripts/fit_prior.py fits to public traces.
 """
 
-from math import exp, log, log1p, sqrt
+from bisect import bisect
+from functools import lru_cache
+from itertools import accumulate
+from math import exp, lgamma, log, log1p, sqrt
 from operator import mul
 
 from msgspec import Struct
 
 from warmline.core.forecast.prior import WEIGHTS
-from warmline.core.forecast.rhythm import HOUR_S, Rhythm
 from warmline.core.request import Wait
 from warmline.core.thread import Thread
+
+HOUR_S = 3600
+# Work in one hour also counts, in part, for the hours around it.
+BLUR_HOURS = 1.5
+# No hour is ruled out: each starts with some work, and keeps a share of the average.
+FLOOR_HOURS = 0.3
+FLOOR_SHARE = 0.05
+
+_BELL = [exp(-((min(apart, 24 - apart) / BLUR_HOURS) ** 2) / 2) for apart in range(24)]
+_BLUR = [height / sum(_BELL) for height in _BELL]
 
 INPUTS = (
     "base",
@@ -33,6 +45,40 @@ PRIOR: Weights = tuple(WEIGHTS[name] for name in INPUTS)
 LONGEST_REPLY_S = 120
 # Small sessions are often one-offs. Past the upper size, more says nothing.
 SIZES_TOKENS = (20_000, 80_000)
+
+# The edges of the bands of idle time: people differ in their breaks, lunches and nights.
+MARKS_S = tuple(60 * minutes for minutes in (5, 10, 20, 40, 60, 120, 240, 480, 960, 1920))
+BANDS = len(MARKS_S) - 1
+# The prior is weighed as if it were this many observed returns: many for most people, who are near
+# it, and few for those with a fixed habit. So noise moves the factor little, and a habit fast.
+USUAL_RETURNS = 40
+UNUSUAL_RETURNS = 1
+UNUSUAL_SHARE = 0.03
+
+
+class Rhythm(Struct, frozen=True, gc=False):
+    worked_by: tuple[float, ...] = (0.0,) * 25  # hours of work seen before each hour of the day
+
+    def with_work(self, at: float) -> "Rhythm":
+        hour = int(at // HOUR_S)
+        added = accumulate((_BLUR[(each - hour) % 24] for each in range(24)), initial=0)
+        return Rhythm(tuple(old + new for old, new in zip(self.worked_by, added, strict=True)))
+
+    def faded(self, kept: float) -> "Rhythm":
+        return Rhythm(tuple(hours * kept for hours in self.worked_by))
+
+    def presence(self, start: float, end: float) -> float:
+        """How much the person usually works between these times. 1 is their daily average."""
+        average = self.worked_by[24] / 24
+        floor = FLOOR_HOURS + FLOOR_SHARE * average
+        usual = (self._worked(end) - self._worked(start)) * HOUR_S / (end - start)
+        return (usual + floor) / (average + floor)
+
+    def _worked(self, at: float) -> float:
+        days, hours = divmod(at / HOUR_S, 24)
+        hour, worked_by = int(hours), self.worked_by
+        within = (hours - hour) * (worked_by[hour + 1] - worked_by[hour])
+        return days * worked_by[24] + worked_by[hour] + within
 
 
 class Signs(Struct, frozen=True, kw_only=True, gc=False):
@@ -94,3 +140,50 @@ class ReturnForecast:
         passing = passing_inputs(self._rhythm, self._since, from_s, to_s)
         rate = factor * exp(self._level + sum(map(mul, self._weights, passing)))
         return 1 - exp(-rate * log(to_s / from_s))
+
+
+def cell(band: int, moved_on: bool) -> int:
+    """The position of a band's counts. Gaps in which a newer session began are counted apart."""
+    return 2 * band + moved_on
+
+
+class Tendency(Struct, frozen=True, gc=False):
+    seen: tuple[float, ...] = (0.0,) * 2 * BANDS
+    expected: tuple[float, ...] = (0.0,) * 2 * BANDS
+
+    def factor(self, from_s: float, to_s: float, moved_on: bool) -> float:
+        """The factor on the prior's rate. If the interval spans two bands, use the higher one."""
+        first = cell(bisect(MARKS_S, from_s, 1, BANDS) - 1, moved_on)
+        last = cell(bisect(MARKS_S, to_s, 1, BANDS) - 1, moved_on)
+        seen, expected = self.seen, self.expected
+        return max(_ratio(seen[first], expected[first]), _ratio(seen[last], expected[last]))
+
+    def expecting(self, cell: int, chance: float) -> "Tendency":
+        return Tendency(self.seen, _added(self.expected, cell, chance))
+
+    def with_return(self, cell: int) -> "Tendency":
+        return Tendency(_added(self.seen, cell, 1), self.expected)
+
+    def faded(self, kept: float) -> "Tendency":
+        return Tendency(
+            tuple(count * kept for count in self.seen),
+            tuple(count * kept for count in self.expected),
+        )
+
+
+@lru_cache(maxsize=256)
+def _ratio(seen: float, expected: float) -> float:
+    """The posterior mean for Poisson counts, under a mixture of two gamma priors with mean 1."""
+
+    def log_evidence(count: float) -> float:
+        gained = lgamma(count + seen) - lgamma(count)
+        return gained + count * log(count) - (count + seen) * log(count + expected)
+
+    evidence = log_evidence(UNUSUAL_RETURNS) - log_evidence(USUAL_RETURNS)
+    odds = UNUSUAL_SHARE / (1 - UNUSUAL_SHARE) * exp(min(evidence, 50))
+    usual, unusual = ((seen + n) / (expected + n) for n in (USUAL_RETURNS, UNUSUAL_RETURNS))
+    return (usual + odds * unusual) / (1 + odds)
+
+
+def _added(counts: tuple[float, ...], cell: int, amount: float) -> tuple[float, ...]:
+    return (*counts[:cell], counts[cell] + amount, *counts[cell + 1 :])

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from warmline.providers.anthropic.price_table import PRICES
+from warmline.providers.price_tables import ANTHROPIC_PRICES
 from warmline.providers.tables import rates_in
 
 # genai-prices does not carry fast mode.
@@ -58,12 +58,12 @@ def is_regional(model: str) -> bool:
 def listed_rates(
     name: str, prompt_tokens: int, at: float
 ) -> tuple[float, float, float, float, float] | None:
-    if name not in PRICES:  # each Mythos costs the same as the Fable of its version
+    if name not in ANTHROPIC_PRICES:  # each Mythos costs the same as the Fable of its version
         name = name.replace("-mythos-", "-fable-")
-    return rates_in(PRICES, name, prompt_tokens, at)
+    return rates_in(ANTHROPIC_PRICES, name, prompt_tokens, at)
 
 
 def may_be_fast(model: str) -> bool:
     """False only for a model that is known to have no fast mode."""
     name = canonical_model(model)
-    return name in FAST_FACTORS or name not in PRICES
+    return name in FAST_FACTORS or name not in ANTHROPIC_PRICES

@@ -1,9 +1,12 @@
-"""The default route. The plugin's mod reports what its session did, and is told what to send."""
+"""The default route. The plugin's mod reports what its session did, and is told what to do."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
+from sqlite3 import Connection
 
+import msgspec
 from msgspec import Struct
 
 from warmline.clients.claude_code import behaviour
@@ -11,26 +14,117 @@ from warmline.clients.claude_code.open_sessions import entry_path, read_entry
 from warmline.clients.claude_code.plugin_files import is_plugin_on
 from warmline.core import timing
 from warmline.core.events import FactsReported, Halted
-from warmline.core.limit_units import LimitUnits
+from warmline.core.limits import LimitUnits
 from warmline.core.policy import Action, keeps_full_context
 from warmline.core.reasons import COMPACTING, Reason
-from warmline.core.thread import Beat, Owner, Return, Thread
+from warmline.core.request import MAIN, Request, Usage
+from warmline.core.thread import Beat, Owner, Return, Thread, TtlChoice
+from warmline.engine.situations import Situations, choose_ttl, ttl_in_use, ttl_of_parent
 from warmline.engine.transaction import Plan, Transaction
-from warmline.routes.plugin.beat_check import is_beat_asked_for
-from warmline.routes.plugin.facts import facts_of
-from warmline.routes.plugin.limits import take_readings
-from warmline.routes.plugin.messages import BeatOrder, ModReport, Orders
-from warmline.routes.plugin.notes import take_note, withdraw_unsent
+from warmline.providers.anthropic.models import may_be_fast
+from warmline.providers.anthropic.rules import ANTHROPIC, TTL_5M
+from warmline.routes.plugin.messages import (
+    AnswerNote,
+    AnyNote,
+    BeatOrder,
+    ModReport,
+    Orders,
+    RenewalNote,
+    RequestNote,
+)
+from warmline.routes.plugin.notes import facts_of, take_note, withdraw_unsent
 from warmline.routes.plugin.notices import ColdSend, LiveCollapse, next_cold_send
 from warmline.store import ledger, threads
-from warmline.store.limit_changes import estimated_rates
-from warmline.store.session_names import save_name
+from warmline.store.controls import announce_change
+from warmline.store.paths import home, write_private
+from warmline.store.rate_limits import (
+    add_spending,
+    estimated_rates,
+    note_reply,
+    save_change,
+    save_reading,
+)
 from warmline.store.status_snapshot import forget_old_snapshots
-from warmline.store.ttl_choices import LoggedTtlChoice, choice_in_force, save_ttl_choice
+from warmline.store.threads import LoggedTtlChoice, choice_in_force, save_name, save_ttl_choice
+
+PATIENCE_S = 60
 
 ROUTE = "plugin"
 # The client retries a beat by itself, and a retry that left after expiry would be a full write.
 ABANDON_BEFORE_EXPIRY_S = 2
+
+TYPICAL_TOKENS = 100_000
+
+
+class Asked(Struct, frozen=True):
+    session: str
+    time: float
+
+
+def is_beat_asked_for(db: Connection, session: str, now: float) -> bool:
+    asked = _pending(session, now)
+    return asked is not None and not answer_to(db, asked)
+
+
+@contextmanager
+def asking(session: str, now: float) -> Iterator[Asked]:
+    asked = Asked(session, now)
+    write_private(_path(session), msgspec.json.encode(asked))
+    try:
+        announce_change()
+        yield asked
+    finally:
+        _path(session).unlink(missing_ok=True)
+
+
+def answer_to(db: Connection, asked: Asked) -> Beat | None:
+    beats = ledger.beats(db, asked.time, asked.session)
+    return next((b for b in beats if b.thread == MAIN and not b.is_pending), None)
+
+
+def _pending(session: str, now: float) -> Asked | None:
+    try:
+        asked = msgspec.json.decode(_path(session).read_bytes(), type=Asked)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return asked if asked.time <= now < asked.time + PATIENCE_S else None
+
+
+def _path(session: str) -> Path:
+    return home() / "checks" / Path(session).name
+
+
+def take_readings(work: Transaction, report: ModReport, notes: list[AnyNote]) -> None:
+    """Call this once the notes have been taken, so that beats have their real cost."""
+    if not report.rate_limits:  # the session is on an API key, and takes nothing from a plan
+        return
+    db, account = work.db, work.owner.account
+    if notes:
+        add_spending(db, account, sum(_cost_usd(work, note) for note in notes))
+    for reading in report.rate_limits:
+        save_reading(db, account, reading)
+        save_change(db, account, reading)
+    if replies := [note.end for note in notes if isinstance(note, RequestNote)]:
+        note_reply(db, account, max(replies))
+
+
+def _cost_usd(work: Transaction, note: AnyNote) -> float:
+    match note:
+        case RequestNote(usage=given, fast=fast):
+            usage = given.split(given.ephemeral_1h_input_tokens)
+            price = work.settings.prices.price(
+                given.model,
+                prompt_tokens=usage.prompt_tokens,
+                at=work.now,
+                fast=fast and may_be_fast(given.model),
+            )
+            return price.cost_usd(usage) if price else 0
+        case RenewalNote():
+            return max(0, note.cost_usd)  # /clear takes the client's total back to 0
+        case AnswerNote():
+            beats = ledger.beats_where(work.db, "id = ?", note.beat_id)
+            return sum(beat.cost_usd or 0 for beat in beats)
+    return 0
 
 
 class Exchange(Struct, frozen=True):
@@ -136,3 +230,21 @@ def _orders(work: Transaction, plans: list[Plan], main: Plan | None) -> Orders:
         orders.keeps_full_context = keeps_full_context(main.thread, work.situations.of(main.thread))
         orders.plans_compaction = main.decision.reason in COMPACTING
     return orders
+
+
+def ttl_for(db: Connection, report: ModReport, owner: Owner, now: float) -> TtlChoice | None:
+    """None if warmline has no say in this session's TTL."""
+    situations = Situations(db, now)
+    if standing := ttl_in_use(situations, report.session, owner):
+        return standing
+    resumed = report.cache.resumed
+    if resumed and (inherited := ttl_of_parent(situations, report.project, resumed.tokens)):
+        return inherited
+    if situations.settings["ttl"] != "auto" or not report.is_interactive or not is_plugin_on():
+        return None
+    usage = Usage(cache_write_short=TYPICAL_TOKENS)
+    typical = Request(report.session, MAIN, now, now, report.cache.model, usage, ANTHROPIC.name)
+    typical.client, typical.project, typical.ttl_s = behaviour.CLIENT, report.project, TTL_5M
+    return choose_ttl(
+        situations, typical, owner, Reason.FAST_MODE if report.cache.is_fast else None
+    )

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from warmline.sdk.metrics import FIGURES
-from warmline.store.api_totals import api_totals
+from warmline.store.api_traffic import api_totals
 from warmline.store.database import reading
 
 

@@ -20,7 +20,7 @@ from warmline.sdk.proxy.forwarder import MOST_BODY_MB, Forwarder
 from warmline.sdk.proxy.held_requests import MemoryCap
 from warmline.sdk.proxy.metrics import render_metrics
 from warmline.sdk.worker import current_worker
-from warmline.store.api_signs import Proxy, proxy_listed
+from warmline.store.api_traffic import Proxy, proxy_listed
 
 # A reply may take as long as its caller will wait.
 UPSTREAM_TIMEOUT = ClientTimeout(total=None, sock_connect=10)

@@ -1,22 +1,33 @@
 """Lays a report out as charts, tables and sentences, for `templates/report.html`."""
 
+import re
+from collections import Counter
+from collections.abc import Callable
+from pathlib import PurePath
+
 from warmline.analysis.audit import Group
 from warmline.analysis.realised import Realised
 from warmline.analysis.report import GapBand, Report, SessionTotal
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.registry import CLIENTS
-from warmline.core.limit_units import LimitUnits
+from warmline.core.limits import LimitUnits
 from warmline.core.thread import Return
 from warmline.views.advice import advice, cause_name, group_name
 from warmline.views.recommendation import sentences
-from warmline.views.report.chart import Amounts, Chart, Series, over_time
-from warmline.views.report.labels import folder_labels, place_labels
-from warmline.views.report.measure import Measure
+from warmline.views.report.figures import (
+    Amounts,
+    Cell,
+    Chart,
+    Column,
+    Measure,
+    Series,
+    Table,
+    over_time,
+)
 from warmline.views.report.session_chart import session_chart
 from warmline.views.report.shell import render
-from warmline.views.report.table import Cell, Column, Table
 from warmline.views.terminal import day_span, local_time
-from warmline.wording.limits import share_of_limit
+from warmline.wording.decisions import share_of_limit
 from warmline.wording.quantities import dollars, duration, short_id
 
 ENDINGS = {
@@ -27,6 +38,37 @@ ENDINGS = {
     Return.LATE: "Came back after the beats had stopped",
     None: "Not back so far",
 }
+
+
+def place_labels(projects: set[str]) -> dict[str, str]:
+    """Each project's path, with ~ for a home folder."""
+    return _labels(projects, lambda project: [_place(project)])
+
+
+def folder_labels(projects: set[str]) -> dict[str, str]:
+    """The shortest end of each project's path."""
+    return _labels(projects, _endings)
+
+
+def _labels(projects: set[str], choices: Callable[[str], list[str]]) -> dict[str, str]:
+    """Gives each project its first choice that fits no other project, or else its whole path."""
+    wanted = {project: choices(project) for project in projects}
+    uses = Counter(label for labels in wanted.values() for label in set(labels))
+    return {
+        project: next((label for label in labels if uses[label] == 1), project or "no folder")
+        for project, labels in wanted.items()
+    }
+
+
+def _endings(project: str) -> list[str]:
+    """For ~/work/api, these are api, work/api and ~/work/api."""
+    parts = PurePath(_place(project)).parts
+    return [str(PurePath(*parts[start:])) for start in reversed(range(len(parts)))]
+
+
+def _place(project: str) -> str:
+    """Shortens a home folder to ~, because its name identifies a person and not a project."""
+    return re.sub(r"^/(home|Users)/[^/]+", "~", project) or "no folder"
 
 
 def render_page(report: Report) -> str:

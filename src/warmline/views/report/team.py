@@ -1,10 +1,9 @@
 """Lays a team's totals out as charts and tables, for `templates/team.html`."""
 
-from warmline.analysis.team import TeamReport, TeamTotal
+from warmline.analysis.realised import TeamReport, TeamTotal
 from warmline.views.advice import cause_name
-from warmline.views.report.chart import Amounts, Chart, Series, over_time
+from warmline.views.report.figures import Amounts, Cell, Chart, Column, Series, Table, over_time
 from warmline.views.report.shell import render
-from warmline.views.report.table import Cell, Column, Table
 from warmline.views.terminal import day_span
 from warmline.wording.quantities import dollars
 

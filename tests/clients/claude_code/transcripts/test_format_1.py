@@ -10,11 +10,11 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config
 from warmline.clients.claude_code.transcripts import format_1
-from warmline.clients.claude_code.transcripts.synthetic import Script
+from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.clients.registry import open_history
 from warmline.history import index
+from warmline.history.client import numbers
 from warmline.history.index import index_path
-from warmline.history.packing import numbers
 from warmline.store.paths import touch_private
 
 HERE = Path(__file__).parent

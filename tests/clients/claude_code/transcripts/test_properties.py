@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from warmline.analysis.audit import audit
 from warmline.analysis.timeline import timeline
 from warmline.clients.claude_code.transcripts import chain
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 from warmline.clients.registry import open_history
 from warmline.history.collapses import Beats
 from warmline.history.reader import Scope

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config, expired, warm
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 from warmline.clients.registry import open_history
 from warmline.history.index import Index
 

@@ -7,13 +7,11 @@ import pytest
 
 from tests.support.command import warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config, expired, warm
-from warmline.clients.claude_code.transcripts.synthetic import Script, tool_call
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 from warmline.clients.registry import open_history
 from warmline.core.timing import QUARTER_S
 from warmline.history.digest import TIER_TOPS
-from warmline.providers.anthropic.price_table import PRICES
-from warmline.providers.google.price_table import PRICES as GOOGLE_PRICES
-from warmline.providers.openai.price_table import PRICES as OPENAI_PRICES
+from warmline.providers.price_tables import ANTHROPIC_PRICES, GOOGLE_PRICES, OPENAI_PRICES
 
 TOKENS = {"input": 8, "cache_read": 200_000, "cache_write": 202_000, "output": 1200}
 
@@ -148,7 +146,7 @@ def test_a_refused_attempt_is_billed_only_if_it_produced_output(output, read):
 
 
 def test_tallies_never_straddle_a_change_of_price():
-    prices = PRICES | OPENAI_PRICES | GOOGLE_PRICES
+    prices = ANTHROPIC_PRICES | OPENAI_PRICES | GOOGLE_PRICES
     for since, above_tokens, *_ in (row for rows in prices.values() for row in rows):
         assert since % QUARTER_S == 0
         assert above_tokens in (0, *TIER_TOPS)

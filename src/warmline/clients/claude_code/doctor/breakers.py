@@ -1,6 +1,5 @@
 """Rules that find a set-up that breaks caches while they are warm."""
 
-from warmline.clients.claude_code.doctor.prefix import server_of, total_usd
 from warmline.clients.claude_code.doctor.week import (
     SMALL_WASTE,
     Detection,
@@ -8,6 +7,8 @@ from warmline.clients.claude_code.doctor.week import (
     Run,
     WarmCollapse,
     commonest,
+    server_of,
+    total_usd,
 )
 from warmline.core.collapse import Basis, Cause, Suspect
 from warmline.core.request import MAIN, Preceding, Trigger

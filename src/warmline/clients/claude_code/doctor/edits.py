@@ -6,18 +6,16 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from warmline.clients.claude_code.doctor.overheads import has_tool_search
-from warmline.clients.claude_code.doctor.prefix import total_usd
 from warmline.clients.claude_code.doctor.rules import APPENDED_EDITS, STABLE_PREFIX, Versions
-from warmline.clients.claude_code.doctor.week import Run, version_of
+from warmline.clients.claude_code.doctor.week import Run, total_usd, version_of
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.clients.claude_code.program import Version
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.core.cold_return import cold_return_usd
 from warmline.core.request import MAIN, Trigger
 from warmline.core.thread import BeatOutcome
-from warmline.history.collapses import Beats
+from warmline.history.collapses import Beats, Series
 from warmline.history.reader import History
-from warmline.history.series import Series
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.registry import PriceBook
 from warmline.store.paths import client_config_dirs

@@ -5,14 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
 
-from warmline.clients.claude_code.doctor.prefix import Tool, prefix, server_of, total_usd
 from warmline.clients.claude_code.doctor.week import (
     BYTES_PER_TOKEN,
     Detection,
     RuleInput,
     Run,
+    Tool,
     Week,
     commonest,
+    prefix,
+    server_of,
+    total_usd,
 )
 from warmline.core.cache import MILLION, is_miss
 from warmline.core.request import Trigger

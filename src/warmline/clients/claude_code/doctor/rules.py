@@ -1,23 +1,97 @@
-"""Doctor's rules and their fixes. Each rule names the client versions for which its fix is right.
+"""Doctor's rules and their fixes. Each rule names the client versions for which its fix holds.
 
 Rules are tried in order, and a collapse is blamed on the first that explains it.
 """
 
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from warmline.clients.claude_code.doctor import breakers, overheads, trend
-from warmline.clients.claude_code.doctor.week import Detection, RuleInput, Week, version_of
+from warmline.clients.claude_code.doctor import breakers, overheads
+from warmline.clients.claude_code.doctor.week import (
+    Detection,
+    RuleInput,
+    Week,
+    total_usd,
+    version_of,
+    was_warm,
+)
 from warmline.clients.claude_code.program import Version
 from warmline.clients.claude_code.settings import ClientSettings
+from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
+from warmline.core.timing import DAY_S
+from warmline.history.regression import Rise, Sample, find_rise, version_order
+
+SPAN_S = 90 * DAY_S
+# A version that explains this share of what the best day explains is the more useful answer.
+VERSION_PREFERENCE = 0.8
+
+_Work = tuple[str, str | None, float]  # a session, a client version and a time
 
 ALWAYS_LOAD = (2, 1, 121)  # added `alwaysLoad`
 STABLE_PREFIX = (2, 1, 267)  # recorded the system prompt and tools, and appended their changes
 # For these two changes the release is unknown, so each is the first version seen with the change.
 APPENDED_EDITS = (2, 1, 328)
 STABLE_HOOK_TEXT = (2, 1, 358)
+
+
+def regression(case: RuleInput) -> Detection | None:
+    """Expiry is left out, because it follows the person's pauses and not the client."""
+    week = case.week
+    requests, collapses = _counts(week)
+    by_version = _rise(requests, collapses, lambda version, at: version)
+    by_day = _rise(requests, collapses, lambda version, at: _day(at))
+    if by_version and (not by_day or by_version.score >= VERSION_PREFERENCE * by_day.score):
+        rise, since = by_version, f"Claude Code {by_version.since}"
+    elif by_day:
+        rise, since = by_day, by_day.since
+    else:
+        return None
+    before, after = (each.collapses / each.requests for each in (rise.before, rise.after))
+    usd = total_usd(each.collapse.cost_usd for each in week.breaks)
+    return Detection(
+        f"From {since} on, {after:.1%} of requests lost a warm cache ({rise.after.collapses:,} of "
+        f"{rise.after.requests:,}), against {before:.1%} before",
+        usd and round(usd * (1 - before / after), 6),
+    )
+
+
+def _counts(week: Week) -> tuple[Counter[_Work], Counter[_Work]]:
+    requests, collapses = Counter[_Work](), Counter[_Work]()
+    scope = week.scope
+    for digest in week.history.digests(
+        max(scope.since, week.end - SPAN_S), scope.until, scope.project
+    ):
+        if digest.client != CLAUDE_CODE.name:
+            continue
+        for tally in digest.tallies:
+            requests[tally.session, tally.version, tally.time] += tally.requests
+        for each in digest.shortfalls:
+            if was_warm(each, week.beats):
+                collapses[each.request.session, each.request.version, each.request.start] += 1
+    return requests, collapses
+
+
+def _rise(
+    requests: Counter[_Work],
+    collapses: Counter[_Work],
+    step_of: Callable[[str | None, float], str | None],
+) -> Rise | None:
+    counts: defaultdict[str, defaultdict[str, list[int]]]  # by step, and then by session
+    counts = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    for column, counter in enumerate((requests, collapses)):
+        for session, version, at in sorted(counter, key=lambda work: work[2]):
+            if step := step_of(version, at):
+                counts[step][session][column] += counter[session, version, at]
+    steps = sorted(counts, key=version_order)
+    return find_rise([(step, [Sample(*each) for each in counts[step].values()]) for step in steps])
+
+
+def _day(at: float) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(at))
 
 
 class Versions(NamedTuple):
@@ -177,7 +251,7 @@ RULES = [
     ),
     Rule(
         "regression",
-        trend.regression,
+        regression,
         "Collapses have become more frequent",
         "Compare with `warmline audit --by version` and `--by day`. If a version is to blame, run "
         "`claude update`, or go back with `claude install VERSION`. If not, look at what else "

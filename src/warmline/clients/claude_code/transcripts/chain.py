@@ -1,21 +1,30 @@
-"""Makes one request of each reply, and links it to the request before it on its parentUuid chain.
+"""Makes one request of each reply, and links it to the request before it on its chain.
 
 Every row leaves a step. A reply's first row walks back over the steps until it meets another
 reply. The walk gives the request's predecessor, its start and what happened in between.
 """
 
+import re
 from datetime import datetime
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from warmline.clients.claude_code.transcripts import replies
 from warmline.clients.claude_code.transcripts.rows import Row, RowMessage
 from warmline.core.request import MAIN, Preceding, Request, Usage
 from warmline.history.client import Lead
-from warmline.history.times import seconds
-from warmline.providers.anthropic.rules import ANTHROPIC
-from warmline.providers.anthropic.usage import Counts, adopt_passes, states_ttl, usage_of
+from warmline.history.lines import seconds
+from warmline.providers.anthropic.rules import ANTHROPIC, Counts, adopt_passes, states_ttl, usage_of
+
+_RANDOM_RUN = re.compile(r"(?:^|[_-])(?![A-Za-z]+(?:[_-]|$))[0-9A-Za-z]{8}")
+# What a call to one of the client's own tools does to the request that follows.
+TOOL_EVENTS = {
+    "ToolSearch": Preceding.TOOL_LIST,
+    "EnterPlanMode": Preceding.MODE_CHANGE,
+    "ExitPlanMode": Preceding.MODE_CHANGE,
+    "Skill": Preceding.SKILL,
+}
 
 # A step is a row's parent, its mark, and its time if a request can start from the row. The mark of
 # a reply is the complement (~) of its request's position. The mark of any other row is its events.
@@ -27,6 +36,83 @@ STEPS_KEPT = 32  # in a cursor; if a new row reaches back further, the file is r
 ENDINGS_KEPT = 8  # another transcript can continue from any of this many last rows
 _NO_USAGE = Usage()
 _SAID = Preceding.PROMPT | Preceding.OTHER_INPUT
+
+
+def is_random(name: str | None) -> bool:
+    """Whether an id can tell requests apart. A gateway's word, counter or zeros cannot."""
+    return bool(name and "000000" not in name and _RANDOM_RUN.search(name))
+
+
+def same_prompt(one: Usage, other: Usage) -> bool:
+    return (
+        one.cache_read == other.cache_read
+        and one.input == other.input
+        and one.cache_write == other.cache_write
+    )
+
+
+def complete(request: Request, counts: Counts, usage: Usage, is_final: bool) -> None:
+    """Takes in another row of the same reply. Early rows carry partial counts, or estimates."""
+    if counts.speed == "fast":
+        request.fast = True
+    if counts.iterations and len(counts.iterations) > 1:
+        adopt_passes(request, counts.iterations)
+    elif not request.passes:
+        request.states_ttl = request.states_ttl or states_ttl(counts)
+        known = request.usage
+        if usage.input == usage.prompt_tokens == known.prompt_tokens:  # only the total
+            usage = replace(known, output=usage.output)
+        if usage.output < known.output and not is_final:  # an early row, written again
+            request.usage = _fullest(_unsettled(usage, known, True), known)
+        else:
+            is_later = is_final or usage.output > known.output
+            request.usage = _fullest(_unsettled(known, usage, is_later), usage)
+
+
+def _unsettled(early: Usage, late: Usage, is_later: bool) -> Usage:
+    """The counts of an early row that a late row does not overrule.
+
+    A gateway may first estimate the prompt, or report all of it as input. A late row may also
+    leave out counts, and so it overrules only those that it has.
+    """
+    if late.cached_tokens and (is_later or not early.cached_tokens):
+        keeps_input = early.cached_tokens and not late.input
+        written = late.cache_write or (
+            early.cache_write if early.cache_read == late.cache_read else 0
+        )
+        long = min(early.cache_write_long, written)
+        return Usage(early.input if keeps_input else 0, 0, written - long, long, early.output)
+    # A late row may repeat just the uncached input. Far more than that is the whole prompt.
+    is_whole = not early.cached_tokens or late.input > early.input + early.cached_tokens / 2
+    if is_later and late.input and is_whole:
+        return Usage(output=early.output)
+    return early
+
+
+def _fullest(one: Usage, other: Usage) -> Usage:
+    long = max(one.cache_write_long, other.cache_write_long)
+    return Usage(
+        max(one.input, other.input),
+        max(one.cache_read, other.cache_read),
+        max(one.cache_write, other.cache_write) - long,
+        long,
+        max(one.output, other.output),
+    )
+
+
+def note_reply(request: Request, message: RowMessage) -> None:
+    if message.diagnostics and message.diagnostics.cache_miss_reason:
+        request.miss_reason = message.diagnostics.cache_miss_reason.type
+    if isinstance(message.content, list):
+        for block in message.content:
+            if block.type == "tool_use":
+                request.tools += (block.name or "",)
+                if block.name in TOOL_EVENTS:
+                    request.reply_events |= TOOL_EVENTS[block.name]
+            else:
+                request.blocks += 1
+                if block.type == "thinking":
+                    request.has_thinking = True
 
 
 class ForgottenRowError(Exception):
@@ -82,11 +168,11 @@ class Chain(Struct, array_like=True, dict=True):
             request = self._begin(row, message, counts, usage, uuid, session, project)
         else:
             steps[uuid] = (row.parent_uuid, 0, None)
-            if not self.requests and replies.is_random(name):
+            if not self.requests and is_random(name):
                 self.lead = Lead(name, seconds(row.timestamp))
             return
         if uuid not in steps:  # else the row was written twice
-            replies.note_reply(request, message)
+            note_reply(request, message)
         steps[uuid] = (row.parent_uuid, ~index, None)
         self._latest = (index, counts)
 
@@ -106,7 +192,7 @@ class Chain(Struct, array_like=True, dict=True):
         if usage == _NO_USAGE or not self._continues(index, row, usage):
             return False
         is_final = bool(row.message and row.message.stop_reason)
-        replies.complete(self.requests[index], counts, usage, is_final)
+        complete(self.requests[index], counts, usage, is_final)
         return True
 
     def _continues(self, index: int, row: Row, usage: Usage) -> bool:
@@ -115,12 +201,12 @@ class Chain(Struct, array_like=True, dict=True):
         has_ids = bool(row.request_id and request_id)
         if has_ids and row.request_id != request_id:
             return bool(row.is_sidechain) and known.thread == MAIN  # a side question's replay
-        is_same = replies.same_prompt(usage, known.usage)
-        is_named = has_ids or replies.is_random(known.message_id)
+        is_same = same_prompt(usage, known.usage)
+        is_named = has_ids or is_random(known.message_id)
         if is_same and is_named:
             return True
         previous, events, _, _ = self._walk(row.parent_uuid)
-        if has_ids and (replies.is_random(request_id) or not usage.prompt_tokens):
+        if has_ids and (is_random(request_id) or not usage.prompt_tokens):
             return not events & Preceding.PROMPT
         if is_named:
             return not events & Preceding.INPUT
@@ -217,7 +303,7 @@ class Chain(Struct, array_like=True, dict=True):
         for request, ids in zip(self.requests, self.ids, strict=True):
             # Even an id that looks random can be a gateway's constant, so the size must agree too.
             name = f"{request.message_id} {request.usage.prompt_tokens}"
-            if name in seen or not replies.is_random(request.message_id):
+            if name in seen or not is_random(request.message_id):
                 name = request.message_id + ids.row
             seen.add(name)
             names.append(name)

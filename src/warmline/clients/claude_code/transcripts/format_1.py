@@ -5,13 +5,11 @@ Format 1 stored the parser's state by position. The types here are frozen copies
 
 from msgspec import Struct, ValidationError, convert, structs
 
-from warmline.clients.claude_code.transcripts.chain import Chain, RowIds
+from warmline.clients.claude_code.transcripts.chain import TOOL_EVENTS, Chain, RowIds
 from warmline.clients.claude_code.transcripts.parser import HookText, Parser
 from warmline.clients.claude_code.transcripts.recorded_requests import RecordedRequests, Sent
-from warmline.clients.claude_code.transcripts.replies import TOOL_EVENTS
 from warmline.core.request import Request
-from warmline.history.client import Damage, Lead, Transcript
-from warmline.history.packing import unpack
+from warmline.history.client import Damage, Lead, Transcript, unpack
 from warmline.providers.anthropic.outline import Params, Shape
 
 _REQUEST_FIELDS = (

@@ -1,34 +1,38 @@
-"""Parses one transcript file as far as it goes, and can go on from there when the file grows."""
+"""Parses a transcript that may still be growing: all of it, what is new, or only its end."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct, field
 from msgspec.msgpack import encode
 
 from warmline.clients.claude_code.transcripts.chain import SIDECHAIN, Chain, ForgottenRowError
-from warmline.clients.claude_code.transcripts.events import (
+from warmline.clients.claude_code.transcripts.recorded_requests import RecordedRequests
+from warmline.clients.claude_code.transcripts.rows import (
+    DECODER,
+    NO_JSON,
     TELLING_ATTACHMENTS,
     TELLING_HOOKS,
+    Detail,
+    Naming,
+    Row,
     added_size,
     attachment_events,
     system_events,
     user_events,
 )
-from warmline.clients.claude_code.transcripts.naming import Naming
-from warmline.clients.claude_code.transcripts.recorded_requests import RecordedRequests
-from warmline.clients.claude_code.transcripts.rows import DECODER, NO_JSON, Detail, Row
 from warmline.core.collapse import Change
-from warmline.core.request import MAIN, Preceding
-from warmline.history.client import Transcript, keys_of
-from warmline.history.lines import OpenFile
-from warmline.history.packing import unpack
-from warmline.history.row_log import Cursor
-from warmline.history.times import seconds
+from warmline.core.request import MAIN, Preceding, Request
+from warmline.history.client import Transcript, keys_of, unpack
+from warmline.history.collapses import settle_ttls
+from warmline.history.lines import Cursor, OpenFile, seconds
 from warmline.providers.anthropic.outline import Shape
 
 LEAST_DIFFED_TOKENS = 1000  # well under the least shortfall that the detector calls a collapse
+
+FIRST_WINDOW_BYTES = 1 << 15
 
 
 class HookText(Struct, frozen=True, array_like=True, gc=False):
@@ -248,3 +252,49 @@ def _names(path: str) -> tuple[str, str]:
     if "subagents" in parts[2:]:
         parts = parts[: parts.index("subagents", 2)]
     return parts[-1], parts[-2] if len(parts) > 1 else ""
+
+
+class TranscriptTail(Struct, frozen=True):
+    requests: list[Request] = []  # of the main thread, oldest first
+    events: int = 0  # the `Preceding` bits since the last request
+    settings: dict[str, str] = {}  # of the last request, if the client recorded them
+    recapped_at: float = 0  # when the client last finished a recap, which reads the whole prefix
+
+
+def read_tail(path: Path | str, since: float = 0) -> TranscriptTail:
+    """Reads back to a request at `since` or, without it, to the last that was not a beat."""
+    window = FIRST_WINDOW_BYTES
+    with open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        while True:
+            parser = Parser(Path(path).stem)
+            if is_cut := window < size:
+                parser.offset = file.seek(size - window) + len(file.readline())
+            parser.read_on(file)
+            settle_ttls(parser.own.requests)
+            requests = [each for each in parser.own.requests if each.thread == MAIN]
+            del requests[:is_cut]  # the first request's prompt may lie before the window
+            if not is_cut or _reaches(requests, since):
+                events, settings = _last_events(parser), _settings(parser, requests)
+                return TranscriptTail(requests, events, settings, parser.recapped_at)
+            window *= 4
+
+
+def _reaches(requests: list[Request], since: float) -> bool:
+    return any(each.start <= since if since else not each.is_beat for each in requests)
+
+
+def _last_events(parser: Parser) -> int:
+    events = 0
+    for _, mark, _ in reversed(parser.own.steps.values()):
+        if mark < 0:
+            break
+        events |= mark
+    return events
+
+
+def _settings(parser: Parser, requests: list[Request]) -> dict[str, str]:
+    pairs = zip(parser.own.requests, parser.own.ids, strict=True)
+    names = [ids.recorded for each, ids in pairs if requests and each is requests[-1]]
+    sent = parser.recorded.sent.get(names[0] or "") if names else None
+    return parser.recorded.params[sent.params].settings if sent else {}

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from warmline.clients.claude_code.transcripts.rows import Row
 from warmline.core.collapse import Change
-from warmline.history.times import seconds
+from warmline.history.lines import seconds
 from warmline.providers.anthropic.outline import Outline, Params, Shape, diff, params_of, shape_of
 
 

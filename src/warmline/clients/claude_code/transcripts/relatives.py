@@ -12,9 +12,9 @@ from warmline.clients.claude_code.transcripts.rows import DECODER, Row
 from warmline.history.client import KEY_BYTES, Damage, Lead
 from warmline.history.digest import Digest, EntryHead, ending_mark
 from warmline.history.files import File
+from warmline.history.lines import seconds
 from warmline.history.reader import History
 from warmline.history.sources import was_replying
-from warmline.history.times import seconds
 
 TAIL_BYTES = 8192
 

@@ -1,4 +1,4 @@
-// Draws each table that table.py describes. Only one page of rows is in the document at a time.
+// Draws each table that figures.py describes. Only one page of rows is in the document at a time.
 const PAGE_ROWS = 12
 
 const byText = new Intl.Collator("en", { numeric: true }).compare

@@ -1,0 +1,117 @@
+"""API traffic as a client: the requests that warmline's own library and proxy have logged.
+
+Several processes' rows are mixed in one file of the log.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from warmline.core.collapse import Basis
+from warmline.core.request import Expectation, Request
+from warmline.errors import WarmlineError
+from warmline.history import lines
+from warmline.history.client import Client, Damage, Transcript
+from warmline.history.collapses import Collapse
+from warmline.providers.anthropic.rules import ANTHROPIC
+from warmline.store.api_log import API_CLIENT, FILE_NAME, ApiRow, begun_at, log_folder
+from warmline.store.api_traffic import unlogged_collapses
+from warmline.store.database import reading
+
+_DECODER = lines.RowDecoder(
+    ApiRow, is_row=lambda found: "api_request" in found, is_billed=lambda record, path: True
+)
+
+
+def read_log(path: str) -> Transcript:
+    damage = Damage()
+    rows: dict[str, ApiRow] = {}
+    expectations: dict[str, Expectation] = {}
+    for row in _rows(path, damage):
+        if row.earlier:
+            rows.setdefault(row.follows, ApiRow(row.follows, row.earlier))
+        if row.request:  # a program that uses both the library and the proxy logs it twice
+            rows.setdefault(row.api_request, row)
+        elif row.expectation:
+            expectations[row.api_request] = row.expectation
+    requests = [
+        _completed(row.request, id_, expectations) for id_, row in rows.items() if row.request
+    ]
+    # An older file has the originals of the `earlier` copies, so it must count as having fewer.
+    transcript = Transcript(requests, damage=damage, marked_copies=begun_at(path))
+    _link(transcript, list(rows.values()))
+    return transcript
+
+
+def _rows(path: str, damage: Damage) -> Iterator[ApiRow]:
+    with open(path, "rb") as file:
+        for block in lines.blocks(file):
+            is_whole = block[-1] == lines.NEWLINE  # if not, it may still be being written
+            yield from _DECODER.decode(block, damage if is_whole else Damage())
+
+
+def _completed(request: Request, id_: str, expectations: dict[str, Expectation]) -> Request:
+    request.provider, request.client, request.message_id = ANTHROPIC.name, API_CLIENT, id_
+    request.expectation = expectations.get(id_) or request.expectation or Expectation()
+    request.previous = None
+    return request
+
+
+def _link(transcript: Transcript, rows: list[ApiRow]) -> None:
+    """A request follows the later of its own process's last, and the one whose tool it answers."""
+    requests = transcript.requests
+    by_id = {row.api_request: position for position, row in enumerate(rows)}
+    by_tool_call = {row.awaits: position for position, row in enumerate(rows) if row.awaits}
+    for position, (row, request) in enumerate(zip(rows, requests, strict=True)):
+        own, other = by_id.get(row.follows), by_tool_call.get(row.answers)
+        after = 0 if own is None else requests[own].start
+        if other is not None and after < requests[other].start < request.start:
+            request.previous = other
+        elif own is not None and own < position:
+            request.previous = own
+            if row.changes is not None:
+                transcript.changes[position] = row.changes
+
+
+class Api(Client):
+    name, title, suffix = API_CLIENT, "API", ".jsonl"
+    usual_name = FILE_NAME
+    opening = re.compile(rb'\A\W*api_request"\s*:')
+
+    def default_places(self) -> list[Path]:
+        return [log_folder()]
+
+    def read(self, path: str, earlier: Transcript | None) -> Transcript:
+
+        return read_log(path)
+
+
+API = Api()
+
+
+def ledger_collapses() -> list[Collapse]:
+    """The collapses from before requests were logged. The ledger has no more of them than this."""
+    with suppress(WarmlineError, OSError), reading() as db:  # `read_beats` warns of a bad ledger
+        return [
+            Collapse(
+                session=each.session,
+                thread=each.thread,
+                time=each.time,
+                cause=each.cause,
+                lost_tokens=each.lost_tokens,
+                cost_usd=each.cost_usd and round(each.cost_usd, 6),
+                evidence=each.evidence,
+                basis=Basis.NONE,
+                suspects=(),
+                likely_cause=None,
+                project=each.project,
+                model=each.model,
+                read_tokens=0,
+                gap_s=0,
+                ttl_s=None,
+                client=API_CLIENT,
+            )
+            for each in unlogged_collapses(db)
+        ]
+    return []

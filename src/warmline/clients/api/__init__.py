@@ -1,1 +1,0 @@
-"""The requests that warmline's own library and proxy have logged."""

@@ -1,1 +1,0 @@
-"""Reads the history of Codex, OpenAI's coding agent."""

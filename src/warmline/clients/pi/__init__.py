@@ -1,1 +1,0 @@
-"""Reads the history of the pi coding agent."""

@@ -1,1 +1,0 @@
-"""`warmline watch`, which runs the routes that no session starts."""

@@ -1,0 +1,65 @@
+"""The providers that cache without being asked: OpenAI, Google, and makers that are not known.
+
+OpenAI's cache usually lasts half an hour, but most users are promised less. Gemini reports no
+writes and promises no lifetime.
+"""
+
+import re
+from functools import lru_cache, partial
+
+from msgspec.structs import replace
+
+from warmline.core.cache import CacheRules
+from warmline.providers.price_tables import GOOGLE_PRICES, OPENAI_PRICES
+from warmline.providers.provider import Provider, Rates
+from warmline.providers.tables import rates_in
+
+# Such caches are seen to last from minutes to about a day.
+UNPROMISED = CacheRules(lifetimes_s=(300, 86_400), is_lifetime_certain=False, read_renews=False)
+
+OTHER = Provider(name="other", rules=UNPROMISED, rates=lambda model, prompt_tokens, at: None)
+
+# genai-prices does not carry fast mode, which OpenAI used to call priority processing.
+FAST_FACTORS = {
+    **dict.fromkeys(("gpt-5", "gpt-5-codex", "gpt-5.1", "gpt-5.1-codex", "gpt-5.2"), 2.0),
+    **dict.fromkeys(
+        ("gpt-5.4", "gpt-5.4-mini", "gpt-5.6-sol", "gpt-5.6-terra", "gpt-5.6-luna"), 2.0
+    ),
+    "gpt-5.5": 2.5,
+}
+
+_WRAPPING = re.compile(
+    r"^(?:.*/)?(?:(?:[a-z]+\.)?openai\.)?|(?:-\d{4}-\d\d-\d\d)?(?::nitro|:floor)?$"
+)
+_CODEX_TUNING = re.compile(r"-codex(?:-max)?$")
+
+GOOGLE = Provider(
+    name="google",
+    rules=replace(UNPROMISED, reports_writes=False),
+    cache_name=lambda model: model.strip().lower().rpartition("/")[2],
+    rates=partial(rates_in, GOOGLE_PRICES),
+)
+
+
+@lru_cache(maxsize=512)
+def canonical_model(model: str) -> str:
+    """A model id without a gateway's prefix or routing, or a release date."""
+    return _WRAPPING.sub("", model.strip().lower())
+
+
+def listed_rates(name: str, prompt_tokens: int, at: float) -> Rates | None:
+    """The table lists a Codex model under its base model where the two cost the same."""
+    listed = name if name in OPENAI_PRICES else _CODEX_TUNING.sub("", name)
+    return rates_in(OPENAI_PRICES, listed, prompt_tokens, at)
+
+
+OPENAI = Provider(
+    name="openai",
+    # For ChatGPT sign-ins, nothing says that a read renews the cache, and no write is reported.
+    rules=CacheRules(
+        lifetimes_s=(1800,), is_lifetime_certain=False, read_renews=False, reports_writes=False
+    ),
+    cache_name=canonical_model,
+    rates=listed_rates,
+    fast_factors=FAST_FACTORS,
+)

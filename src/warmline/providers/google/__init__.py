@@ -1,1 +1,0 @@
-"""Google's cache rules and prices."""

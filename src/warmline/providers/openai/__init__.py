@@ -1,1 +1,0 @@
-"""OpenAI's cache rules and prices."""

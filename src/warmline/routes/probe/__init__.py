@@ -1,1 +1,0 @@
-"""`warmline probe`, which measures how long an endpoint's cache really lives."""

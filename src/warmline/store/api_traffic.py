@@ -1,0 +1,171 @@
+"""What is kept of API traffic besides its log: collapses, totals, signs of use and tool calls.
+
+The process that waits and the process that answers can write in either order.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from sqlite3 import Connection
+
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import astuple
+
+from warmline.core.collapse import Cause
+from warmline.core.request import Request
+from warmline.core.thread import Thread
+from warmline.core.timing import DAY_S
+from warmline.store.api_log import SDK_ROUTE
+from warmline.store.ledger import records
+from warmline.store.paths import home, write_private
+
+# The audit and the exports find every other collapse in the request log.
+UNLOGGED = "owner IS NULL"
+
+EVERY_OWNER = f"{SDK_ROUTE}:*"
+
+
+class ApiCollapse(Struct, frozen=True, kw_only=True):
+    session: str
+    thread: str
+    project: str
+    model: str
+    time: float
+    cause: Cause
+    lost_tokens: int
+    cost_usd: float | None
+    evidence: str
+
+
+_FIELDS = ApiCollapse.__struct_fields__
+_COLUMNS = ", ".join(_FIELDS)
+
+
+def save_api_collapse(db: Connection, collapse: ApiCollapse, owner: str | None = None) -> None:
+    values = (*astuple(collapse), owner)
+    slots = ", ".join("?" * len(values))
+    db.execute(f"INSERT INTO api_collapses ({_COLUMNS}, owner) VALUES ({slots})", values)
+
+
+def unlogged_collapses(db: Connection) -> list[ApiCollapse]:
+    """The collapses from before requests were logged, oldest first."""
+    return api_collapses_where(db, UNLOGGED)
+
+
+def api_collapses_where(db: Connection, where: str, *values: object) -> list[ApiCollapse]:
+    rows = db.execute(f"SELECT {_COLUMNS} FROM api_collapses WHERE {where} ORDER BY time", values)
+    return records(ApiCollapse, rows)
+
+
+class ApiTotals(Struct, frozen=True, kw_only=True):
+    beats: dict[str, int]  # the answered ones, by outcome
+    lost_beats: int
+    spent_usd: float
+    saved_usd: float
+    collapses: dict[str, int]  # by cause
+    stops: dict[str, int]  # by reason
+
+
+def count_stop(db: Connection, owner: str, reason: str) -> None:
+    db.execute(
+        "INSERT INTO api_stops VALUES (?, ?, 1)"
+        " ON CONFLICT (owner, reason) DO UPDATE SET count = count + 1",
+        (owner, reason),
+    )
+
+
+def api_totals(db: Connection, owner: str = EVERY_OWNER, since: float = 0) -> ApiTotals:
+    """`since` only saves work: give a time before the owner's first beat."""
+    beats, values = "FROM beats WHERE time >= ? AND owner GLOB ?", (since, owner)
+    answered = f"SELECT outcome, count(*) {beats} AND state = 'answered' GROUP BY 1"
+    lost_beats, spent_usd = db.execute(
+        f"SELECT total(state = 'lost'), total(cost_usd) {beats} AND state IN ('answered', 'lost')",
+        values,
+    ).fetchone()
+    (saved_usd,) = db.execute(
+        "SELECT total(saved_usd) FROM returns WHERE (session, thread, gap_start) IN"
+        f" (SELECT session, thread, gap_start {beats})",
+        values,
+    ).fetchone()
+    collapses = "SELECT cause, count(*) FROM api_collapses WHERE owner GLOB ? GROUP BY 1"
+    stops = "SELECT reason, sum(count) FROM api_stops WHERE owner GLOB ? GROUP BY 1"
+    return ApiTotals(
+        beats=dict(db.execute(answered, values)),
+        lost_beats=int(lost_beats),
+        spent_usd=spent_usd,
+        saved_usd=saved_usd,
+        collapses=dict(db.execute(collapses, (owner,))),
+        stops=dict(db.execute(stops, (owner,))),
+    )
+
+
+def latest_api_threads(db: Connection) -> list[Thread]:
+    """For each process that has followed API traffic, the thread whose cache lasts longest."""
+    query = "SELECT state, max(expires_at) FROM threads WHERE owner GLOB ? GROUP BY owner"
+    return [json.decode(state, type=Thread) for state, _ in db.execute(query, (EVERY_OWNER,))]
+
+
+class Proxy(Struct, frozen=True):
+    pid: int
+    started_at: float
+    observe_only: bool
+
+
+@contextmanager
+def proxy_listed(proxy: Proxy) -> Iterator[None]:
+    """List a proxy while the block runs. It must serve even if nothing can be written."""
+    path = home() / "proxies" / f"{proxy.pid}.json"
+    with suppress(OSError):
+        write_private(path, json.encode(proxy))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
+def listed_proxies() -> Iterator[Proxy]:
+    """A proxy that was killed is still listed."""
+    for path in sorted(home().glob("proxies/*.json")):
+        with suppress(OSError, DecodeError):
+            yield json.decode(path.read_bytes(), type=Proxy)
+
+
+def unused_client_sign() -> Path:
+    """The library writes this file when a program has made no call through `keep_warm`."""
+    return home() / "unused-client"
+
+
+def save_awaited(db: Connection, key: str, request: Request) -> None:
+    """Record that the reply to this request made a tool call."""
+    db.execute(
+        "INSERT INTO tool_calls (key, time, session, thread) VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (key) DO UPDATE"
+        " SET time = excluded.time, session = excluded.session, thread = excluded.thread",
+        (key, request.start, request.session, request.thread),
+    )
+
+
+def save_answered(db: Connection, key: str, at: float) -> tuple[str, str, float] | None:
+    """Record an answer. Returns the session, thread and start of the request that waits for it."""
+    db.execute(
+        "INSERT INTO tool_calls (key, time, answered_at) VALUES (?, ?, ?)"
+        " ON CONFLICT (key) DO UPDATE SET answered_at = coalesce(answered_at, excluded.time)",
+        (key, at, at),
+    )
+    query = "SELECT session, thread, time FROM tool_calls WHERE key = ? AND session NOT NULL"
+    waiting: tuple[str, str, float] | None = db.execute(query, (key,)).fetchone()
+    return waiting
+
+
+def answered(db: Connection, session: str, thread: str) -> dict[str, float]:
+    """When other processes answered this thread's tool calls, by key."""
+    query = (
+        "SELECT key, answered_at FROM tool_calls"
+        " WHERE session = ? AND thread = ? AND answered_at NOT NULL"
+    )
+    return dict(db.execute(query, (session, thread)))
+
+
+def forget_old_tool_calls(db: Connection, now: float) -> None:
+    db.execute("DELETE FROM tool_calls WHERE time < ?", (now - DAY_S,))

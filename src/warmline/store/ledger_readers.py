@@ -1,0 +1,158 @@
+"""Reads a large ledger in little memory: page by page, its newest rows, or what it has gained.
+
+Rows are numbered in order. An answered beat never changes, and a revised return or gain takes a new
+number. An unconfirmed beat changes in place, so a reader names those that it wants to see again.
+"""
+
+from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
+from itertools import count
+from sqlite3 import Connection
+
+import msgspec
+from msgspec import Struct
+
+from warmline.core.thread import Beat
+from warmline.core.timing import QUARTER_S
+from warmline.store import ledger
+from warmline.store.api_traffic import UNLOGGED, ApiCollapse, api_collapses_where
+from warmline.store.ledger import BeatenGap, TtlGain, beats_where, returns_where, ttl_gains_where
+
+PAGE_ROWS = 1000
+
+NO_LIMIT = 2**63 - 1
+
+
+class LedgerStream:
+    """Each method gives all the period's rows of one kind, oldest first."""
+
+    def __init__(self, db: Connection, now: float, since: float, session: str) -> None:
+        self._db, self._now, self._since, self._session = db, now, since, session
+
+    def beats(self) -> Iterator[Beat]:
+        for page in self._pages("beats"):
+            where = f"{ledger.SENT} AND {page} ORDER BY +time, rowid"
+            yield from ledger.beats_where(self._db, where, self._now)
+
+    def decisions(self) -> Iterator[ledger.LoggedDecision]:
+        for page in self._pages("decisions"):
+            yield from ledger.decisions_where(self._db, f"{page} ORDER BY +time, rowid")
+
+    def collapses(self) -> Iterator[ApiCollapse]:
+        for page in self._pages("api_collapses"):
+            yield from api_collapses_where(self._db, page)
+
+    def gaps(self) -> Iterator[ledger.BeatenGap]:
+        """Reads a session at a time, and holds a gap back only while an earlier one may come."""
+        where, values = ledger.within(self._since, self._session)
+        both = (
+            f"SELECT session, gap_start FROM {each} WHERE {where}" for each in ("beats", "returns")
+        )
+        sessions = self._db.execute(
+            f"SELECT session, min(gap_start) AS first FROM ({' UNION ALL '.join(both)})"
+            " GROUP BY session ORDER BY first",
+            values * 2,
+        )
+        held: list[tuple[float, int, ledger.BeatenGap]] = []
+        order = count()
+        for session, first_at in sessions:
+            while held and held[0][0] < first_at:
+                yield heappop(held)[-1]
+            for gap in ledger.gaps(self._db, self._now, self._since, session):
+                if gap.session == session:  # and not a longer id that starts like it
+                    heappush(held, (gap.start, next(order), gap))
+        yield from (gap for *_, gap in sorted(held))
+
+    def _pages(self, table: str) -> Iterator[str]:
+        """SQL conditions that together pick the period's rows, in order of time."""
+        where, values = ledger.within(self._since, self._session)
+        time = ledger.time_column(self._session)
+        rows = self._db.execute(
+            f"SELECT rowid FROM {table} WHERE {where} ORDER BY {time}, rowid", values
+        )
+        while page := rows.fetchmany(PAGE_ROWS):
+            yield f"rowid IN ({','.join(str(number) for (number,) in page)})"
+
+
+class LedgerTail:
+    """Each method that returns rows gives at most `last` of them, oldest first."""
+
+    def __init__(self, db: Connection, since: float, session: str, last: int | None) -> None:
+        self._db = db
+        self._where, self._values = ledger.within(since, session)
+        time, limit = ledger.time_column(session), min(last or NO_LIMIT, NO_LIMIT)
+        self._newest = f"{self._where} ORDER BY {time} DESC, rowid DESC LIMIT {limit}"
+
+    def beats(self, now: float) -> list[Beat]:
+        sent = f"{ledger.SENT} AND {self._newest}"
+        return ledger.beats_where(self._db, sent, now, *self._values)[::-1]
+
+    def decisions(self) -> list[ledger.LoggedDecision]:
+        return ledger.decisions_where(self._db, self._newest, *self._values)[::-1]
+
+    def returns(self) -> list[ledger.BeatenGap]:
+        return ledger.returns_where(self._db, self._newest, *self._values)
+
+    def collapses(self) -> list[ApiCollapse]:
+        picked = f"id IN (SELECT id FROM api_collapses WHERE {self._newest})"
+        return api_collapses_where(self._db, picked, *self._values)
+
+    def ttl_gains(self, now: float) -> list[ledger.TtlGain]:
+        """Each session's sum over the whole period, timed at the end of its last quarter hour."""
+        query = (
+            f"SELECT session, project, min(?, max(time) + {QUARTER_S}), total(usd) FROM ttl_gains"
+            f" WHERE {self._where} GROUP BY +session HAVING total(usd) != 0 ORDER BY 3"
+        )
+        return ledger.records(ledger.TtlGain, self._db.execute(query, (now, *self._values)))
+
+    def count_all_but_beats(self) -> int:
+        """Count over the whole period. SQLite is far faster with no WHERE than with `true`."""
+        where = f" WHERE {self._where}" if self._values else ""
+        return sum(
+            self._db.execute(f"SELECT count(*) FROM {table}{where}", self._values).fetchone()[0]
+            for table in ("decisions", "returns", "api_collapses")
+        )
+
+
+class Position(Struct, frozen=True):
+    """The number and time of each table's newest row that will not change in place."""
+
+    beats: tuple[int, float] = (0, 0)
+    returns: tuple[int, float] = (0, 0)
+    api_collapses: tuple[int, float] = (0, 0)
+    ttl_gains: tuple[int, float] = (0, 0)
+
+
+def position(db: Connection) -> Position:
+    final = ("beats WHERE outcome != 'unconfirmed'", "returns", "api_collapses", "ttl_gains")
+    queries = (f"SELECT rowid, time FROM {rows} ORDER BY rowid DESC LIMIT 1" for rows in final)
+    return Position(*(db.execute(query).fetchone() or (0, 0) for query in queries))
+
+
+def holds(db: Connection, at: Position) -> bool:
+    """Whether this is still the ledger that gave the position. A new one reuses row numbers."""
+    return all(
+        db.execute(f"SELECT 1 FROM {table} WHERE rowid >= ? AND time = ?", row).fetchone()
+        for table, row in msgspec.structs.asdict(at).items()
+        if row[0]
+    )
+
+
+def beats_after(db: Connection, at: Position, also: Sequence[int]) -> list[Beat]:
+    earlier = msgspec.json.encode([number for number in also if number <= at.beats[0]]).decode()
+    return [
+        *beats_where(db, "id IN (SELECT value FROM json_each(?))", earlier),
+        *beats_where(db, "id > ?", at.beats[0]),
+    ]
+
+
+def returns_after(db: Connection, at: Position) -> list[BeatenGap]:
+    return returns_where(db, "rowid > ?", at.returns[0])
+
+
+def ttl_gains_after(db: Connection, at: Position) -> list[TtlGain]:
+    return ttl_gains_where(db, "rowid > ?", at.ttl_gains[0])
+
+
+def api_collapses_after(db: Connection, at: Position) -> list[ApiCollapse]:
+    return api_collapses_where(db, f"id > ? AND {UNLOGGED}", at.api_collapses[0])

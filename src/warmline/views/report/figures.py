@@ -1,0 +1,152 @@
+"""Describes a page's charts and tables, which `static/charts.js` and `static/tables.js` draw."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from warmline.analysis.audit import LossTotal
+from warmline.analysis.periods import Periods, Unit
+from warmline.core.collapse import Cause
+from warmline.views.terminal import local_time
+from warmline.wording.quantities import dollars, tokens
+
+Cell = str | float | None
+
+# The label under a bar, and the title of its tooltip.
+_DATES = {
+    Unit.HOUR: ("%H:%M", "%a %b %d, %H:%M"),
+    Unit.DAY: ("%b %d", "%a %b %d %Y"),
+    Unit.WEEK: ("%b %d %Y", "Week of %b %d %Y"),
+    Unit.MONTH: ("%b %Y", "%B %Y"),
+}
+
+
+class Measure(NamedTuple):
+    unit: Literal["dollars", "tokens"]
+
+    @classmethod
+    def suiting(cls, toll: LossTotal) -> "Measure":
+        return cls("tokens" if toll.cost_usd is None else "dollars")
+
+    @property
+    def heading(self) -> str:
+        return "Wasted" if self.unit == "dollars" else "Tokens lost"
+
+    def of(self, toll: LossTotal) -> float | None:
+        return toll.cost_usd if self.unit == "dollars" else toll.lost_tokens
+
+    def most(self, tolls: Iterable[LossTotal]) -> float:
+        return max(self.of(toll) or 0 for toll in tolls)
+
+    def by_cause(self, causes: Mapping[Cause, LossTotal]) -> dict[Cause, float]:
+        return {cause: self.of(toll) or 0 for cause, toll in causes.items()}
+
+    def format(self, amount: float | None) -> str:
+        return dollars(amount) if self.unit == "dollars" else tokens(amount or 0)
+
+    def words(self, toll: LossTotal) -> str:
+        return self.format(self.of(toll)) + " tokens" * (self.unit == "tokens")
+
+
+class Column(Struct, frozen=True):
+    title: str
+    # The filter searches text and dates. A date is text that sorts by time, as ISO 8601 does.
+    kind: Literal["text", "date", "number", "share", "dollars", "tokens"] = "text"
+    is_optional: bool = False  # a phone leaves it out
+
+
+class Table(Struct, frozen=True):
+    noun: str  # what a row is, in the plural
+    columns: list[Column]
+    rows: list[list[Cell]]
+    sorted_by: int  # a column of amounts; the largest comes first
+    links: dict[int, str] = {}  # by row: the id of the element that its first cell leads to
+
+
+class Amounts(NamedTuple):
+    time: float
+    values: Sequence[float]  # one for each series
+    note: str = ""
+
+
+class Series(Struct, frozen=True):
+    name: str
+    colour: str  # a variable of page.css, without its dashes
+    total: str = ""  # for the legend
+
+
+class Bar(Struct, omit_defaults=True):
+    label: str
+    title: str
+    values: list[float] = []  # one for each series; empty if there is nothing to draw
+    note: str = ""
+
+
+class View(Struct, frozen=True):
+    """One set of bars. A chart with several has a button for each."""
+
+    name: str
+    bars: list[Bar]
+    marked: int | None = None  # the bar that has a pointer over it
+
+
+class Spot(Struct, frozen=True):
+    """A bar that a button can bring into sight."""
+
+    view: int
+    bar: int
+
+
+class Chart(Struct, frozen=True, kw_only=True):
+    title: str
+    unit: Literal["dollars", "tokens"]
+    total_name: str = "Total"
+    series: list[Series]
+    views: list[View]
+    first_view: int = 0
+    peak: tuple[str, Spot] | None = None  # the words on the button for the highest bar
+
+
+def over_time(
+    title: str,
+    unit: Literal["dollars", "tokens"],
+    series: list[Series],
+    amounts: Sequence[Amounts],
+    span: tuple[float, float],
+    *,
+    total_name: str = "Total",
+    peak_word: str,
+    words: Callable[[float], str],
+) -> Chart:
+    """A chart by day, week and month, or by hour if the span is short.
+
+    `amounts` has one entry, at most, for each of the shortest periods.
+    """
+    all_periods = [Periods(*span, each) for each in Unit.suiting(*span)]
+    finest = all_periods[0]
+
+    def peak_of(some: Sequence[Amounts]) -> tuple[float, str]:
+        at, values, _ = max(some, key=lambda each: sum(each.values))
+        day = local_time(finest.starts[finest.index(at)], _DATES[finest.unit][1])
+        return at, f"{peak_word} {finest.unit}: {day}, {words(sum(values))}"
+
+    peak_at, peak_words = peak_of(amounts)
+    views = []
+    for periods in all_periods:
+        short, full = _DATES[periods.unit]
+        bars = [Bar(local_time(at, short), local_time(at, full)) for at in periods.starts]
+        for index, inside in periods.group(amounts, lambda each: each.time).items():
+            columns = zip(*(each.values for each in inside), strict=True)
+            bars[index].values = [round(sum(column), 6) for column in columns]
+            bars[index].note = inside[0].note if periods is finest else peak_of(inside)[1]
+        views.append(View(periods.unit.title(), bars, periods.index(peak_at)))
+    return Chart(
+        title=title,
+        unit=unit,
+        total_name=total_name,
+        series=series,
+        views=views,
+        first_view=len(views) - 1,
+        peak=(peak_words, Spot(0, finest.index(peak_at))),
+    )

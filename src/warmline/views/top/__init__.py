@@ -1,1 +1,0 @@
-"""`warmline top`: `frame` draws one screen, and `app` refreshes it and handles input."""
