@@ -1,16 +1,28 @@
 """Parses the fields that warmline needs from a response, whole or streamed."""
 
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import count
+from typing import TypeVar
 
 import httpx2
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from warmline.providers.anthropic.rules import Counts, Diagnostics
+from warmline.providers.anthropic.rules import Counts, Diagnostics, usage_of
 from warmline.store.rate_limits import RateLimitReading
 
+Parsed = TypeVar("Parsed")
+
 RATE_LIMIT = "anthropic-ratelimit-requests"
+# A stream's events take 30 times the room of its text, so they are parsed once this many wait.
+MOST_UNPARSED_BYTES = 32 * 1024
 # With these stop reasons, the caller will not run the reply's tool calls.
 CUT_OFF = (
     "max_tokens",
@@ -40,13 +52,14 @@ class ContextManagement(Struct, gc=False):
 
 
 class Reply(Struct):
-    id: str
-    model: str
     usage: Counts
+    id: str = ""
+    model: str = ""
     content: list[ReplyBlock] = []
     stop_reason: str | None = None
     diagnostics: Diagnostics | None = None
     context_management: ContextManagement | None = None
+    log_id: str = ""  # unlike `id`, it is unique even behind a gateway that reuses ids
 
     @property
     def calls(self) -> list[ReplyBlock]:
@@ -77,51 +90,115 @@ class Reply(Struct):
         return used_one and not self.usage.iterations
 
 
+class _Opening(Struct, gc=False):
+    """The message that opens a stream. A gateway may not know its usage yet."""
+
+    id: str = ""
+    model: str = ""
+    usage: Counts | None = None
+    content: list[ReplyBlock] | None = None
+    diagnostics: Diagnostics | None = None
+
+
 class _Event(Struct, gc=False):
-    type: str = ""
-    message: Reply | None = None
+    message: _Opening | None = None
     content_block: ReplyBlock | None = None
     delta: ReplyBlock | None = None
     usage: Counts | None = None
     context_management: ContextManagement | None = None
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+class ReplyReader:
+    """Takes a response's body chunk by chunk. Of a long stream it keeps only the text."""
+
+    def __init__(self, headers: httpx2.Headers, is_encoded: bool = False) -> None:
+        self._headers = headers
+        self._is_stream = "event-stream" in headers.get("content-type", "")
+        self._encoding = headers.get("content-encoding", "") if is_encoded else ""
+        self._gzip = zlib.decompressobj(zlib.MAX_WBITS | 16) if self._encoding == "gzip" else None
+        self._unparsed = bytearray()
+        self._streamed = Reply(Counts())
+
+    def feed(self, chunk: bytes) -> None:
+        with suppress(zlib.error):  # the caller cannot read such a reply either
+            self._unparsed += self._gzip.decompress(chunk) if self._gzip else chunk
+        is_long = self._is_stream and len(self._unparsed) > MOST_UNPARSED_BYTES
+        if is_long and (self._gzip or not self._encoding) and b"\n" in self._unparsed:
+            lines, _, self._unparsed = self._unparsed.rpartition(b"\n")
+            self._take_events(bytes(lines))
+
+    def reply(self) -> Reply | None:
+        """Call this once. Returns None if the response broke off before any usage."""
+        content = bytes(self._unparsed)
+        if self._encoding and not self._gzip:
+            content = httpx2.Response(200, headers=self._headers, content=content).content
+        if self._is_stream:
+            self._take_events(content)
+        reply = self._streamed if self._is_stream else _parsed(content, Reply)
+        if reply is None or reply.usage == Counts():
+            return None
+        # The library and a proxy behind it must agree on the id, so that the request counts once.
+        marks = reply.id, reply.usage, self._headers.get("request-id"), self._headers.get("date")
+        name = ascii(marks)
+        reply.log_id = blake2b(f"{name}{next(_repeats(name))}".encode(), digest_size=8).hexdigest()
+        return reply
+
+    def _take_events(self, content: bytes) -> None:
+        reply, texts = self._streamed, list[str]()
+        for line in content.splitlines():
+            event = _parsed(line[5:], _Event) if line.startswith(b"data:") else None
+            if event is None:  # it is truncated, or of an unknown kind
+                continue
+            if opening := event.message:
+                reply.id, reply.model = opening.id, opening.model
+                reply.usage, reply.diagnostics = opening.usage or Counts(), opening.diagnostics
+                reply.content = opening.content or []
+            elif event.content_block:
+                reply.content += [*_joined(texts), event.content_block]
+            elif event.delta:
+                texts.append(event.delta.text)
+                reply.stop_reason = event.delta.stop_reason or reply.stop_reason
+            if event.usage:
+                reply.usage = _updated(reply.usage, event.usage)
+            reply.context_management = event.context_management or reply.context_management
+        reply.content += _joined(texts)
 
 
 def read_reply(headers: httpx2.Headers, content: bytes) -> Reply | None:
-    """Parse a response. Returns None if it broke off before its usage."""
-    if "event-stream" in headers.get("content-type", ""):
-        return _streamed(content)
-    try:
-        return msgspec.json.decode(content, type=Reply)
-    except msgspec.DecodeError:
-        return None
+    """Parse a whole body that is no longer compressed."""
+    reader = ReplyReader(headers)
+    reader.feed(content)
+    return reader.reply()
 
 
-def _streamed(content: bytes) -> Reply | None:
-    reply = None
-    for line in content.splitlines():
-        if not line.startswith(b"data:"):
-            continue
+def _parsed(content: bytes, kind: type[Parsed]) -> Parsed | None:
+    with suppress(ValueError, msgspec.ValidationError):
         try:
-            event = _decode_event(line[5:])
-        except msgspec.DecodeError:  # the event is truncated, or of an unknown kind
-            continue
-        if event.type == "message_start":
-            reply = event.message
-        elif reply is None:
-            continue
-        elif event.content_block:
-            reply.content.append(event.content_block)
-        elif event.delta and event.delta.type == "text_delta":
-            reply.content.append(event.delta)
-        elif event.usage:  # cumulative, and null where nothing is new
-            updates = {name: value for name, value in asdict(event.usage).items() if value}
-            reply.usage = replace(reply.usage, **updates)
-            reply.stop_reason = event.delta.stop_reason if event.delta else None
-            reply.context_management = event.context_management or reply.context_management
-    return reply
+            return msgspec.json.decode(content, type=kind)
+        except msgspec.DecodeError:  # perhaps at half an emoji, which only `json` accepts
+            return msgspec.convert(json.loads(content), kind)
+    return None
+
+
+def _joined(texts: list[str]) -> list[ReplyBlock]:
+    """Empty the list into one block."""
+    text = "".join(texts)
+    texts.clear()
+    return [ReplyBlock("text_delta", text=text)] if text else []
+
+
+def _updated(usage: Counts, news: Counts) -> Counts:
+    """A stream's counts are cumulative, and null where nothing is new."""
+    stated = {name: value for name, value in asdict(news).items() if value is not None}
+    if not usage_of(replace(usage, **stated)).prompt_tokens:  # some gateways send 0 for null
+        stated = {name: value for name, value in stated.items() if value}
+    return replace(usage, **stated)
+
+
+@lru_cache(maxsize=1024)
+def _repeats(name: str) -> Iterator[int]:
+    """Numbers the recent replies that nothing else tells apart."""
+    return count()
 
 
 def read_rate_limit(headers: httpx2.Headers, now: float) -> RateLimitReading | None:
