@@ -9,6 +9,10 @@ from tests.support.client import Machine
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# These start the real client, PostgreSQL or Chromium. A test that uses one, even through another
+# fixture, is slow. Any other test that takes several seconds needs `pytest.mark.slow`.
+SLOW_FIXTURES = {"new_machine", "cluster", "browser"}
+
 
 @pytest.fixture(autouse=True)
 def scratch_home(tmp_path, monkeypatch):
@@ -37,6 +41,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="Fail a test that lacks a system tool."
     )
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

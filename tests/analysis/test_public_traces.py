@@ -14,6 +14,7 @@ CHECKOUT = Path(__file__).parents[2]
 TRACES = CHECKOUT.parent / "shared/data/traces"
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not TRACES.is_dir(), reason="../shared/data is absent"),
 ]
 

@@ -18,8 +18,9 @@ COMMANDS = "status log top hold pause resume beat probe watch run unenrol status
 
 @pytest.mark.parametrize("command", ["", *COMMANDS.split()])
 def test_help_is_plain(command):
-    text = warmline(*command.split(), "--help").stdout.partition("See what")[0]
-    assert JARGON.findall(text) == []
+    result = warmline(*command.split(), "--help")
+    assert result.exit_code == 0, result.output
+    assert JARGON.findall(result.stdout.partition("See what")[0]) == []
 
 
 def test_screens_are_plain_and_fit():
