@@ -1,18 +1,136 @@
-"""Write the parts of the docs that come from the code: the settings' keys and a beat's states."""
+"""Writes the parts of the manual that come from the code. tests/test_docs.py fails on a stale one.
+
+A part stands between `<!-- generated: NAME -->` and `<!-- end of generated -->`.
+"""
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import click
+from msgspec import inspect
+
+from warmline.analysis.audit import Audit
+from warmline.analysis.backtest import Backtest
+from warmline.analysis.doctor.checkup import Checkup
+from warmline.analysis.log import Log
+from warmline.analysis.report import Report
+from warmline.analysis.status import Status
+from warmline.analysis.statusline import CacheState
+from warmline.analysis.summary import Summary
+from warmline.analysis.team import TeamReport
+from warmline.analysis.timeline import Timeline
+from warmline.cli.main import cli
+from warmline.clients.claude_code.doctor.edits import Forecast
+from warmline.clients.claude_code.doctor.rules import RULES
 from warmline.core.machine import BEAT_MOVES
+from warmline.routes.enrolment import BeatResult
+from warmline.routes.probe.measurement import Measurement
 from warmline.store.setting_keys import KEYS
 
 DOCS = Path(__file__).parents[1] / "docs"
+# What each command prints with --json.
+RESULTS = {
+    "audit": Audit,
+    "summary": Summary,
+    "show": Timeline,
+    "backtest": Backtest,
+    "doctor": Checkup,
+    "doctor --before": Forecast,
+    "status": Status,
+    "log": Log,
+    "statusline": CacheState,
+    "report": Report,
+    "report --team": TeamReport,
+    "beat": BeatResult,
+    "probe": Measurement,
+}
 
 
-def table_of_keys() -> str:
-    rows = [f"| `{name}` | `{json.dumps(k.default)}` | {k.meaning} |\n" for name, k in KEYS.items()]
-    return "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(rows)
+def table(heading: str, rows: Iterable[Iterable[str]]) -> str:
+    lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in rows]
+    rule = "|---" * len(heading.split("|"))
+    return f"| {heading} |\n{rule}|\n" + "".join(f"| {line} |\n" for line in lines)
+
+
+def code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def commands(group: click.Group = cli, prefix: str = "") -> Iterator[tuple[str, click.Command]]:
+    """Every command that `--help` lists, under its whole name, such as "config set"."""
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if not command.hidden:
+            yield prefix + name, command
+            if isinstance(command, click.Group):
+                yield from commands(command, f"{prefix}{name} ")
+
+
+def table_of_commands() -> str:
+    rows = []
+    for name, command in commands():
+        context = click.Context(command)
+        arguments = [word for each in command.params for word in each.get_usage_pieces(context)]
+        options = [
+            "/".join(option.opts + option.secondary_opts)
+            for option in command.params
+            if isinstance(option, click.Option) and not option.hidden
+        ]
+        usage = " ".join([name, *arguments])
+        rows.append([f"`{usage}`", command.get_short_help_str(limit=200), code(options)])
+    return table("Command | Does | Options", rows)
+
+
+def table_of_settings() -> str:
+    rows = [[f"`{name}`", f"`{json.dumps(k.default)}`", k.meaning] for name, k in KEYS.items()]
+    return table("Key | Default | Meaning", rows)
+
+
+def list_of_rules() -> str:
+    lines = []
+    for rule in RULES:
+        bounds = {"from": rule.versions.since, "before": rule.versions.before}
+        versions = ", ".join(
+            f"{word} {'.'.join(map(str, version))}"
+            for word, version in bounds.items()
+            if any(version or ())
+        )
+        lines.append(f"- `{rule.name}`: {rule.title}{versions and f' ({versions})'}\n")
+    return "".join(lines)
+
+
+def fields_of(result: type) -> dict[str, inspect.Type]:
+    described = inspect.type_info(result)
+    if hasattr(described, "fields"):
+        return {field.encode_name: field.type for field in described.fields}
+    return dict.fromkeys(result.__annotations__, inspect.AnyType())  # a plain class
+
+
+def objects_in(kind: inspect.Type, path: str) -> Iterator[tuple[str, type]]:
+    """The objects that a field can hold, each with its path."""
+    if isinstance(kind, inspect.StructType | inspect.DataclassType):
+        yield path, kind.cls
+    elif isinstance(kind, inspect.UnionType):
+        for each in kind.types:
+            yield from objects_in(each, path)
+    elif isinstance(kind, inspect.CollectionType):
+        yield from objects_in(kind.item_type, f"{path}[]")
+
+
+def list_of_json() -> str:
+    """Each result's fields, and under them the fields of each object that is new there."""
+    lines, listed = [], set(RESULTS.values())
+    for name, result in RESULTS.items():
+        lines.append(f"- **{name}**: {code(fields_of(result))}\n")
+        for field, kind in fields_of(result).items():
+            for path, inner in objects_in(kind, field):
+                if inner not in listed:
+                    listed.add(inner)
+                    lines.append(f"  - `{path}`: {code(fields_of(inner))}\n")
+    return "".join(lines)
 
 
 def state_diagram() -> str:
@@ -22,14 +140,20 @@ def state_diagram() -> str:
     return "```mermaid\nstateDiagram-v2\n" + "".join(moves) + "```\n"
 
 
-PARTS = {DOCS / "settings.md": table_of_keys, DOCS / "architecture.md": state_diagram}
+PARTS = {
+    "commands": table_of_commands,
+    "settings": table_of_settings,
+    "rules": list_of_rules,
+    "json": list_of_json,
+    "states": state_diagram,
+}
 
 
-def render(page: Path) -> str:
-    between_marks = r"(?s)(<!-- generated.*?-->\n).*(?=<!-- end of generated)"
-    return re.sub(between_marks, lambda m: m[1] + PARTS[page](), page.read_text(encoding="utf-8"))
+def render(text: str) -> str:
+    between_marks = r"(?s)(<!-- generated: (\w+) -->\n).*?(?=<!-- end of generated)"
+    return re.sub(between_marks, lambda found: found[1] + PARTS[found[2]](), text)
 
 
 if __name__ == "__main__":
-    for page in PARTS:
-        page.write_text(render(page), encoding="utf-8")
+    for page in DOCS.glob("*.md"):
+        page.write_text(render(page.read_text(encoding="utf-8")), encoding="utf-8")

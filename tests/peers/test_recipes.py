@@ -1,4 +1,4 @@
-"""The code of docs/recipes.md waits for an 8-minute build, once with warmline and once without."""
+"""The code of each recipe in the manual waits for an 8-minute build, with warmline and without."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from warmline.store.database import reading
 
 pytestmark = pytest.mark.e2e
 
-PAGE = Path(__file__).parents[2] / "docs" / "recipes.md"
+PAGE = Path(__file__).parents[2] / "docs" / "api-programs.md"
 PROXY = "http://127.0.0.1:8787"
 TOKENS = 100_000
 TASK = f"This project {weighing(TOKENS)}. Build it."
@@ -36,7 +36,7 @@ console.log(JSON.stringify((await ask(JSON.parse(process.argv[1]))).content));
 
 def recipe(heading):
     """The first block of code under this heading."""
-    section = PAGE.read_text().partition(f"\n## {heading}\n")[2]
+    section = PAGE.read_text().partition(f"\n### {heading}\n")[2]
     return re.search(r"```\w+\n(.*?)```", section, re.DOTALL)[1]
 
 

@@ -1,5 +1,6 @@
 import json
 
+import click
 from click.testing import CliRunner
 
 from warmline.cli.main import cli
@@ -14,3 +15,13 @@ def warmline_json(*args):
     result = warmline(*args, "--json")
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout)
+
+
+def parse(words, command=cli):
+    """Check the names of a command line's subcommands and options. No file need exist."""
+    if isinstance(command, click.Group) and words and not words[0].startswith("-"):
+        subcommand = command.get_command(click.Context(command), words[0])
+        assert subcommand, words
+        return parse(words[1:], subcommand)
+    context = click.Context(command, **command.context_settings)
+    return command.make_parser(context).parse_args(words)
