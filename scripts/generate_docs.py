@@ -13,20 +13,20 @@ from msgspec import inspect
 
 from warmline.analysis.audit import Audit
 from warmline.analysis.backtest import Backtest
-from warmline.analysis.doctor.checkup import Checkup
+from warmline.analysis.doctor import Checkup
 from warmline.analysis.log import Log
+from warmline.analysis.realised import TeamReport
 from warmline.analysis.report import Report
 from warmline.analysis.status import Status
 from warmline.analysis.statusline import CacheState
 from warmline.analysis.summary import Summary
-from warmline.analysis.team import TeamReport
 from warmline.analysis.timeline import Timeline
 from warmline.cli.main import cli
 from warmline.clients.claude_code.doctor.edits import Forecast
 from warmline.clients.claude_code.doctor.rules import RULES
 from warmline.core.machine import BEAT_MOVES
 from warmline.routes.enrolment import BeatResult
-from warmline.routes.probe.measurement import Measurement
+from warmline.routes.probe import Measurement
 from warmline.store.setting_keys import KEYS
 
 DOCS = Path(__file__).parents[1] / "docs"

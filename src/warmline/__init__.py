@@ -17,7 +17,7 @@ provider  whose cache rules and prices apply, such as Anthropic
 Times are seconds since the epoch. Dollars are API-equivalent.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 TYPE_CHECKING = False  # the status line has no time to import `typing`
 if TYPE_CHECKING:

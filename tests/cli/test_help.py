@@ -3,13 +3,13 @@
 import re
 import shlex
 
-import click
 import pytest
 from rich.cells import cell_len
 
-from tests.support.command import warmline
+from scripts.generate_docs import commands
+from tests.support.command import parse, warmline
 from tests.support.mod import Mod
-from warmline.cli.main import SECTIONS, cli
+from warmline.cli.main import SECTIONS
 
 SCREENS = [
     *(f"{name} --demo" for name in ("summary", "audit", "backtest", "show")),
@@ -20,41 +20,22 @@ SCREENS = [
     "config",
 ]
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*(?:[349]|10)[0-8](?:;\d+)*m")
+NAMES = [name for name, _ in commands()]
 
 
-def visible(group=cli, path=()):
-    context = click.Context(group)
-    for name in group.list_commands(context):
-        command = group.get_command(context, name)
-        if not command.hidden:
-            yield " ".join((*path, name))
-            if isinstance(command, click.Group):
-                yield from visible(command, (*path, name))
-
-
-def parse(command, words):
-    """As far as the names of options and subcommands, so that no file need exist."""
-    if isinstance(command, click.Group) and words and not words[0].startswith("-"):
-        subcommand = command.get_command(click.Context(command), words[0])
-        assert subcommand, words
-        return parse(subcommand, words[1:])
-    context = click.Context(command, **command.context_settings)
-    return command.make_parser(context).parse_args(words)
-
-
-@pytest.mark.parametrize("name", ["", *visible()])
+@pytest.mark.parametrize("name", ["", *NAMES])
 def test_help_ends_with_examples_that_the_command_accepts(name):
     _, _, section = warmline(*name.split(), "--help").stdout.partition("\nExamples:\n")
     examples = re.findall(r"^  warmline\b([^|>#&\n]*)", section, re.MULTILINE)
     assert examples
     for example in examples:
-        parse(cli, shlex.split(example))
+        parse(shlex.split(example))
 
 
 def test_the_top_help_lists_each_command_once_and_uncut():
     shown = warmline("--help").stdout
     listed = re.findall(r"^  (\w[\w-]*)  +[A-Z]", shown, re.MULTILINE)
-    assert sorted(listed) == [name for name in visible() if " " not in name]
+    assert sorted(listed) == [name for name in NAMES if " " not in name]
     assert listed[:2] == list(next(iter(SECTIONS.values()))[:2])
     assert "..." not in shown.partition("\n")[2]
 

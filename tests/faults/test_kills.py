@@ -27,6 +27,8 @@ from warmline.store.database import check_ledger, damage_notices, ledger_path, r
 from warmline.store.paths import home
 from warmline.store.settings import load_settings
 
+pytestmark = pytest.mark.slow
+
 WRITES = "/^(p?write(64)?|f(data)?sync|ftruncate|(rename|unlink|mkdir)(at2?)?)$"
 POINTS = 5
 CLI, RELAY = ["-m", "warmline"], ["-m", "warmline.cli.relay"]

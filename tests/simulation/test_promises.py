@@ -78,6 +78,7 @@ BUGS = {
 
 
 @pytest.mark.parametrize("check", BUGS)
+@pytest.mark.slow
 def test_each_check_catches_a_bug_that_breaks_its_promise(check, monkeypatch):
     for target, name, bug in BUGS[check]:
         monkeypatch.setattr(target, name, bug)
