@@ -9,6 +9,7 @@ import pytest
 from tests.support.command import warmline
 from tests.support.mod import Mod, ledger_beats
 from warmline.store import database
+from warmline.store.controls import controls
 from warmline.store.paths import home
 
 KILLED_MID_WRITE = """
@@ -63,3 +64,23 @@ def test_a_ledger_from_a_newer_release_is_refused_untouched(one_beat):
     assert result.exit_code == 2
     assert "Upgrade warmline" in result.stderr
     assert database.ledger_path().read_bytes() == before
+
+
+def orders():
+    with database.reading() as db:
+        return [(each.target.scope, each.mode) for each in controls(db, 0)]
+
+
+def test_pauses_outlive_the_ledger_and_holds_do_not(tmp_path):
+    warmline("pause", "--all")
+    warmline("resume", "--project", tmp_path)
+    (tmp_path / "held").mkdir()
+    warmline("hold", "1h", "--project", tmp_path / "held")
+    assert len(orders()) == 3
+    database.ledger_path().unlink()
+    assert orders() == [("project", "resume"), ("all", "pause")]
+    warmline("resume", "--project", tmp_path)  # which makes a new ledger
+    assert orders() == [("project", "resume"), ("all", "pause")]
+    warmline("resume", "--all")
+    database.ledger_path().unlink()
+    assert orders() == []

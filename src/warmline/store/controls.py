@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path, PurePath
 from sqlite3 import Connection
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
 from warmline.store.home import admin_path
 from warmline.store.paths import home, repository_of, write_private
@@ -67,6 +67,28 @@ def controls(db: Connection, now: float) -> list[Control]:
     return [
         Control(Target(TargetKind(scope), name), Mode(mode), end) for scope, name, mode, end in rows
     ]
+
+
+def copy_pauses(db: Connection, now: float) -> None:
+    """Keep the pauses in a file too, so that deleting the ledger does not lift them."""
+    kept = [each for each in reversed(controls(db, now)) if each.mode is not Mode.HOLD]
+    path, data = home() / "pauses.json", json.encode(kept)
+    if not kept:
+        path.unlink(missing_ok=True)
+    elif not path.exists() or path.read_bytes() != data:
+        write_private(path, data)
+
+
+def restore_pauses(db: Connection) -> None:
+    """Give a new ledger the pauses of the one before it."""
+    try:
+        kept = json.decode((home() / "pauses.json").read_bytes(), type=list[Control])
+    except (FileNotFoundError, NotADirectoryError):
+        kept = []
+    except (OSError, DecodeError):  # something was paused, and in doubt no beat is sent
+        kept = [Control(Target(TargetKind.ALL), Mode.PAUSE)]
+    for control in kept:
+        save_control(db, control)
 
 
 def changes_path() -> Path:

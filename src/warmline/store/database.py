@@ -16,7 +16,7 @@ from typing import BinaryIO
 import msgspec
 
 from warmline.errors import WarmlineError
-from warmline.store.controls import Control, Mode, Target, TargetKind, save_control
+from warmline.store.controls import Control, Mode, Target, TargetKind, restore_pauses, save_control
 from warmline.store.migrations import MIGRATIONS
 from warmline.store.paths import home, touch_private
 
@@ -161,6 +161,7 @@ def reading() -> Iterator[sqlite3.Connection]:
     if not ledger_path().exists():
         with closing(sqlite3.connect(":memory:")) as db:
             _migrate(db)
+            restore_pauses(db)
             yield db
         return
     with _translating_errors(), ExitStack() as stack:
@@ -229,6 +230,7 @@ def _create() -> None:
     with closing(sqlite3.connect(touch_private(draft), isolation_level=None)) as db:
         db.execute("BEGIN")
         _migrate(db)
+        restore_pauses(db)
         if damage_notices():
             # Today's spending and any pause went with the old ledger, so no beat is known to fit.
             save_control(db, Control(Target(TargetKind.ALL), Mode.PAUSE))

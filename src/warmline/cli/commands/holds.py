@@ -84,6 +84,7 @@ def place_order(target: Target, mode: Mode, duration_s: float | None = None) -> 
     from warmline.analysis.names import session_names
     from warmline.analysis.status import is_installed
     from warmline.core.reasons import Reason
+    from warmline.store.controls import copy_pauses
     from warmline.store.database import writing
     from warmline.store.settings import load_settings
     from warmline.views.status import describe_order
@@ -99,6 +100,7 @@ def place_order(target: Target, mode: Mode, duration_s: float | None = None) -> 
         if mode is Mode.HOLD and not reasons:
             load_settings()  # there is no session whose line would say that they are broken
         names = session_names(db)
+        copy_pauses(db, now)
     announce_change()
     lines = describe_order(control, affected, names, now)
     if mode is Mode.HOLD and not reasons and not is_installed():
