@@ -6,7 +6,9 @@ import re
 import subprocess
 import sys
 import threading
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+
+from aiohttp import web
 
 from warmline.sdk.proxy.server import ProxyOptions, serving
 
@@ -29,6 +31,16 @@ def on_a_thread(context):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+@asynccontextmanager
+async def upstream(handler):
+    server = web.Server(handler, handler_cancellation=True, auto_decompress=False)
+    runner = web.ServerRunner(server, shutdown_timeout=1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    await runner.cleanup()
 
 
 def proxy_to(upstream, **options):

@@ -5,7 +5,7 @@ import gzip
 import signal
 import socket
 import threading
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack
 
 import httpx2
 import pytest
@@ -13,19 +13,9 @@ from aiohttp import web
 
 from tests.support.client import KEY, PATIENCE_S
 from tests.support.command import warmline
-from tests.support.proxy import on_a_thread, proxy_process, proxy_to
+from tests.support.proxy import on_a_thread, proxy_process, proxy_to, upstream
 
 MESSAGES = "/v1/messages"
-
-
-@asynccontextmanager
-async def upstream(handler):
-    server = web.Server(handler, handler_cancellation=True, auto_decompress=False)
-    runner = web.ServerRunner(server, shutdown_timeout=1)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    await runner.cleanup()
 
 
 @pytest.fixture

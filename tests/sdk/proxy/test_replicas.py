@@ -8,11 +8,12 @@ from contextlib import ExitStack
 
 import anthropic
 import httpx2
+from aiohttp import web
 
 from tests.support.agents import Agent, AgentApi
 from tests.support.client import KEY, PATIENCE_S, wait_for
 from tests.support.nginx import EXAMPLE, needs_nginx, nginx_command
-from tests.support.proxy import proxy_process
+from tests.support.proxy import on_a_thread, proxy_process, proxy_to, upstream
 from warmline.store.database import reading
 from warmline.store.threads import all_threads
 
@@ -71,3 +72,16 @@ def test_a_conversation_stays_on_its_replica_and_outlives_it(tmp_path_factory, m
             gate.set()
         assert all(each.result().usage.cache_read_input_tokens > 100_000 for each in replies)
         wait_for(lambda: sorted(sessions(1 - busier)) == LABELS)
+
+
+@needs_nginx
+def test_a_file_larger_than_any_message_gets_through(world, tmp_path_factory):
+    async def count_bytes(request):
+        return web.Response(text=str(sum([len(each) async for each in request.content.iter_any()])))
+
+    with ExitStack() as stack:
+        url = stack.enter_context(proxy_to(stack.enter_context(on_a_thread(upstream(count_bytes)))))
+        front = start_nginx(stack, tmp_path_factory.mktemp("nginx"), [url, url])
+        http = stack.enter_context(httpx2.Client(transport=httpx2.HTTPTransport(uds=front)))
+        response = http.post("http://127.0.0.1/v1/files", content=bytes(40_000_000))
+    assert response.text == "40000000"
