@@ -1,4 +1,4 @@
-"""Checks for PostgreSQL's driver, and exports at intervals while `warmline watch` runs.
+"""Checks for PostgreSQL's driver, and exports at intervals for `watch` and the proxy.
 
 Each round is a process of its own. So a server that is down or hangs cannot delay a beat, and
 the daemon holds neither the driver nor the history in memory.
@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from tempfile import TemporaryFile
 from typing import IO
@@ -17,6 +17,7 @@ from warmline.errors import WarmlineError
 
 EVERY_S = 300
 MOST_S = 1800  # a round that is cut off keeps what it has sent, so the next one gets further
+LAST_ROUND_S = 20
 DSN_VARIABLE = "WARMLINE_POSTGRES"  # unlike an argument, it is hidden from other users
 
 
@@ -32,7 +33,7 @@ class Exporter:
         self._round: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
         self._cleanup = ExitStack()
         self._started_at = -float("inf")
-        self._problem: str | None = None
+        self.problem: str | None = None
 
     def tick(self, dsn: str | None) -> str | None:
         """Start a round if one is due. Returns a line to log when exports fail, or work again."""
@@ -53,6 +54,17 @@ class Exporter:
                 return self._report_change(str(error))
         return None
 
+    def finish(self, dsn: str | None) -> None:
+        """Run a last round, because a container's disk may go with its process."""
+        self.close()
+        self._started_at = -float("inf")
+        self.tick(dsn)
+        if self._round:
+            with suppress(subprocess.TimeoutExpired):
+                self._round[0].wait(LAST_ROUND_S)
+            self.problem = _problem_of(*self._round)
+            self.close()
+
     def close(self) -> None:
         self._cleanup.close()
         self._round = None
@@ -71,7 +83,7 @@ class Exporter:
         self._round = process, errors
 
     def _report_change(self, problem: str | None) -> str | None:
-        before, self._problem = self._problem, problem
+        before, self.problem = self.problem, problem
         if problem == before:
             return None
         return f"The export failed. {problem}" if problem else "The export works again."
@@ -79,7 +91,7 @@ class Exporter:
 
 def _problem_of(process: subprocess.Popen[bytes], errors: IO[bytes]) -> str | None:
     if process.returncode is None:
-        return f"It was not done after {MOST_S // 60} minutes."
+        return "It was not done in time. The next round goes on from there."
     if process.returncode == 0:
         return None
     errors.seek(0)

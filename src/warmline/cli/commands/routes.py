@@ -1,9 +1,11 @@
 """`watch`, `service` and `channel`: keeping sessions warm without the plugin."""
 
+import json
 import logging
 import os
 import re
 import signal
+from datetime import UTC, datetime
 from functools import partial
 
 import click
@@ -23,9 +25,19 @@ class _LineFormatter(logging.Formatter):
         return f"{self.formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} {printable}"
 
 
-def log_to_stderr() -> logging.Logger:
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+        }
+        return json.dumps(line | getattr(record, "facts", {}))
+
+
+def log_to_stderr(as_json: bool = False) -> logging.Logger:
     handler, logger = logging.StreamHandler(), logging.getLogger("warmline")
-    handler.setFormatter(_LineFormatter())
+    handler.setFormatter(_JsonFormatter() if as_json else _LineFormatter())
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     return logger
