@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, config, expired, record_beat, warm
+from warmline.analysis import simulation
 from warmline.cli import histories
 from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.store.database import ledger_path
@@ -85,7 +86,7 @@ def test_the_screen_leads_with_three_causes_and_what_to_do():
     ranks = [line.partition(":")[0] for line in lines if line[1:3] == ". "]
     assert ranks == ["1. expired", "2. tools changed", "3. unexplained, likely a resume"]
     assert "tool mcp__db__query added" in result.stdout
-    assert "`warmline install --ttl auto`" in result.stdout
+    assert "`--cause expired` lists them" in result.stdout
     assert "made up" in result.stderr
     assert not os.path.exists(os.environ["WARMLINE_HOME"])
 
@@ -212,13 +213,6 @@ def test_the_summary_opens_with_what_warmline_saved_this_week():
     assert "cost you $0.10 since" in warmline("summary", "--since", "25d").stdout
 
 
-def test_the_largest_loss_is_named_even_if_three_smaller_ones_have_better_fixes():
-    audited(*(warm(seed).prompt(12 * 3600).reply(read=0) for seed in range(3)))
-    for seed, label in enumerate(("model_changed", "tools_changed", "system_changed"), 5):
-        audited(warm(seed).prompt().reply(read=0, label=label))
-    assert "3. expired: $2.85" in warmline("audit").stdout
-
-
 def test_a_history_that_never_reads_gets_no_all_clear():
     audited(*(Script(n, at=1_798_000_000 + 60 * n).prompt().reply(30_000) for n in range(12)))
     assert warmline("audit").stdout.startswith("Nothing was read from the cache.")
@@ -226,10 +220,63 @@ def test_a_history_that_never_reads_gets_no_all_clear():
     assert [each["rule"] for each in findings] == ["nothing-read"]
 
 
-def test_causes_are_ranked_by_what_their_fix_would_save():
-    overnight = [warm(seed).prompt(12 * 3600).reply(read=0) for seed in range(3)]
+def test_causes_are_ranked_by_what_they_cost_and_nothing_is_simulated(monkeypatch):
+    monkeypatch.setattr(simulation, "compare", None)
     switched = warm(9)
     switched.model = "claude-opus-4-8"
-    causes = audited(*overnight, switched.prompt().reply(read=0))["causes"]
-    assert [each["cause"] for each in causes] == ["model_changed", "expired"]
-    assert causes[0]["fix_usd"] == causes[0]["toll"]["cost_usd"] < causes[1]["toll"]["cost_usd"]
+    audit = audited(*map(expired, range(3)), switched.prompt().reply(read=0))
+    expiry, switch = audit["causes"]
+    assert (expiry["title"], expiry["requests"], expiry["fix_usd"]) == ("expired", 3, None)
+    assert (switch["cause"], switch["fix_usd"]) == ("model_changed", 0.95)
+    assert "claude-opus-4-8" in switch["evidence"]
+    assert "Each model has its own cache" in switch["fix"]
+    assert audit["waste_usd"] == audit["clients"][0]["waste_usd"] == 3.8
+    assert "recommendation" not in audit
+
+
+def test_a_cause_alone_lists_its_collapses():
+    late, switched = expired(1), warm(9)
+    switched.model = "claude-opus-4-8"
+    audited(late, switched.prompt().reply(read=0))
+    listed = warmline("audit", "--cause", "expired").stdout
+    assert late.session[:8] in listed
+    assert switched.session[:8] not in listed
+    only = warmline_json("audit", "--cause", "broken")
+    assert [each["cause"] for each in only["collapses"]] == ["model_changed"]
+    assert only["waste_usd"] == 1.9
+    assert warmline("audit", "--cause", "tools-changed").stdout.startswith("No waste has that")
+
+
+def uncached(cached_tokens, model="claude-opus-4-6"):
+    """Five requests of 50k to 90k tokens. Only the first `cached_tokens` are ever cached."""
+    script = Script(0, model=model)
+    for step in range(5):
+        usage = script.prompt().reply().rows[-1]["message"]["usage"]
+        written = 0 if step else cached_tokens
+        usage.update(
+            input_tokens=50_000 + 10_000 * step - cached_tokens,
+            cache_read_input_tokens=cached_tokens - written,
+            cache_creation_input_tokens=written,
+            cache_creation={"ephemeral_5m_input_tokens": written, "ephemeral_1h_input_tokens": 0},
+        )
+    return script
+
+
+@pytest.mark.parametrize("cached_tokens", [0, 20_000])
+def test_history_sent_uncached_wastes_the_bill_less_that_of_a_cached_twin(cached_tokens):
+    audit = audited(uncached(cached_tokens))
+    # The twin writes each prompt's new tokens, but for the last one's, and reads the rest.
+    twin_usd = (80_000 * 6.25 + 10_000 * 5 + 260_000 * 0.5 + audit["tokens"]["output"] * 25) / 1e6
+    assert audit["waste_usd"] == pytest.approx(audit["bill_usd"] - twin_usd)
+    assert audit["collapses"] == []
+    [waste] = audit["causes"]
+    assert (waste["cause"], waste["requests"]) == ("uncached_history", 4)
+    assert warmline("audit").stdout.startswith(f"Cache waste was ${audit['waste_usd']:.2f}")
+    assert warmline("audit", "--fail-over", "10%").exit_code == 1
+    assert warmline("audit", "--fail-over", "10%", "--cause", "expired").exit_code == 0
+    [group] = warmline_json("audit", "--by", "project")["groups"]
+    assert group["waste_usd"] == audit["waste_usd"]
+
+
+def test_a_model_that_may_have_no_cache_wastes_nothing():
+    assert audited(uncached(0, "llama-9"))["leaks"] == []

@@ -36,7 +36,7 @@ def every_day(pauses_s, days=10, **options):
 
 
 def advice():
-    return warmline_json("audit")["recommendation"]
+    return warmline_json("summary")["recommendation"]
 
 
 def advised():
@@ -156,13 +156,6 @@ def test_todays_work_leaves_a_large_history_s_comparison_standing(monkeypatch):
     assert advice()["comparison"]["requests"] == before["comparison"]["requests"] + 4
 
 
-def test_an_audit_that_has_read_much_leaves_the_replay_to_the_next_command(monkeypatch):
-    monkeypatch.setattr("warmline.cli.commands.audit.LONG_SCAN_BYTES", 1000)
-    every_day([5400])
-    assert "`warmline backtest` says whether" in words("audit")
-    assert "Turn warmline on" in words("audit")
-
-
 def test_a_busy_month_is_cut_to_its_latest_pauses(monkeypatch):
     monkeypatch.setattr(recommendation, "MOST_PAUSES", 11)
     every_day([420, 420])
@@ -182,7 +175,7 @@ def test_no_two_commands_give_different_advice_on_one_history(days, is_installed
         work(day, pauses_s, ttl)
     if is_installed:
         pretend_installed()
-    commands = [("summary",), ("audit",), ("audit", "--since", "2026-11-05"), ("backtest",)]
+    commands = [("summary",), ("summary", "--since", "2026-11-05"), ("backtest",)]
     commands += [("backtest", "--compare"), ("doctor", config())]
     answers = [json.loads(warmline(*each, "--json").stdout)["recommendation"] for each in commands]
     assert answers == [answers[0]] * len(commands)
@@ -190,7 +183,7 @@ def test_no_two_commands_give_different_advice_on_one_history(days, is_installed
     said = words("backtest").partition(" Nov ")[0].partition(" This is a simulation")[0]
     page = warmline("report", "-o", "-").stdout
     page = " ".join(html.unescape(re.sub("</?code>", "`", page)).split())
-    for screen in (words("summary"), words("audit"), words("doctor", config())):
+    for screen in (words("summary"), words("doctor", config())):
         assert said in screen
     for sentence in re.split(r"(?<=\.) (?=[A-Z])", said):
         assert sentence in page

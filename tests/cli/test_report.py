@@ -148,16 +148,16 @@ def table_rows(text):
     return [part["rows"] for part in parts if "rows" in part]
 
 
-def test_the_recommendation_is_the_audit_s_in_any_period_and_with_names_hidden():
+def test_the_recommendation_is_the_summary_s_in_any_period_and_with_names_hidden():
     script = Script(0, at=time.time() - 86_400, ttl="5m").prompt().reply(150_000)
     for _ in range(25):
         script.prompt(1500).reply(read=0)
     save(script)
-    advice = warmline_json("audit")["recommendation"]
-    said = " ".join(warmline("audit").stdout.replace("`", "").split())
+    advice = warmline_json("summary")["recommendation"]
+    said = " ".join(warmline("summary").stdout.replace("`", "").split())
 
     for words in ([], ["--since", "18h"], ["--hide-names"]):
-        assert warmline_json("report", *words)["audit"]["recommendation"] == advice
+        assert warmline_json("report", *words)["recommendation"] == advice
         [card] = re.findall('id="recommendation">.*?</h2>(.*?)</section>', page(*words))
         lines = [unescape(re.sub("<.*?>", "", line)).strip() for line in card.split("<p>")]
         assert all(line in said for line in lines)

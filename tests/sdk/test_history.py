@@ -178,7 +178,7 @@ def test_collapses_from_before_the_log_count_once_in_audit_and_export(world, obs
         )
         db.execute("INSERT INTO api_collapses VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         db.commit()
-    assert "1 cache collapse cost $2.00" in said("audit")
+    assert "Cache waste was $2.00" in said("audit")
     lose_a_cache(world, observer)
     audit, rows = warmline_json("audit", "--by", "model", *options), exported("collapses", *options)
     assert audit["toll"]["collapses"] == len(rows) == (0 if "claude" in options else 2)

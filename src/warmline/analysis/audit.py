@@ -1,33 +1,48 @@
-"""Finds every collapse in a history, and adds up what the collapses cost."""
+"""Finds the waste in a history, and adds it up by kind and by group.
+
+Waste is the bill, less that of the same requests with perfect caching. Each piece of it is a loss:
+a collapse, where something cached was lost, or a leak, where caching was never put to use.
+"""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from math import fsum
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmline.analysis.lookups import limit_units
-from warmline.analysis.setups import Recommendation, Verdict
 from warmline.core.cache import Price
-from warmline.core.collapse import Cause, Suspect
+from warmline.core.collapse import Cause, LeakKind, Suspect
 from warmline.core.limits import LimitUnits
 from warmline.core.request import Usage
 from warmline.errors import WarmlineError
 from warmline.history.client import Damage
-from warmline.history.collapses import Beats, Collapse, Rebuild, collapse_of, rebuild_of
+from warmline.history.collapses import (
+    Beats,
+    Collapse,
+    Leak,
+    Loss,
+    Rebuild,
+    collapse_of,
+    leak_of,
+    rebuild_of,
+)
 from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
 from warmline.providers.registry import PROVIDERS, PriceBook
+from warmline.wording.collapses import cause_name, fix_for
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
-_Namer = Callable[[str, Tally | Collapse], str]  # (project, item) -> the name of its group
+_Namer = Callable[[str, Tally | Loss], str]  # (project, item) -> the name of its group
 _PRICE_KEY = attrgetter("time", "provider", "model", "prompt_tokens", "fast", "us_only")
+_IN_ORDER = attrgetter("time", "session", "thread")
 _WITHOUT_FIX = (None, Suspect.SERVER, Suspect.API_ERROR, Suspect.PAUSE)
 
 
@@ -39,7 +54,7 @@ class Tokens(Struct, frozen=True):
 
 
 class LossTotal(Struct, frozen=True):
-    """The total of some collapses. `cost_usd` covers the priced ones; None if all are unpriced."""
+    """The total of some losses. `cost_usd` covers the priced ones; None if all are unpriced."""
 
     collapses: int
     lost_tokens: int
@@ -47,13 +62,19 @@ class LossTotal(Struct, frozen=True):
     unpriced_collapses: int
 
 
-class CauseGroup(Struct, frozen=True):
-    cause: Cause
+class Waste(Struct, frozen=True, kw_only=True):
+    """One kind of waste, of one client: what it cost, how that is known, and what to do."""
+
+    cause: Cause | LeakKind
     suspect: Suspect | None  # unexplained collapses are grouped by their likeliest suspect
+    client: str
+    title: str
     toll: LossTotal
-    costliest: Collapse
-    client: str  # each client has its own advice
-    fix_usd: float  # what following that advice is expected to save
+    requests: int
+    evidence: str  # of the costliest loss
+    fix: str
+    fix_usd: float | None  # the most that the fix saves; None for expiry, which needs a backtest
+    costliest: Loss
 
 
 class Group(Struct, frozen=True):
@@ -61,7 +82,8 @@ class Group(Struct, frozen=True):
     requests: int
     hit_ratio: float | None
     bill_usd: float | None
-    toll: LossTotal
+    waste_usd: float | None
+    toll: LossTotal  # of its collapses
 
 
 class LongGaps(Struct, frozen=True):
@@ -81,8 +103,9 @@ class Audit(Struct, frozen=True, kw_only=True):
     tokens: Tokens
     hit_ratio: float | None
     bill_usd: float | None  # of the priced models
+    waste_usd: float | None  # of the same
     unpriced_models: list[str]
-    toll: LossTotal
+    toll: LossTotal  # of the collapses
     long_gaps: LongGaps
     beats: int
     transcripts: int
@@ -94,17 +117,25 @@ class Audit(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     by: str
     groups: list[Group]  # empty if grouped by cause
-    causes: list[CauseGroup]  # the one whose fix would save most comes first
-    recommendation: Recommendation | None
+    clients: list[Group]  # the one that wasted most comes first
+    causes: list[Waste]  # the costliest comes first
     names: dict[str, str]  # by session, for those in `groups` and `causes` that the user named
     collapses: list[Collapse]
+    leaks: list[Leak]
     rebuilds: list[Rebuild]  # only if asked for, since every session has one
+
+    @property
+    def losses(self) -> list[Loss]:
+        return [*self.collapses, *self.leaks]
 
 
 class _Bill(Struct, gc=False):
     requests: int = 0
     usages: list[Usage] = []
     costs_usd: list[float] = []
+
+
+_Bills = defaultdict[tuple[str, str], _Bill]  # by client and by the name of the group
 
 
 def read_limits(now: float) -> LimitUnits | None:
@@ -121,28 +152,25 @@ def audit(
     beats: Beats,
     scope: Scope,
     by: str = "cause",
-    recommendation: Recommendation | None = None,
     lists_rebuilds: bool = False,
 ) -> Audit:
     digests = list(history.digests(scope.since, scope.until, scope.project))
-    collapses = [collapse_of(one, beats, prices) for each in digests for one in each.shortfalls]
-    collapses += [c for c in history.ledger_collapses if scope.covers(c.project, c.time)]
-    collapses.sort(key=attrgetter("time", "session", "thread"))
+    collapses, leaks = find_losses(history, digests, prices, beats, scope)
+    losses: list[Loss] = [*collapses, *leaks]
     listed = digests if lists_rebuilds else ()
     rebuilds = [rebuild_of(one, prices) for each in listed for one in each.rebuilds()]
-    rebuilds.sort(key=attrgetter("time", "session", "thread"))
     name_of = _namer(by, digests)
     bills, unpriced_models = _bills(digests, prices, name_of)
-    groups = [] if by == "cause" else _groups(bills, collapses, name_of)
+    groups = [] if by == "cause" else _groups(bills, losses, name_of)
     if by == "version":
         groups.sort(key=lambda group: version_order(group.name))
-    elif by != "day":
-        groups.sort(key=lambda group: weight(group.toll), reverse=True)
+    elif by == "day":
+        groups.sort(key=attrgetter("name"))
     usage = total(usage for bill in bills.values() for usage in bill.usages)
     damage = {path: each.damage for path, each in history.entries.items() if path in history.files}
     bill_usd = _sum_usd([cost for bill in bills.values() for cost in bill.costs_usd])
-    causes = _causes(collapses, recommendation, bill_usd or 0)
-    shown = {group.name for group in groups} | {group.costliest.session for group in causes}
+    causes = _kinds(losses)
+    shown = {group.name for group in groups} | {waste.costliest.session for waste in causes}
     return Audit(
         requests=sum(bill.requests for bill in bills.values()),
         sessions=len({session for each in digests for session in each.sessions}),
@@ -151,6 +179,7 @@ def audit(
         tokens=Tokens(usage.input, usage.cache_read, usage.cache_write, usage.output),
         hit_ratio=hit_ratio(usage),
         bill_usd=bill_usd,
+        waste_usd=_waste_usd(losses, bill_usd),
         unpriced_models=sorted(unpriced_models),
         toll=loss_total(collapses),
         long_gaps=_long_gaps(digests, beats),
@@ -164,34 +193,53 @@ def audit(
         warnings=list(map(printable, dict.fromkeys(history.warnings))),
         by=by,
         groups=groups,
+        clients=_groups(bills, losses, _namer("client", digests), part=0),
         causes=causes,
-        recommendation=recommendation,
         names={session: name for session, name in history.names.items() if session in shown},
         collapses=collapses,
-        rebuilds=rebuilds,
+        leaks=leaks,
+        rebuilds=sorted(rebuilds, key=_IN_ORDER),
     )
 
 
-def session_groups(
-    digests: list[Digest], collapses: list[Collapse], prices: PriceBook
-) -> list[Group]:
-    """The groups of an audit by session, from the collapses that another audit has found."""
+def find_losses(
+    history: History, digests: list[Digest], prices: PriceBook, beats: Beats, scope: Scope
+) -> tuple[list[Collapse], list[Leak]]:
+    collapses = [collapse_of(one, beats, prices) for each in digests for one in each.shortfalls]
+    collapses += [c for c in history.ledger_collapses if scope.covers(c.project, c.time)]
+    leaks = [leak_of(one, prices) for each in digests for one in each.resendings]
+    return sorted(collapses, key=_IN_ORDER), sorted(leaks, key=_IN_ORDER)
+
+
+def narrowed(whole: Audit, causes: frozenset[str], names: dict[str, str]) -> Audit:
+    """The audit with only these causes in its lists. Its totals stay those of all causes."""
+    some = replace(
+        whole,
+        causes=[each for each in whole.causes if each.cause in causes],
+        collapses=[each for each in whole.collapses if each.cause in causes],
+        leaks=[each for each in whole.leaks if each.cause in causes],
+    )
+    sessions = {each.session for each in some.losses}
+    return replace(some, names={id_: name for id_, name in names.items() if id_ in sessions})
+
+
+def session_groups(digests: list[Digest], losses: list[Loss], prices: PriceBook) -> list[Group]:
+    """The groups of an audit by session, from the losses that another audit has found."""
     name_of = _namer("session", digests)
-    groups = _groups(_bills(digests, prices, name_of)[0], collapses, name_of)
-    return sorted(groups, key=lambda group: weight(group.toll), reverse=True)
+    return _groups(_bills(digests, prices, name_of)[0], losses, name_of)
 
 
 def hit_ratio(usage: Usage) -> float | None:
     return round(usage.cache_read / usage.prompt_tokens, 6) if usage.prompt_tokens else None
 
 
-def loss_total(collapses: list[Collapse]) -> LossTotal:
-    costs = [each.cost_usd for each in collapses if each.cost_usd is not None]
+def loss_total(losses: Sequence[Loss]) -> LossTotal:
+    costs = [each.cost_usd for each in losses if each.cost_usd is not None]
     return LossTotal(
-        len(collapses),
-        sum(each.lost_tokens for each in collapses),
-        _sum_usd(costs) if collapses else 0,
-        len(collapses) - len(costs),
+        sum(isinstance(each, Collapse) for each in losses),
+        sum(each.lost_tokens for each in losses),
+        _sum_usd(costs) if losses else 0,
+        len(losses) - len(costs),
     )
 
 
@@ -204,8 +252,12 @@ def _sum_usd(costs: list[float]) -> float | None:
     return round(fsum(costs), 6) if costs else None
 
 
-def weight(lost: LossTotal | Collapse) -> tuple[float, int]:
-    """The sort key for collapses or their totals: cost first, then lost tokens."""
+def _waste_usd(losses: Sequence[Loss], bill_usd: float | None) -> float | None:
+    return loss_total(losses).cost_usd or (None if bill_usd is None else 0)
+
+
+def weight(lost: LossTotal | Loss) -> tuple[float, int]:
+    """The sort key for losses or their totals: cost first, then lost tokens."""
     return lost.cost_usd or 0, lost.lost_tokens
 
 
@@ -233,10 +285,8 @@ def _namer(by: str, digests: list[Digest]) -> _Namer:
     return lambda project, each: project if by == "project" else ""
 
 
-def _bills(
-    digests: list[Digest], prices: PriceBook, name_of: _Namer
-) -> tuple[dict[str, _Bill], set[str]]:
-    bills: defaultdict[str, _Bill] = defaultdict(_Bill)
+def _bills(digests: list[Digest], prices: PriceBook, name_of: _Namer) -> tuple[_Bills, set[str]]:
+    bills: _Bills = defaultdict(_Bill)
     unpriced_models = set()
 
     @cache
@@ -252,7 +302,7 @@ def _bills(
 
     for digest in digests:
         for tally in digest.tallies:
-            bill = bills[name_of(digest.project, tally)]
+            bill = bills[tally.client, name_of(digest.project, tally)]
             bill.requests += tally.requests
             bill.usages.append(tally.usage)
             if price := price_at(*_PRICE_KEY(tally)):
@@ -260,38 +310,53 @@ def _bills(
     return bills, unpriced_models
 
 
-def _groups(bills: dict[str, _Bill], collapses: list[Collapse], name_of: _Namer) -> list[Group]:
-    members = grouped(collapses, lambda each: name_of(each.project, each))
-    bills = {name: _Bill() for name in members} | bills
-    return [
-        Group(
-            name,
-            bill.requests,
-            hit_ratio(total(bill.usages)),
-            _sum_usd(bill.costs_usd),
-            loss_total(members[name]),
+def _groups(bills: _Bills, losses: list[Loss], name_of: _Namer, part: int = 1) -> list[Group]:
+    """Adds up the bills by this part of their keys. The group that wasted most comes first."""
+    members, groups = grouped(losses, lambda each: name_of(each.project, each)), []
+    keys = grouped(bills, itemgetter(part))
+    for name in sorted({*keys, *members}):
+        own, lost = [bills[key] for key in keys[name]], members[name]
+        bill_usd = _sum_usd([cost for bill in own for cost in bill.costs_usd])
+        groups.append(
+            Group(
+                name,
+                sum(bill.requests for bill in own),
+                hit_ratio(total(usage for bill in own for usage in bill.usages)),
+                bill_usd,
+                _waste_usd(lost, bill_usd),
+                loss_total([each for each in lost if isinstance(each, Collapse)]),
+            )
         )
-        for name, bill in sorted(bills.items())
-    ]
+    return sorted(groups, key=lambda g: (g.waste_usd or 0, g.toll.lost_tokens), reverse=True)
 
 
-def _causes(
-    collapses: Iterable[Collapse], advice: Recommendation | None, bill_usd: float
-) -> list[CauseGroup]:
-    members = grouped(
-        collapses,
-        lambda each: (each.cause, next(iter(each.suspects), None), each.client, each.is_likely),
-    )
-    groups = []
-    for (cause, suspect, client, _), group in members.items():
-        toll = loss_total(group)
+def _kind_of(loss: Loss) -> tuple[Cause | LeakKind, Suspect | None, str, bool, str]:
+    if isinstance(loss, Leak):
+        return loss.cause, None, loss.client, False, loss.fix
+    return loss.cause, next(iter(loss.suspects), None), loss.client, loss.is_likely, ""
+
+
+def _kinds(losses: list[Loss]) -> list[Waste]:
+    kinds = []
+    for (cause, suspect, client, is_likely, fix), members in grouped(losses, _kind_of).items():
+        toll, costliest = loss_total(members), max(members, key=weight)
         has_no_fix = cause is Cause.UNEXPLAINED and suspect in _WITHOUT_FIX
-        fix_usd = 0.0 if has_no_fix else toll.cost_usd or 0
-        if cause is Cause.EXPIRED:  # most breaks are too long to bridge at a profit
-            helps = advice and advice.client == client and advice.verdict is Verdict.CHANGE
-            fix_usd = min(fix_usd, advice.share_of_bill * bill_usd if advice and helps else 0)
-        groups.append(CauseGroup(cause, suspect, toll, max(group, key=weight), client, fix_usd))
-    return sorted(groups, key=lambda group: (group.fix_usd, weight(group.toll)), reverse=True)
+        fix_usd = 0 if has_no_fix else toll.cost_usd or 0
+        kinds.append(
+            Waste(
+                cause=cause,
+                suspect=suspect,
+                client=client,
+                title="likely " * is_likely + cause_name(cause, suspect),
+                toll=toll,
+                requests=sum(each.requests if isinstance(each, Leak) else 1 for each in members),
+                evidence=costliest.evidence,
+                fix=fix or fix_for(cause, suspect, client),
+                fix_usd=None if cause is Cause.EXPIRED else fix_usd,
+                costliest=costliest,
+            )
+        )
+    return sorted(kinds, key=lambda waste: weight(waste.toll), reverse=True)
 
 
 def _long_gaps(digests: list[Digest], beats: Beats) -> LongGaps:

@@ -1,4 +1,4 @@
-"""`audit --fail-over`: a limit on what collapses may cost."""
+"""`audit --fail-over`: a limit on waste."""
 
 import re
 from collections.abc import Sequence
@@ -6,24 +6,25 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from warmline.analysis.audit import Audit, loss_total, printable
-from warmline.core.collapse import Cause
+from warmline.core.collapse import Cause, LeakKind
 from warmline.errors import WarmlineError
 from warmline.history.files import CANNOT_READ
 from warmline.history.reader import History, Scope, is_in
 from warmline.wording.quantities import count, dollars, tokens
 
 _LIMIT = re.compile(r"(\$?)\s*(\d+(?:\.\d*)?|\.\d+)\s*(usd|%|(?:[km]\s*)?tokens|k|m|)")
+_CAUSES = frozenset[str]((*Cause, *LeakKind))
 _TOKENS_IN = {"t": 1, "k": 1e3, "m": 1e6}
 
 
 class Limit(Struct, frozen=True):
     amount: float
     unit: str  # "usd", "%" or "tokens"
-    causes: frozenset[Cause]  # only their collapses count
+    causes: frozenset[str]  # only these kinds of waste count
 
 
 def parse_limit(text: str, causes: Sequence[str] = ()) -> Limit:
-    counted = _parse_causes(causes) if causes else frozenset(Cause)
+    counted = parse_causes(causes) or _CAUSES
     match = _LIMIT.fullmatch(text.strip().lower())
     if not match or (match[1] and match[3] not in ("", "usd")):
         raise WarmlineError(
@@ -36,9 +37,10 @@ def parse_limit(text: str, causes: Sequence[str] = ()) -> Limit:
     return Limit(amount * _TOKENS_IN[unit[0]], "tokens", counted)
 
 
-def _parse_causes(texts: Sequence[str]) -> frozenset[Cause]:
+def parse_causes(texts: Sequence[str]) -> frozenset[str]:
     """Each text may list several names, with commas between them."""
-    meanings = {cause.value: {cause} for cause in Cause} | {"broken": {*Cause} - {Cause.EXPIRED}}
+    meanings = {str(each): frozenset[str]([each]) for each in (*Cause, *LeakKind)}
+    meanings["broken"] = _CAUSES - {Cause.EXPIRED}
     names = [name.strip().lower().replace("-", "_") for text in texts for name in text.split(",")]
     for name in names:
         if name not in meanings:
@@ -53,21 +55,19 @@ def breach(audit: Audit, limit: Limit) -> str | None:
             f"No request matches in {', '.join(audit.places)}, so --fail-over has nothing to "
             "check. Give the path of the run's transcripts, or widen the filters."
         )
-    toll = loss_total([each for each in audit.collapses if each.cause in limit.causes])
+    toll = loss_total([each for each in audit.losses if each.cause in limit.causes])
     if limit.unit == "tokens":
-        lost = f"Collapses lost {toll.lost_tokens:,} tokens, over {tokens(limit.amount)}."
+        lost = f"Waste was {toll.lost_tokens:,} tokens, over {tokens(limit.amount)}."
         return lost if toll.lost_tokens > limit.amount else None
     cost_usd = toll.cost_usd or 0
     if limit.unit == "usd" and cost_usd > limit.amount:
-        return f"Collapses cost {dollars(cost_usd)}, over {dollars(limit.amount)}."
+        return f"Waste was {dollars(cost_usd)}, over {dollars(limit.amount)}."
     if limit.unit == "%" and audit.bill_usd and 100 * cost_usd > limit.amount * audit.bill_usd:
-        return (
-            f"Collapses were {cost_usd / audit.bill_usd:.1%} of the bill, over {limit.amount:g}%."
-        )
+        return f"Waste was {cost_usd / audit.bill_usd:.1%} of the bill, over {limit.amount:g}%."
     if toll.unpriced_collapses:
         return (
-            f"{count(toll.unpriced_collapses, 'collapse')} cannot be priced. Add the model under "
-            "[prices] in the settings, or give the limit in tokens, such as 500k."
+            "Some of the waste cannot be priced. Add the model under [prices] in the settings, "
+            "or give the limit in tokens, such as 500k."
         )
     return None
 

@@ -50,12 +50,11 @@ class _Kept(NamedTuple):
 
 
 def recommend(
-    history: History, settings: Settings, now: float, is_own: bool = True, may_simulate: bool = True
+    history: History, settings: Settings, now: float, is_own: bool = True
 ) -> Recommendation | None:
     """None if the history is all of clients that warmline cannot keep warm.
 
     With `is_own`, the present set-up is read from this machine. Otherwise warmline counts as off.
-    Without `may_simulate`, the answer is also None if the index does not have it.
     """
     digests = [each.digest for each in history.sources(until=now)]
     own = [each for each in digests if each.client == CLIENT]
@@ -72,8 +71,6 @@ def recommend(
     inputs = repr((*month[2:], settings.limits, settings.in_force["prices"]))
     if kept := history.index.recall(CLIENT, inputs, _Kept):
         return choose(kept.comparison, present)
-    if not may_simulate:
-        return None
     from warmline.analysis.simulation import compare
 
     try:

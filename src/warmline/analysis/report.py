@@ -30,6 +30,7 @@ from warmline.analysis.lookups import read_limit_units, read_whole_beats
 from warmline.analysis.periods import Periods, Unit
 from warmline.analysis.realised import Realised, realised
 from warmline.analysis.recommendation import recommend
+from warmline.analysis.setups import Recommendation
 from warmline.analysis.timeline import Timeline, timeline
 from warmline.clients.claude_code.doctor.rules import RULES, Finding, findings
 from warmline.clients.claude_code.doctor.week import Week
@@ -117,6 +118,7 @@ class Report(Struct, frozen=True, kw_only=True):
     is_narrowed: bool  # by a period or a project
     hides_names: bool = False
     audit: Audit  # by project, and without its collapses, rebuilds and names
+    recommendation: Recommendation | None
     causes: dict[Cause, LossTotal]
     unit: Unit
     waste: list[Waste]  # of the periods that had any
@@ -151,8 +153,8 @@ def report(
     digests = list(history.digests(scope.since, scope.until, scope.project))
     # A page with no requests shows no advice, so none is worked out.
     advice = recommend(history, settings, now, is_own=not is_demo) if digests else None
-    found = audit(history, settings.prices, beats, scope, "project", advice)
-    by_session = session_groups(digests, found.collapses, settings.prices)
+    found = audit(history, settings.prices, beats, scope, "project")
+    by_session = session_groups(digests, found.losses, settings.prices)
     sessions = _session_totals(by_session, digests, found.collapses, history.names)
     periods = Periods(found.start or now, found.end or now)
     by_period = periods.group(found.collapses, attrgetter("time"))
@@ -163,7 +165,8 @@ def report(
         project=scope.project,
         is_demo=is_demo,
         is_narrowed=scope != Scope(),
-        audit=replace(found, collapses=[], names={}),
+        audit=replace(found, collapses=[], leaks=[], names={}),
+        recommendation=advice,
         causes=_by_cause(found.collapses),
         unit=periods.unit,
         waste=[

@@ -41,13 +41,13 @@ def summarise(
     start = since or max(0, (now if latest > now - RECENT_S else latest) - RECENT_S)
     beats = read_beats(now, history.warnings, since=start)
     advice = recommend(history, settings, now, is_own=not is_demo)
-    recent = audit(history, settings.prices, beats, Scope(start), recommendation=advice)
+    recent = audit(history, settings.prices, beats, Scope(start))
     summary = Summary(
         time=now,
         since=start,
         is_installed=not is_demo and is_plugin_on(),
         recommendation=advice,
-        audit=replace(recent, collapses=[]),
+        audit=replace(recent, collapses=[], leaks=[]),
     )
     if is_demo:
         return summary

@@ -27,6 +27,12 @@ class Cause(StrEnum):
     UNEXPLAINED = "unexplained"
 
 
+class LeakKind(StrEnum):
+    """The kinds of waste that are no collapse: nothing was lost, but caching could have paid."""
+
+    UNCACHED_HISTORY = "uncached_history"
+
+
 # The cause that each `Request.miss_reason` proves. Any other reason proves nothing.
 SERVER_LABELS = {
     "model_changed": Cause.MODEL_CHANGED,

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.core.cache import MISS_TOKENS
-from warmline.core.collapse import Basis, Cause, Shortfall, Suspect, find_shortfall
+from warmline.core.cache import MILLION, MISS_TOKENS, is_miss
+from warmline.core.collapse import Basis, Cause, LeakKind, Shortfall, Suspect, find_shortfall
 from warmline.core.request import Preceding, Request, Usage
 from warmline.core.thread import Beat, BeatMark, BeatOutcome
 from warmline.history.client import KEY_BYTES, Transcript, keys_of
-from warmline.providers.registry import PROVIDERS, PriceBook, explain_shortfall, rules_of
+from warmline.providers.automatic import OTHER
+from warmline.providers.registry import PROVIDERS, PriceBook, explain_shortfall, maker_of, rules_of
 from warmline.store.paths import without_worktree
-from warmline.wording.collapses import evidence
+from warmline.wording.collapses import evidence, uncached_evidence
 
 # None of 90 public compactions kept more than 53% of the prompt.
 MOST_KEPT_BY_COMPACTION = 0.8
@@ -74,6 +75,27 @@ class Series:
                 }
                 yield index, replace(shortfall, **context)
 
+    def resendings(self, indexes: Iterable[int]) -> Iterator["Resending"]:
+        """The requests that paid again for history that the request before had left uncached.
+
+        API traffic is left out, because its log shows far more than usage does.
+        """
+        requests, resent = self.requests, dict[int, int]()
+        for index in indexes:
+            request = requests[index]
+            if request.previous is None or requests[request.previous].usage.input < MISS_TOKENS:
+                continue
+            previous, usage = requests[request.previous], request.usage
+            repeated = min(previous.last_usage.prompt_tokens, usage.prompt_tokens)
+            cached = max(self._left_tokens(previous), usage.cache_read)
+            if not is_miss(cached, repeated) or request.after_compact or request.expectation:
+                continue
+            if cached or maker_of(request.model) is not OTHER:  # else it may have no cache
+                resent[index] = repeated - cached
+                new_tokens = max(0, resent[index] - resent.get(request.previous, 0))
+                billed = _billed_between(usage, cached, repeated)
+                yield Resending(request, cached, 1, billed, new_tokens)
+
     def _left_tokens(self, request: Request) -> int:
         """The size of the prefix that the next request should find.
 
@@ -100,6 +122,13 @@ class Series:
             else:
                 self._head_tokens[request.thread] = request.usage.prompt_tokens
             latest[request.thread] = index
+
+
+def _billed_between(usage: Usage, start: int, end: int) -> Usage:
+    """How the prompt was billed from one token to another, both beyond what was read."""
+    long = max(0, min(end, usage.cache_read + usage.cache_write_long) - start)
+    written = max(0, min(end, usage.cached_tokens) - start)
+    return Usage(end - start - written, 0, written - long, long)
 
 
 def drop_replayed_compactions(requests: Sequence[Request]) -> None:
@@ -165,6 +194,37 @@ class Collapse(Struct, frozen=True, gc=False):
     is_likely: bool = False  # it looks expired, but the provider promises no lifetime
 
 
+class Leak(Struct, frozen=True, gc=False):
+    """A stretch of waste that is no collapse. No token counts in both a leak and a collapse."""
+
+    session: str
+    thread: str
+    time: float
+    cause: LeakKind
+    lost_tokens: int
+    cost_usd: float | None
+    evidence: str
+    project: str
+    model: str
+    client: str
+    version: str | None = None
+    requests: int = 1
+    fix: str = ""  # if this leak has a better one than its kind has
+
+
+Loss = Collapse | Leak
+
+
+class Resending(Struct, frozen=True, array_like=True, gc=False):
+    """A leak before it is priced: a run of requests, at one price, that sent history uncached."""
+
+    last: Request
+    cached_tokens: int  # where that history began, for the last of them
+    requests: int
+    billed: Usage  # for that history alone
+    new_tokens: int  # which perfect caching would have had to write, once
+
+
 class Rebuild(Struct, frozen=True, gc=False):
     session: str
     thread: str
@@ -226,6 +286,28 @@ def collapse_of(shortfall: Shortfall, beats: Beats, prices: PriceBook) -> Collap
         request.client,
         request.version,
         bool(why.proofs) and why.proofs[0].is_likely,
+    )
+
+
+def leak_of(run: Resending, prices: PriceBook) -> Leak:
+    last, lost_tokens, cost_usd = run.last, run.billed.prompt_tokens, None
+    if price := prices.price_of(last):
+        surcharge = price.cache_write(last.ttl_s or 0) - price.input
+        overpaid_usd = price.overpaid_usd(lost_tokens, run.billed)
+        cost_usd = round(max(0, overpaid_usd - run.new_tokens * surcharge / MILLION), 6)
+    return Leak(
+        last.session,
+        last.thread,
+        last.start,
+        LeakKind.UNCACHED_HISTORY,
+        lost_tokens,
+        cost_usd,
+        uncached_evidence(run.requests, lost_tokens, run.cached_tokens),
+        last.project,
+        last.first_model,
+        last.client,
+        last.version,
+        run.requests,
     )
 
 

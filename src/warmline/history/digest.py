@@ -17,11 +17,11 @@ from warmline.core.collapse import Shortfall
 from warmline.core.request import MAIN, Pass, Preceding, Request, Usage
 from warmline.core.timing import QUARTER_S
 from warmline.history.client import Damage, Lead, Transcript
-from warmline.history.collapses import Series
+from warmline.history.collapses import Resending, Series
 
 # Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 4
+RULES_VERSION = 5
 # Every long-context price starts above one of these prompt sizes.
 TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
 PAUSE_S = 240  # no beat is due, and no cache expires, within a shorter gap
@@ -71,6 +71,7 @@ class Digest(DigestHead, gc=False):
     is_subagent: bool
     tallies: list[Tally]
     shortfalls: list[Shortfall]
+    resendings: list[Resending]
     packed_rebuilds: bytes
     long_gaps: list[LongGap]
     visible_beats: int
@@ -173,6 +174,7 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
             replace(each, request=_kept(each.request), previous=_kept(each.previous))
             for each in shortfalls.values()
         ],
+        _resendings(series, indexes),
         msgpack.encode(rebuilds),
         long_gaps,
         visible_beats,
@@ -180,6 +182,20 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
         array("q", [request.usage.output for request in chosen]).tobytes(),
         array("q", [int(request.end * 1000) for request in chosen]).tobytes(),
     )
+
+
+def _resendings(series: Series, indexes: Sequence[int]) -> list[Resending]:
+    """Sums them by thread, quarter hour and price. With caching off, every request is one."""
+    runs: dict[object, Resending] = {}
+    for one in series.resendings(indexes):
+        request = one.last
+        tier = bisect_left(TIER_TOPS, request.usage.prompt_tokens)
+        key = (request.thread, request.start // QUARTER_S, request.model, tier, request.fast)
+        if run := runs.get(key):
+            billed, new_tokens = total((run.billed, one.billed)), run.new_tokens + one.new_tokens
+            one = Resending(request, one.cached_tokens, run.requests + 1, billed, new_tokens)
+        runs[key] = one
+    return list(runs.values())
 
 
 def _kept(request: Request) -> Request:

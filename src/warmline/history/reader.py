@@ -52,7 +52,6 @@ class History:
         self.entries: dict[str, Entry] = {}
         self.files: dict[str, File] = {}  # a deleted transcript has an entry but no file
         self.ledger_collapses: list[Collapse] = []  # of API requests that were never logged
-        self.scanned_bytes = 0  # the size of the files that were new or had changed
         self._stamps: dict[str, str] = {}  # of each file, when its entry was made
         self._sources: list[Source] = []
 
@@ -151,7 +150,6 @@ class History:
                     self.entries[record.path], self._stamps[record.path] = entry, record.stamp
             done += size
             progress(done, total)
-        self.scanned_bytes += total
         self.index.flush()
 
     def _supplemented(self, source: Source) -> Source:

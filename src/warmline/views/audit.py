@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from warmline.analysis.audit import Audit, CauseGroup, LossTotal, weight
+from warmline.analysis.audit import Audit, LossTotal, Waste, weight
+from warmline.analysis.setups import Recommendation
 from warmline.core.limits import LimitUnits
 from warmline.store.api_log import CACHEABLE_TOKENS
-from warmline.views.advice import COLOURS, advice, group_name
-from warmline.views.recommendation import recommendation
+from warmline.views.advice import COLOURS, advice, waste_title
 from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.wording.decisions import share_of_limit
 from warmline.wording.quantities import count, dollars, short_id, tokens
@@ -25,15 +26,37 @@ def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None)
         return Group(*nothing_found(audit), *notes(audit))
     parts: list[RenderableType] = [*headline(audit, limits), ""]
     if audit.by == "cause":
-        rest = [group for group in audit.causes if group not in _leaders(audit)]
-        rest.sort(key=lambda group: weight(group.toll), reverse=True)
-        parts += leading_causes(audit, with_examples=True)
-        parts += (
-            [_other_causes(rest[:most_rows]), *_more(len(rest) - most_rows), ""] if rest else []
-        )
+        rest = audit.causes[LEADING_CAUSES:]
+        parts += leading_causes(audit, None, with_examples=True)
+        if rest:
+            parts += [_other_causes(rest[:most_rows]), *_more(len(rest) - most_rows), ""]
     else:
         parts += [_groups(audit, most_rows), *_more(len(audit.groups) - most_rows), ""]
-    return Group(*parts, *recommendation(audit.recommendation), *_breaks(audit), *notes(audit))
+    return Group(*parts, *_breaks(audit), *notes(audit))
+
+
+def render_losses(audit: Audit, most_rows: int) -> RenderableType:
+    """The single losses of an audit that was narrowed to some causes, the costliest first."""
+    losses = sorted(audit.losses, key=weight, reverse=True)
+    if not losses:
+        found = ["No waste has that cause."] if audit.requests else nothing_found(audit)
+        return Group(*found, *notes(audit))
+    rows = table("When", "Session", ">Lost?", ">Cost", "Evidence")
+    for each in losses[:most_rows]:
+        rows.add_row(
+            local_time(each.time),
+            plain(_session(audit, each.session)),
+            tokens(each.lost_tokens),
+            dollars(each.cost_usd),
+            plain(each.evidence),
+        )
+    return Group(
+        *leading_causes(audit, None, with_examples=False),
+        rows,
+        *_more(len(losses) - most_rows),
+        Text("`warmline show SESSION` charts what came before.", "dim"),
+        *notes(audit),
+    )
 
 
 def nothing_found(audit: Audit) -> Iterator[RenderableType]:
@@ -49,7 +72,7 @@ def nothing_found(audit: Audit) -> Iterator[RenderableType]:
 
 def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType]:
     yield _loss(audit)
-    if share := limits and share_of_limit(audit.toll.cost_usd, limits):
+    if share := limits and share_of_limit(audit.waste_usd, limits):
         yield f"That is {share}."
     if not audit.requests:
         yield Text("From before API requests were logged", "dim")
@@ -60,44 +83,42 @@ def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType
 
 
 def _loss(audit: Audit) -> Text:
-    toll = audit.toll
+    totals = [waste.toll for waste in audit.causes]
     is_uncached = audit.tokens.input >= CACHEABLE_TOKENS and not audit.tokens.cache_write
     has_had_chances = audit.requests >= (2 if is_uncached else LEAST_UNREAD_REQUESTS)
-    if not toll.collapses and audit.hit_ratio == 0 and has_had_chances:
+    if not audit.causes and audit.hit_ratio == 0 and has_had_chances:
         return Text("Nothing was read from the cache. `warmline doctor` looks for why.", "bold red")
-    if not toll.collapses:
-        return Text("No collapses: every request read what had been cached for it.", "bold green")
-    collapses = count(toll.collapses, "cache collapse")
-    if toll.cost_usd and not audit.requests:  # the ledger has these collapses, but not their bill
-        return Text(f"{collapses} cost {_cost(toll)} at API prices", "bold")
-    if toll.cost_usd is None or not audit.bill_usd:
-        return Text(f"{collapses} lost {tokens(toll.lost_tokens)} tokens, unpriced.", "bold")
+    if not audit.causes:
+        return Text("No waste: every request read what could be cached for it.", "bold green")
+    if all(each.cost_usd is None for each in totals):
+        lost = tokens(sum(each.lost_tokens for each in totals))
+        return Text(f"Cache waste was {lost} tokens, unpriced.", "bold")
+    wasted = f"Cache waste was {dollars(audit.waste_usd)}"
+    wasted += "+" * any(each.unpriced_collapses for each in totals)
+    if not audit.bill_usd:  # the ledger has these collapses, but not their bill
+        return Text(f"{wasted} at API prices", "bold")
     return Text.assemble(
-        (f"{collapses} cost {_cost(toll)}", "bold"),
-        f", {toll.cost_usd / audit.bill_usd:.1%} of a {dollars(audit.bill_usd)} bill",
+        (wasted, "bold"),
+        f", {(audit.waste_usd or 0) / audit.bill_usd:.1%} of a {dollars(audit.bill_usd)} bill",
         (" at API prices", "dim"),
     )
 
 
-def _leaders(audit: Audit) -> list[CauseGroup]:
-    """The causes whose fixes save most. The largest loss is among them, even if it has no fix."""
-    leaders = audit.causes[:LEADING_CAUSES]
-    largest = max(audit.causes, key=lambda group: weight(group.toll), default=None)
-    return [*leaders[:-1], largest] if largest and largest not in leaders else leaders
-
-
-def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType]:
-    for rank, group in enumerate(_leaders(audit), 1):
-        toll, worst = group.toll, group.costliest
+def leading_causes(
+    audit: Audit, recommendation: Recommendation | None, with_examples: bool
+) -> Iterator[RenderableType]:
+    for rank, waste in enumerate(audit.causes[:LEADING_CAUSES], 1):
+        toll, worst = waste.toll, waste.costliest
+        times = count(waste.requests, "collapse" if toll.collapses else "request")
         yield Text.assemble(
-            (f"{rank}. {group_name(group)}", f"bold {COLOURS[group.cause]}"),
+            (f"{rank}. {waste_title(waste)}", f"bold {COLOURS[waste.cause]}"),
             (f": {_cost(toll)}", "bold"),
-            (f" · {count(toll.collapses, 'collapse')}, {tokens(toll.lost_tokens)} tokens", "dim"),
+            (f" · {times}, {tokens(toll.lost_tokens)} tokens", "dim"),
         )
-        lines = [Text(advice(group, audit.recommendation))]
+        lines = [Text(advice(waste, recommendation))]
         if with_examples:
             where = f"{_session(audit, worst.session)}, {local_time(worst.time)}"
-            lines.append(plain(f"Worst ({where}): {worst.evidence}", "dim"))
+            lines.append(plain(f"Worst ({where}): {waste.evidence}", "dim"))
         yield Padding(Group(*lines), (0, 0, 0, 3), expand=False)
     if audit.causes:
         yield ""
@@ -112,20 +133,17 @@ def _cost(toll: LossTotal) -> str:
     return dollars(toll.cost_usd) + ("+" if is_partial else "")
 
 
-def _toll_cells(toll: LossTotal) -> tuple[str, str, str]:
-    return f"{toll.collapses:,}", tokens(toll.lost_tokens), _cost(toll)
-
-
-def _other_causes(groups: list[CauseGroup]) -> Table:
-    rows = table("Other causes", ">Collapses?", ">Lost?", ">Cost")
-    for group in groups:
-        rows.add_row(group_name(group), *_toll_cells(group.toll))
+def _other_causes(kinds: list[Waste]) -> Table:
+    rows = table("Other causes", ">Requests?", ">Lost?", ">Cost")
+    for waste in kinds:
+        lost = tokens(waste.toll.lost_tokens)
+        rows.add_row(waste_title(waste), f"{waste.requests:,}", lost, _cost(waste.toll))
     return rows
 
 
 def _groups(audit: Audit, most_rows: int) -> Table:
     rows = table(
-        audit.by.title(), ">Requests?", ">Cached?", ">Bill", ">Collapses?", ">Lost?", ">Cost"
+        audit.by.title(), ">Requests?", ">Cached?", ">Bill", ">Collapses?", ">Lost?", ">Waste"
     )
     for group in (
         audit.groups[-most_rows:] if audit.by in ("day", "version") else audit.groups[:most_rows]
@@ -135,7 +153,9 @@ def _groups(audit: Audit, most_rows: int) -> Table:
             f"{group.requests:,}",
             f"{group.hit_ratio or 0:.1%}",
             dollars(group.bill_usd),
-            *_toll_cells(group.toll),
+            f"{group.toll.collapses:,}",
+            tokens(group.toll.lost_tokens),
+            _cost(replace(group.toll, cost_usd=group.waste_usd)),
         )
     return rows
 
@@ -154,6 +174,12 @@ def _breaks(audit: Audit) -> Iterator[Text]:
         said.append(f"{count(audit.beats, 'beat')}{kept}.")
     if said:
         yield Text(" ".join(said), "dim")
+    if audit.toll.collapses:
+        yield Text(
+            "A collapse is a request that paid again for what had been cached. "
+            f"`--cause {audit.causes[0].cause}` lists them.",
+            "dim",
+        )
 
 
 def notes(audit: Audit) -> Iterator[Text]:

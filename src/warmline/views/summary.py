@@ -23,14 +23,14 @@ def render_summary(summary: Summary) -> RenderableType:
     audit = summary.audit
     if not audit.requests and not audit.toll.collapses:
         return Group(*_savings(summary), *nothing_found(audit), *notes(audit))
-    has_bar = audit.toll.cost_usd and audit.bill_usd
+    has_bar = audit.waste_usd and audit.bill_usd
     return Group(
         *_savings(summary),
         *headline(audit, summary.limits),
         *([WidthDependent(partial(_bill_bar, audit))] if has_bar else []),
         "",
-        *leading_causes(audit, with_examples=False),
-        *recommendation(audit.recommendation),
+        *leading_causes(audit, summary.recommendation, with_examples=False),
+        *recommendation(summary.recommendation),
         *_levels(summary),
         Text(_next_step(summary), "dim"),
         *notes(audit),

@@ -11,8 +11,8 @@ from rich.text import Text
 from warmline.analysis.timeline import Point, ThreadLine, Timeline
 from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome
-from warmline.views.advice import cause_name
 from warmline.views.terminal import WidthDependent, local_time, plain
+from warmline.wording.collapses import cause_name
 from warmline.wording.quantities import count, dollars, duration, short_id, tokens
 
 INDENT = 10

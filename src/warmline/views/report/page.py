@@ -12,7 +12,7 @@ from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.registry import CLIENTS
 from warmline.core.limits import LimitUnits
 from warmline.core.thread import Return
-from warmline.views.advice import advice, cause_name, group_name
+from warmline.views.advice import advice, waste_title
 from warmline.views.recommendation import sentences
 from warmline.views.report.figures import (
     Amounts,
@@ -27,6 +27,7 @@ from warmline.views.report.figures import (
 from warmline.views.report.session_chart import session_chart
 from warmline.views.report.shell import render
 from warmline.views.terminal import day_span, local_time
+from warmline.wording.collapses import cause_name
 from warmline.wording.decisions import share_of_limit
 from warmline.wording.quantities import dollars, duration, short_id
 
@@ -89,7 +90,7 @@ def render_page(report: Report) -> str:
         realised=report.realised,
         measure=measure,
         days=day_span(audit.start, audit.end),
-        recommendation=sentences(audit.recommendation) if audit.recommendation else [],
+        recommendation=sentences(report.recommendation) if report.recommendation else [],
         wasted_share=share_of_limit(audit.toll.cost_usd, units) if is_all_claude else None,
         saved_share=report.realised and share_of_limit(report.realised.totals.net_usd, units),
         waste_chart=_waste_chart(report, titles, measure) if report.waste else None,
@@ -101,7 +102,7 @@ def render_page(report: Report) -> str:
         folders=folders,
         advice=advice,
         cause_name=cause_name,
-        group_name=group_name,
+        group_name=waste_title,
         band_name=_band_name,
         ENDINGS=ENDINGS,
     )

@@ -16,9 +16,9 @@ from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome
 from warmline.core.timing import DAY_S
 from warmline.history.collapses import Collapse
-from warmline.views.advice import cause_name
 from warmline.views.report.figures import Bar, Chart, Series, Spot, View
 from warmline.views.terminal import local_time
+from warmline.wording.collapses import cause_name
 from warmline.wording.quantities import count, dollars, duration, short_id
 
 MOST_LISTED = 5

@@ -1,10 +1,10 @@
 """Lays a team's totals out as charts and tables, for `templates/team.html`."""
 
 from warmline.analysis.realised import TeamReport, TeamTotal
-from warmline.views.advice import cause_name
 from warmline.views.report.figures import Amounts, Cell, Chart, Column, Series, Table, over_time
 from warmline.views.report.shell import render
 from warmline.views.terminal import day_span
+from warmline.wording.collapses import cause_name
 from warmline.wording.quantities import dollars
 
 
