@@ -4,19 +4,22 @@ import asyncio
 import threading
 
 import anthropic
+import httpx2
 import pytest
 
-from tests.support.agents import MODEL, PERIOD_S, Agent
+from tests.support.agents import MARKER, MODEL, PERIOD_S, Agent
 from tests.support.client import KEY, wait_for
-from tests.support.command import warmline
+from tests.support.command import warmline, warmline_json
 from warmline.providers.registry import PriceBook
-from warmline.sdk import flush, hold
+from warmline.sdk import flush, hold, keep_warm
 from warmline.sdk.worker import current_worker
+from warmline.store import ledger
 from warmline.store.database import reading
 from warmline.store.paths import home
 
 FORMAT = {"format": {"type": "json_schema", "schema": {"type": "object"}}}
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+ADDS_SEARCH = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": SEARCH}}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +54,91 @@ def test_a_request_that_resumes_a_server_tool_is_not_repeated(world, block):
     with hold(agent.ask()):
         world.sleep(600)
     assert (world.api.beats, world.reasons) == ([], ["unrepeatable"])
+
+
+@pytest.mark.parametrize(
+    ("block", "reason"),
+    [
+        (ADDS_SEARCH, "forced_output"),
+        (
+            {"type": "compaction", "content": "So far.", "tool_changes": [ADDS_SEARCH]},
+            "forced_output",
+        ),
+        ({"type": "container_upload", "file_id": "file_1"}, "unrepeatable"),
+    ],
+)
+def test_a_block_that_could_make_a_beat_do_more_than_read_rules_it_out(world, block, reason):
+    agent = Agent(world.client, output_config=FORMAT)
+    agent.messages.insert(0, {"role": "user", "content": [block]})
+    with hold(agent.ask()):
+        world.sleep(600)
+    assert (world.api.beats, world.reasons) == ([], [reason])
+
+
+def test_a_tool_that_the_caller_runs_does_not_rule_out_a_one_token_beat(world):
+    world.agent(output_config=FORMAT, tools=[{"type": "bash_20250124", "name": "bash"}])
+    world.sleep(PERIOD_S)
+    assert [beat.body["max_tokens"] for beat in world.api.beats] == [1]
+
+
+def test_a_beat_leaves_out_the_fallbacks_which_could_make_it_a_whole_turn(world):
+    world.agent(extra_body={"fallbacks": [{"model": "claude-opus-4-8", "max_tokens": 4096}]})
+    world.sleep(PERIOD_S)
+    request, beat = world.api.calls
+    assert request.body.keys() - beat.body.keys() == {"fallbacks"}
+    assert beat.read == request.written
+
+
+def test_a_reply_that_went_straight_to_the_fallback_is_priced_as_such_and_not_beaten(world):
+    def fall_back(message):
+        only = {**message["usage"], "type": "fallback_message", "model": "claude-opus-4-8"}
+        message["usage"]["iterations"] = [only]
+
+    world.api.amend = fall_back
+    world.agent()
+    world.sleep(600)
+    assert (world.api.beats, world.reasons) == ([], ["model_changed"])
+    groups = warmline_json("audit", "--by", "model")["groups"]
+    assert [group["name"] for group in groups] == ["claude-opus-4-8"]
+
+
+def test_a_customer_is_never_billed_for_the_beats_of_another(world):
+    system = [{"type": "text", "text": "It weighs 100000 tokens.", "cache_control": MARKER}]
+    for customer, say in (("waiting", "Use build."), ("gone", "Hello.")):
+        world.agent(10, say, system=system, cache_control=None, user_profile_id=customer)
+    world.sleep(PERIOD_S)
+    assert [beat.headers["anthropic-user-profile-id"] for beat in world.api.beats] == ["waiting"]
+
+
+def test_a_beat_may_take_until_expiry_to_be_written_and_is_free_if_it_never_is(world):
+    allowed_s = []
+
+    class SlowUplink(httpx2.AsyncHTTPTransport):
+        async def handle_async_request(self, request):
+            if "x-warmline" not in request.headers:
+                return await super().handle_async_request(request)
+            allowed_s.append(request.extensions["timeout"]["write"])
+            raise httpx2.WriteTimeout("The body is still being written.")
+
+    async def main():
+        options = {**world.options, "http_client": httpx2.AsyncClient(transport=SlowUplink())}
+        async with keep_warm(anthropic.AsyncAnthropic(**options)) as client:
+            await client.messages.create(**Agent(client).request)
+            await world.asleep(PERIOD_S)
+
+    asyncio.run(main())
+    assert 10 < allowed_s[0] < 19
+    assert {(beat.outcome, beat.cost_usd) for beat in world.beats} == {("failed", 0)}
+
+
+def test_closing_waits_for_a_beat_in_flight_and_books_what_it_cost(world):
+    world.api.delay_s = lambda call: 0.3 * call.is_beat
+    world.agent()
+    world.jump(PERIOD_S)
+    wait_for(lambda: world.api.beats)
+    assert current_worker().close() == 1
+    with reading() as db:
+        assert [beat.outcome for beat in ledger.beats(db)] == ["hit"]
 
 
 @pytest.mark.parametrize("is_itemised", [False, True])

@@ -62,7 +62,7 @@ def test_a_program_that_exits_at_once_has_its_saving_booked_and_leaves_no_thread
     assert not warmline_json("status")["threads"]
 
 
-def test_exit_does_not_wait_for_a_beat_which_stays_booked(api):
+def test_exit_gives_up_on_a_beat_that_hangs_which_stays_booked(api):
     program = """
 import threading
 begun = threading.Event()

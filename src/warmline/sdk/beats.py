@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Protocol
 
@@ -16,6 +16,8 @@ from warmline.sdk.replies import read_rate_limit, read_reply
 from warmline.store.rate_limits import RateLimitReading
 
 BEAT_HEADERS = {"x-warmline": "keep-warm beat"}
+# A beat is written by this long after its deadline, which is still before the cache expires.
+WRITING_S = 8
 
 _tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
@@ -28,6 +30,7 @@ class RepeatableRequest(Protocol):
     """A request and the means to send it again. Nothing else here keeps a request's text."""
 
     loop: asyncio.AbstractEventLoop | None  # the event loop that sends its beats, if any
+    sender: Hashable = None  # requests with the same sender are orphaned together
 
     @property
     def is_orphaned(self) -> bool:
@@ -38,16 +41,22 @@ class RepeatableRequest(Protocol):
     def headers(self) -> list[tuple[str, str]]:
         """The request's headers, with their names in lower case."""
 
-    def send(self) -> httpx2.Response:
-        """Send one beat and read its response. This is used if there is no `loop`."""
+    def send(self, body: Json, within_s: float) -> httpx2.Response:
+        """Send one beat and read its response. This is used if there is no `loop`.
 
-    async def send_async(self) -> httpx2.Response: ...
+        A beat that cannot be written `within_s` would find the cache cold, and is given up.
+        """
+
+    async def send_async(self, body: Json, within_s: float) -> httpx2.Response: ...
 
 
 def beat_body(body: Json) -> Json:
-    """The API refuses `max_tokens: 0` with a stream, an output format or a forced tool."""
-    unstreamed = {name: value for name, value in body.items() if name != "stream"}
-    return {**unstreamed, "max_tokens": 1 if forces_output(body) else 0}
+    """The API refuses `max_tokens: 0` with a stream, an output format or a forced tool.
+
+    A fallback has a cache of its own, and may have a `max_tokens` that makes a whole turn.
+    """
+    kept = {name: value for name, value in body.items() if name not in ("stream", "fallbacks")}
+    return {**kept, "max_tokens": 1 if forces_output(body) else 0}
 
 
 class BeatAttempt:
@@ -84,7 +93,7 @@ class BeatAttempt:
         if self._begin(repeat):
             start = time.time()
             try:
-                response = repeat.send()
+                response = repeat.send(*self._order(repeat))
             except Exception as error:
                 self._fail(start, error)
             else:
@@ -94,11 +103,17 @@ class BeatAttempt:
         if self._begin(repeat):
             start = time.time()
             try:
-                response = await repeat.send_async()
+                response = await repeat.send_async(*self._order(repeat))
             except (Exception, asyncio.CancelledError) as error:
                 self._fail(start, error)
             else:
                 self._answer(start, response)
+
+    def _order(self, repeat: RepeatableRequest) -> tuple[Json, float]:
+        try:
+            return beat_body(repeat.body()), self._deadline + WRITING_S - time.time()
+        except Exception as error:
+            raise NeverLeftError from error
 
     def _begin(self, repeat: RepeatableRequest) -> bool:
         with suppress(Exception):

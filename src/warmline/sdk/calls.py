@@ -31,6 +31,8 @@ class Intent(Struct, frozen=True, kw_only=True):
     label: str = ""
     hold_s: float | None = None  # from the reply's end; inf means until the beats break even
     is_last: bool = False
+    project: str = ""  # in place of the working folder
+    caller: str = ""  # callers get fair shares of the budget
 
     @property
     def name(self) -> str:
@@ -45,10 +47,12 @@ class Call:
         start: float,
         obstacle: Reason | None = None,
         tenant: str = "",
+        is_shed: bool = False,
     ) -> None:
         """`obstacle` is why the caller can send no beat. Tenants never share a line."""
         self.repeat, self.intent, self.start = repeat, intent, start
         self._obstacle, self._tenant = obstacle, tenant
+        self.is_shed = is_shed  # its body is not read, and only its usage is logged
         self.touched: list[int] = []  # the keys of the prefixes that it renews if it succeeds
         self.clock_steps = 0  # how often the clock had been set back when it began
         self.unaided = UnaidedRead()
@@ -58,7 +62,9 @@ class Call:
     def prompt(self) -> Prompt:
         listed = (value for name, value in self.repeat.headers() if name == "anthropic-beta")
         betas = [beta.strip() for each in listed for beta in each.split(",")]
-        return Prompt(self.repeat.body(), list(filter(None, betas)), self._tenant)
+        # A user profile's customer may be the one who pays, so profiles share no beats.
+        tenant = f"{self._tenant} {self._header('anthropic-user-profile-id')}"
+        return Prompt(self.repeat.body(), list(filter(None, betas)), tenant)
 
     @property
     def obstacle(self) -> Reason | None:
@@ -106,7 +112,7 @@ class Call:
             # The usage is part of the id because some gateways give every reply the same id.
             message_id=blake2b(ascii((reply.id, counts)).encode(), digest_size=8).hexdigest(),
         )
-        if counts.iterations and len(counts.iterations) > 1:
+        if counts.iterations and (len(counts.iterations) > 1 or is_from_fallback(reply)):
             adopt_passes(request, counts.iterations)
         return request
 
@@ -114,6 +120,12 @@ class Call:
     def ttl_s(self) -> int:
         """The TTL of the call's cache writes."""
         return self.prompt.prefix.ttl_s if self.prompt.prefix else TTL_5M
+
+
+def is_from_fallback(reply: Reply) -> bool:
+    """For an hour after a refusal, the fallback model answers with no `fallback` block."""
+    kinds = (each.type for each in (*reply.content, *(reply.usage.iterations or ())))
+    return not {"fallback", "fallback_message"}.isdisjoint(kinds)
 
 
 class Received(Struct):

@@ -4,6 +4,7 @@ None of these functions blocks, so async code can call them too.
 """
 
 import math
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -95,3 +96,9 @@ def _id_of(reply: Message | str) -> str:
             "For a stream, pass stream.get_final_message()."
         )
     return reply_id
+
+
+def is_told_to_observe() -> bool:
+    """Anything but a clear no counts as yes, so that a typing mistake spends no money."""
+    typed = os.environ.get("WARMLINE_OBSERVE_ONLY", "")
+    return typed.strip().lower() not in ("", "0", "false", "no", "off")

@@ -21,8 +21,7 @@ from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
 from warmline.sdk.calls import Call, Intent
 from warmline.sdk.faults import logging_errors, warn_once
-from warmline.sdk.intents import current_label, current_scope
-from warmline.sdk.observing import is_told_to_observe
+from warmline.sdk.intents import current_label, current_scope, is_told_to_observe
 from warmline.sdk.reporter import BodyRecorder, CallReporter
 from warmline.sdk.sdk_request import SdkRequest
 from warmline.sdk.unused import note_call, watch_for_calls

@@ -15,6 +15,8 @@ from warmline.providers.anthropic.rules import TTL_1H, TTL_5M
 
 Json = Mapping[str, Any]
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+# The tools that the caller runs, by how their types begin. The provider may run any other.
+CALLERS_TOOLS = ("custom", "bash_2", "text_editor_2", "computer_", "browser_toolset_", "memory_2")
 # A shorter reply may well be given, word for word, in another conversation.
 DISTINCTIVE_CHARACTERS = 80
 
@@ -193,8 +195,21 @@ def forces_output(body: Json) -> bool:
 
 
 def _has_provider_tools(body: Json) -> bool:
-    kinds = (tool.get("type") or "custom" for tool in _blocks(body.get("tools")))
-    return bool(body.get("mcp_servers")) or any(kind != "custom" for kind in kinds)
+    """A conversation can define further tools as it goes, and a compaction carries them on."""
+    blocks = [block for message in body["messages"] for block in _blocks(message.get("content"))]
+    blocks += [change for block in blocks for change in block.get("tool_changes") or ()]
+    added = (block["tool"] for block in blocks if block.get("type") == "tool_addition")
+    tools = [*_blocks(body.get("tools")), *(tool.get("definition") or {} for tool in added)]
+    kinds = (tool.get("type") or "custom" for tool in tools)
+    return bool(body.get("mcp_servers")) or not all(
+        kind.startswith(CALLERS_TOOLS) for kind in kinds
+    )
+
+
+def _uploads_files(body: Json) -> bool:
+    """Such a request is billed for a container's time, even if no tool runs."""
+    blocks = (block for message in body["messages"] for block in _blocks(message.get("content")))
+    return any(block.get("type") == "container_upload" for block in blocks)
 
 
 def _obstacle(body: Json) -> Reason | None:
@@ -212,7 +227,8 @@ def _obstacle(body: Json) -> Reason | None:
     if body.get("compaction") is not None:
         return Reason.COMPACTED
     works_once = body.get("fallback_credit_token") or part("resumption", "token")
-    return Reason.UNREPEATABLE if works_once or _resumes_server_tool(body["messages"]) else None
+    does_more = _resumes_server_tool(body["messages"]) or _uploads_files(body)
+    return Reason.UNREPEATABLE if works_once or does_more else None
 
 
 def _resumes_server_tool(messages: list[Json]) -> bool:

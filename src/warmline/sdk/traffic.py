@@ -16,7 +16,7 @@ from warmline.core.thread import Prospect
 from warmline.core.timing import QUIET_S
 from warmline.engine.transaction import Transaction
 from warmline.sdk.baseline import MarkerBaseline
-from warmline.sdk.calls import Call, Received
+from warmline.sdk.calls import Call, Received, is_from_fallback
 from warmline.sdk.collapses import find_lost_prefix
 from warmline.sdk.faults import warn_of_end, warn_of_no_beats, warn_once
 from warmline.sdk.handover import Handover, tool_call_key
@@ -385,7 +385,7 @@ class Traffic:
 def _obstacle(call: Call, reply: Reply, request: Request) -> Reason | None:
     if reply.is_compacted:
         return Reason.COMPACTED
-    if request.first_model != request.model or any(b.type == "fallback" for b in reply.content):
+    if request.first_model != request.model or is_from_fallback(reply):
         return Reason.MODEL_CHANGED
     if reply.hides_passes and call.obstacle in (None, Reason.OBSERVING):
         return Reason.UNREPEATABLE

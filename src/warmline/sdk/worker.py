@@ -4,12 +4,14 @@ import atexit
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from multiprocessing import parent_process
 from multiprocessing.util import Finalize
 from queue import Empty, SimpleQueue
 
+from warmline.core.request import Request
 from warmline.core.timing import DAY_S
 from warmline.engine.transaction import ClockWatch
 from warmline.errors import WarmlineError
@@ -45,6 +47,14 @@ class Worker:
         self._controls_stamp: object = None
         self._clock = ClockWatch()
         self._made_at = time.time()
+        self._answers_until, self._dropped = 0.0, 0
+        self.on_request: Callable[[Request, float, bool], None] = lambda *_: None
+        self.ledger_problem: str | None = None
+        self.log_problem: str | None = None
+        self.late_beats = self.queued = 0
+
+    def limit_model(self, most_bytes: int) -> None:
+        """Bound what is remembered of prompts."""
 
     def post(self, event: TrafficEvent) -> None:
         if self._started.acquire(blocking=False):
@@ -65,29 +75,42 @@ class Worker:
         self._events.put(lambda _: self._flushes.append(done))
         return done.wait(timeout_s)
 
-    def close(self, cause: EndCause = EndCause.EXITED) -> None:
-        """Record what has happened, and end every line. A beat under way is not waited for."""
+    def start(self) -> None:
+        self.post(lambda traffic: None)
+
+    def close(self, cause: EndCause = EndCause.EXITED, wait_s: float = EXIT_WAIT_S) -> int:
+        """Log every answered request, and return how many waiting conversations are dropped.
+
+        Beats in flight get `wait_s` to be answered, or else they stay booked as rewrites.
+        """
         if self._thread.is_alive():
-            self._events.put(lambda _: self._close(cause))
-            self._thread.join(EXIT_WAIT_S)
+            self._events.put(lambda _: self._close(cause, wait_s))
+            self._thread.join(wait_s + EXIT_WAIT_S)
+        return self._dropped
 
     def totals(self) -> ApiTotals:
         """This process's own figures, so that those of several processes add up."""
         with self.in_ledger, reading() as db:
             return api_totals(db, self.route.owner.id, self._made_at - DAY_S)
 
-    def _close(self, cause: EndCause) -> None:
+    def _close(self, cause: EndCause, wait_s: float) -> None:
         self._is_closed, self._retry_at = True, 0
+        self._answers_until = time.monotonic() + wait_s
+        self._dropped = sum(line.wake_at is not None for line in self.route.registry.warm)
         self.route.close(cause)
 
     def _run(self) -> None:
         with logging_errors("publish its metrics"):
             _publish_metrics_once()
-        while not self._is_closed or self.route.has_news or not self._events.empty():
+        while not self._is_closed or self._has_work_left():
             self._take_events()
             with logging_errors("keep its records"):
                 if not self._work() and self._is_closed:
                     return
+
+    def _has_work_left(self) -> bool:
+        awaits_answers = bool(self.route.sending) and time.monotonic() < self._answers_until
+        return awaits_answers or self.route.has_news or not self._events.empty()
 
     def _take_events(self) -> None:
         """Wait for an event, then handle all that are queued, so that no decision is stale."""
@@ -104,7 +127,7 @@ class Worker:
     def _wait_s(self) -> float | None:
         route, now, moment = self.route, time.time(), time.monotonic()
         if self._flushes or self._is_closed:
-            return max(0, self._retry_at - moment)
+            return max(0 if route.has_news or self._flushes else YIELD_S, self._retry_at - moment)
         if not (route.has_news or route.registry.warm or route.sending):
             return 60 if route.registry.ended else None
         write_s = min(self._write_at - moment if route.has_news else SWEEP_S, SWEEP_S)

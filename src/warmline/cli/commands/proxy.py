@@ -66,7 +66,7 @@ def proxy_command(
     from warmline.cli.commands.routes import log_to_stderr
 
     try:
-        from warmline.sdk.observing import is_told_to_observe
+        from warmline.sdk.intents import is_told_to_observe
         from warmline.sdk.proxy.server import ProxyOptions, run
     except ImportError:
         raise WarmlineError(

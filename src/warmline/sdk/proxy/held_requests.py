@@ -12,7 +12,7 @@ from aiohttp import ClientConnectorError, ClientSession, ClientTimeout, Connecti
 from multidict import CIMultiDict
 from yarl import URL
 
-from warmline.sdk.beats import BEAT_HEADERS, NeverLeftError, RepeatableRequest, beat_body
+from warmline.sdk.beats import BEAT_HEADERS, NeverLeftError, RepeatableRequest
 from warmline.sdk.prompts import Json
 
 # Connecting is short enough for a beat that is sent at its deadline to leave before expiry.
@@ -52,16 +52,16 @@ class HeldRequest(RepeatableRequest):
     def headers(self) -> list[tuple[str, str]]:
         return [(name.lower(), value) for name, value in self._headers.items()]
 
-    def send(self) -> httpx2.Response:
+    def send(self, body: Json, within_s: float) -> httpx2.Response:
         raise NeverLeftError  # it has a loop, so its beats go by `send_async`
 
-    async def send_async(self) -> httpx2.Response:
+    async def send_async(self, body: Json, within_s: float) -> httpx2.Response:
         headers = self._headers.copy()
         # A gateway would answer a repeated idempotency key from its own store.
         for name in ("content-length", "idempotency-key"):
             headers.popall(name, None)
         headers.update({**BEAT_HEADERS, "accept-encoding": "identity"})
-        content = json.dumps(beat_body(self.body()), separators=(",", ":")).encode()
+        content = json.dumps(body, separators=(",", ":")).encode()
         try:
             async with self._session.post(
                 self._url,
