@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
-from warmline.analysis.names import session_named, session_named_from, session_names
+from warmline.analysis.names import session_named_from, session_names, sessions_meant
 from warmline.analysis.status import live_threads
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.core.cold_return import EarlyEnd, cold_return_usd, hold_cost
@@ -35,8 +35,7 @@ def find_target(db: Connection, name: str, kind: TargetKind | None = None) -> Ta
     """Finds an open session by name or the start of its id, or a project by path or folder name."""
     sessions = _open_sessions(db)
     names = {each: given for each, given in session_names(db).items() if each in sessions}
-    exact = name if name in sessions else session_named(name, names, sessions)
-    named = [exact] if exact else [each for each in sessions if each.startswith(name)]
+    named = sessions_meant(name, sessions, names, sessions)
     matches = {Target(TargetKind.SESSION, each) for each in named}
     folders = [folder for folder in _folders(sessions) if Path(folder).name == name]
     matches |= {Target(TargetKind.PROJECT, folder) for folder in folders}

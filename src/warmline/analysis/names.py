@@ -15,14 +15,21 @@ def session_names(db: Connection) -> dict[str, str]:
     return saved_names(db) | live
 
 
-def session_named(typed: str, names: Mapping[str, str], live: Collection[str] = ()) -> str | None:
-    """The live session with this name or else the latest, as a name is carried over by /clear."""
+def sessions_meant(
+    typed: str, sessions: Collection[str], names: Mapping[str, str], live: Collection[str] = ()
+) -> list[str]:
+    """The session with this id or name, or else those whose ids start like this.
+
+    /clear carries a name over, so it stands for the live session, or else for the last in `names`.
+    """
+    if typed in sessions:
+        return [typed]
     named = [session for session, name in names.items() if name.casefold() == typed.casefold()]
     named_live = [session for session in named if session in live]
     if len(named_live) > 1:
         ids = ", ".join(sorted(map(short_id, named_live)))
         raise WarmlineError(f"Several open sessions are named {typed!r}. Give one's id: {ids}.")
-    return (named_live or named)[-1] if named else None
+    return named_live or named[-1:] or [each for each in sessions if each.startswith(typed)]
 
 
 def session_named_from(start: str, names: Mapping[str, str]) -> str | None:

@@ -10,7 +10,7 @@ import psutil
 from msgspec import Struct
 
 from warmline.analysis.lookups import read_limit_units
-from warmline.analysis.names import session_named, session_named_from, session_names
+from warmline.analysis.names import session_named_from, session_names, sessions_meant
 from warmline.clients.claude_code.hook_files import installed_hook_routes
 from warmline.clients.claude_code.plugin_files import is_plugin_on, sdk_plugins_folder
 from warmline.core.cold_return import cold_return_usd
@@ -110,10 +110,8 @@ def find_session(db: Connection, typed: str) -> str:
     if not typed:
         return typed
     live, names = {thread.session for thread in live_threads(db)}, session_names(db)
-    if exact := session_named(typed, names, live):
-        return exact
-    if any(session.startswith(typed) for session in (*live, *names)):
-        return typed
+    if found := sessions_meant(typed, {*live, *names}, names, live):
+        return typed if found[0].startswith(typed) else found[0]
     return session_named_from(typed, {s: names[s] for s in live if s in names}) or typed
 
 

@@ -1,11 +1,15 @@
-"""Lists one session's requests by thread, with their collapses, rebuilds and beats."""
+"""Finds one session, and lists its requests by thread, with collapses, rebuilds and beats."""
 
+import os
 from math import inf
 from operator import attrgetter, itemgetter
+from pathlib import Path
 
 from msgspec import Struct
 
 from warmline.analysis.audit import LossTotal, grouped, hit_ratio, loss_total
+from warmline.analysis.names import sessions_meant
+from warmline.clients.claude_code.transcripts.client import SUFFIX
 from warmline.core.collapse import Shortfall
 from warmline.core.request import MAIN, Request, Trigger, Usage
 from warmline.core.thread import Beat
@@ -14,6 +18,8 @@ from warmline.history.collapses import Beats, Collapse, Rebuild, Series, collaps
 from warmline.history.digest import total
 from warmline.history.reader import History, Scope
 from warmline.providers.registry import PriceBook
+
+MOST_NAMED = 5
 
 
 class Point(Struct, frozen=True, gc=False):
@@ -44,6 +50,54 @@ class Timeline(Struct, frozen=True):
     threads: list[ThreadLine]
     name: str | None = None  # if the user gave it one
     client: str = ""
+
+
+def paths_meant(typed: str) -> list[Path]:
+    """The path that was typed in place of a session, if one was. A name may hold a slash too."""
+    path = Path(os.path.expanduser(typed))
+    if typed.endswith(SUFFIX) or os.path.isfile(path):
+        return [path]
+    if os.sep not in typed or not os.path.exists(path):
+        return []
+    return [Path(f"{path}{SUFFIX}") if os.path.isfile(f"{path}{SUFFIX}") else path]
+
+
+def session_in(history: History, typed: str) -> str:
+    """The session with this name or start of an id or, with neither, the latest session."""
+    digests = sorted((source.digest for source in history.sources()), key=attrgetter("end"))
+    by_last_use = (session for each in reversed(digests) for session in reversed(each.sessions))
+    sessions = list(dict.fromkeys(by_last_use))[::-1]  # the latest is last
+    places = ", ".join(history.places)
+    if not typed and not sessions:
+        raise WarmlineError(
+            f"There is no session in {places}. Give a transcript's path, or try --demo."
+        )
+    if not typed:
+        return sessions[-1]
+    names = {each: history.names[each] for each in sessions if each in history.names}
+    found = sessions_meant(typed, sessions, names) or _in_files_called(typed.lower(), history)
+    if len(found) > 1:
+        some = ", ".join(sorted(found)[:MOST_NAMED]) + (", …" if len(found) > MOST_NAMED else "")
+        raise WarmlineError(
+            f"{len(found)} sessions start with {typed!r}: {some}. Give more of the id."
+        )
+    if not found and os.sep in typed:
+        raise WarmlineError(f"{typed} does not exist, and no session has that name.")
+    if not found:
+        raise WarmlineError(
+            f"No session's id starts with {typed!r} in {places}, and none has that name. "
+            "`warmline audit --by session` lists them."
+        )
+    return found[0]
+
+
+def _in_files_called(start: str, history: History) -> list[str]:
+    """Claude Code names a file after its session, but a resumed one's rows can keep the old id."""
+    paths = {path for path in history.entries if os.path.basename(path).startswith(start)}
+    found = {each.digest.sessions[-1] for each in history.sources() if each.path in paths}
+    if paths and not found:
+        raise WarmlineError(" ".join(history.warnings) or f"{min(paths)} holds no request yet.")
+    return list(found)
 
 
 def timeline(

@@ -57,16 +57,11 @@ class LongGap(Struct, frozen=True, array_like=True, gc=False):
     has_visible_beats: bool  # beats that are turns of the conversation came within the gap
 
 
-class DigestHead(Struct, array_like=True, gc=False):
-    """A digest's first fields. A search through the index unpacks only these."""
-
+class Digest(Struct, array_like=True, gc=False):
     start: float
     end: float  # the last request's start
     sessions: list[str]  # in order of appearance
     keys: bytes  # one for each request of the series, in order
-
-
-class Digest(DigestHead, gc=False):
     project: str
     is_subagent: bool
     tallies: list[Tally]
@@ -92,16 +87,10 @@ class Digest(DigestHead, gc=False):
         return msgpack.decode(self.packed_pauses, type=list[GapSides])
 
 
-class EntryHead(Struct, array_like=True, gc=False):
-    """An entry's first fields. A search through the index unpacks only these."""
-
-    ending_marks: list[int]  # checksums of the last row ids, for finding forerunners
-    digests: Sequence[DigestHead | None]
-
-
-class Entry(EntryHead, gc=False):
+class Entry(Struct, array_like=True, gc=False):
     """What every report loads of a transcript."""
 
+    ending_marks: list[int]  # checksums of the last row ids, for finding resumed sessions
     digests: Sequence[Digest | None]  # one for each series
     damage: Damage
     marked_copies: int

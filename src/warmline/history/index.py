@@ -23,7 +23,7 @@ from msgspec.msgpack import encode
 from warmline import __version__
 from warmline.history import digest
 from warmline.history.client import Transcript, pack_transcript, unpack
-from warmline.history.digest import Entry, EntryHead, entry_of
+from warmline.history.digest import Entry, entry_of
 from warmline.store import database
 from warmline.store.paths import home, touch_private
 
@@ -48,7 +48,6 @@ _AMEND = """
 """
 
 Made = TypeVar("Made")
-Kind = TypeVar("Kind", bound=EntryHead)
 
 
 class Record(NamedTuple):
@@ -87,7 +86,7 @@ class Index:
         if path and os.path.exists(path):
             self._open(path)
 
-    def entries(self, place: str, kind: type[Kind]) -> list[tuple[str, str, Kind | None]]:
+    def entries(self, place: str) -> list[tuple[str, str, Entry | None]]:
         """The path, stamp and entry of this file, or of each file under this folder.
 
         An entry is None if it is damaged or was made under other rules. See `rebuild_entry`.
@@ -97,7 +96,7 @@ class Index:
         return self._select(
             _ENTRIES,
             {"rules": self._rules, "place": key, **bounds},
-            lambda path, stamp, entry: (os.fsdecode(path), stamp, unpack(entry, kind)),
+            lambda path, stamp, entry: (os.fsdecode(path), stamp, unpack(entry, Entry)),
         )
 
     def rebuild_entry(self, path: str, stamp: str) -> Entry | None:

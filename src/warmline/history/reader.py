@@ -122,7 +122,7 @@ class History:
         self.places, self.files = places, {file.path: file for file in files}
         changed = set()
         for place in places:
-            for path, stamp, entry in self.index.entries(place, Entry):
+            for path, stamp, entry in self.index.entries(place):
                 file = self.files.get(path)
                 is_current = file.stamp == stamp if file else keeps_deleted
                 if is_current and (entry := entry or self.index.rebuild_entry(path, stamp)):

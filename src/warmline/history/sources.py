@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from warmline.core.request import Request
 from warmline.history.client import KEY_BYTES, Lead, Transcript, numbers
 from warmline.history.collapses import Series
-from warmline.history.digest import Digest, DigestHead, Entry, ending_mark
+from warmline.history.digest import Digest, Entry, ending_mark
 
 LONGEST_REPLY_S = 3600
 
@@ -180,10 +180,6 @@ def _outputs(digest: Digest) -> Iterator[tuple[int, int]]:
     return zip(numbers(digest.keys), numbers(digest.outputs), strict=False)
 
 
-def was_replying(digest: DigestHead, at: float) -> bool:
-    return digest.start <= at <= digest.end + LONGEST_REPLY_S
-
-
 class _Forerunners:
     """Finds the request in another transcript that a transcript's first request follows."""
 
@@ -200,7 +196,11 @@ class _Forerunners:
     def find(self, source: Source, lead: Lead) -> Request | None:
         if lead.replied_at:
             beside = self._by_folder[os.path.dirname(source.path)]
-            paths = [path for path, digest in beside if was_replying(digest, lead.replied_at)]
+            paths = [
+                path
+                for path, digest in beside
+                if digest.start <= lead.replied_at <= digest.end + LONGEST_REPLY_S
+            ]
         else:
             paths = self._by_ending[ending_mark(lead.name)]
         found = (self._named(path, lead) for path in sorted(paths) if path != source.path)

@@ -98,7 +98,7 @@ def beat_command(session: str, flags: tuple[str, ...], as_json: bool) -> None:
 
 def _id_of(typed: str) -> str:
     """Only a transcript has the name of a session that warmline has never kept warm."""
-    from warmline.analysis.names import session_named
+    from warmline.analysis.names import sessions_meant
     from warmline.analysis.status import find_session
     from warmline.cli.histories import opened
     from warmline.store.database import reading
@@ -108,7 +108,7 @@ def _id_of(typed: str) -> str:
     if re.fullmatch(r"[\da-f-]*", session):
         return session
     with opened() as history:
-        return session_named(typed, history.names) or session
+        return next(iter(sessions_meant(typed, (), history.names)), session)
 
 
 @click.command("unenrol")

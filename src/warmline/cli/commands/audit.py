@@ -1,7 +1,6 @@
 """`summary`, `audit` and `show`: cache waste, from the total down to one session."""
 
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -143,18 +142,17 @@ def show_command(session: str, show_all: bool, demo: bool, as_json: bool) -> Non
       warmline show 1e53815b --all
     """
     from warmline.analysis.lookups import read_whole_beats
-    from warmline.analysis.timeline import timeline
-    from warmline.clients.sessions import open_session
+    from warmline.analysis.timeline import paths_meant, session_in, timeline
     from warmline.store.settings import load_settings
 
     prices = load_settings().prices
-    with ExitStack() as stack:
-        folders = [str(stack.enter_context(histories.demo_folder()))] if demo else []
-        name = session.strip() or ("" if demo else this_session())
-        history, session = stack.enter_context(open_session(name, folders, indexed=not demo))
+    typed = session.strip() or ("" if demo else this_session())
+    paths = paths_meant(typed)
+    with histories.opened(paths, demo and not paths) as history:
+        is_one_transcript = typed.endswith(".jsonl") and any(map(Path.is_file, paths))
+        session = "" if is_one_transcript else session_in(history, "" if paths else typed)
         beats = read_whole_beats(time.time(), history.warnings, session)
         result = timeline(history, session, prices, beats)
-    histories.warn(history.warnings)
     if as_json:
         from warmline.views.json import show_json
 
