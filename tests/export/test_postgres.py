@@ -11,12 +11,12 @@ from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, config, expired, record_beat, warm
 from tests.support.mod import Mod, client_usage, ledger_beats
 from warmline.clients.claude_code.transcripts.demo import Script, tool_call, write_demo
-from warmline.core.collapse import Cause
+from warmline.core.collapse import Basis, Cause, Collapse
 from warmline.core.thread import Ending
 from warmline.export import server, sync
 from warmline.export.rows import remote_of
 from warmline.store import ledger_readers
-from warmline.store.api_traffic import ApiCollapse, save_api_collapse
+from warmline.store.api_traffic import save_api_collapse
 from warmline.store.database import ledger_path, writing
 from warmline.store.ledger import TtlGain, add_ttl_gain, save_beat, save_return
 from warmline.store.ledger_readers import Position
@@ -388,12 +388,15 @@ def test_a_later_step_keeps_the_rows(team, monkeypatch):
     assert team.column("SELECT note FROM warmline.requests") == [None, None]
 
 
+def save_unlogged_collapse(cause):
+    loss = ("agent", "chat", time.time(), cause, 9000, 2, "Why.", Basis.NONE, (), None)
+    with writing() as db:
+        save_api_collapse(db, Collapse(*loss, "/bot", "claude-opus-5-6", 0, 0, None, "api"))
+
+
 def test_collapses_in_api_traffic_count_with_the_rest(team):
     expired().save(config())
-    names = {"session": "agent", "thread": "chat", "project": "/bot", "model": "claude-opus-5-6"}
-    loss = {"cause": Cause.TOOLS_CHANGED, "lost_tokens": 9000, "cost_usd": 2, "evidence": "Why."}
-    with writing() as db:
-        save_api_collapse(db, ApiCollapse(time=time.time(), **names, **loss))
+    save_unlogged_collapse(Cause.TOOLS_CHANGED)
 
     assert "From the API library: 1 collapse" in export(team)
     assert export(team) == NOTHING
@@ -459,9 +462,6 @@ def test_the_users_connect_timeout_outranks_ours(team, monkeypatch, variable, qu
 
 
 def test_a_host_with_only_the_library_has_an_unknown_bill(team):
-    names = {"session": "agent", "thread": "chat", "project": "/bot", "model": "claude-opus-5-6"}
-    loss = {"cause": Cause.EXPIRED, "lost_tokens": 9000, "cost_usd": 2, "evidence": "Why."}
-    with writing() as db:
-        save_api_collapse(db, ApiCollapse(time=time.time(), **names, **loss))
+    save_unlogged_collapse(Cause.EXPIRED)
     export(team)
     assert team.query("SELECT bill_usd, waste_usd FROM warmline.by_host") == [(None, 2)]

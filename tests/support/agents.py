@@ -131,6 +131,6 @@ class World:
             return query(db, *args)
 
     beats = property(lambda self: self.read(ledger.beats))
-    collapses = property(lambda self: self.read(api_collapses_where, "true"))
+    collapses = property(lambda self: self.read(api_collapses_where, "true ORDER BY time"))
     totals = property(lambda self: self.read(ledger.totals, self.now()))
     reasons = property(lambda self: [each.decision.reason for each in self.read(ledger.decisions)])

@@ -17,21 +17,12 @@ from msgspec.structs import replace
 
 from warmline.analysis.lookups import limit_units
 from warmline.core.cache import Price
-from warmline.core.collapse import Cause, LeakKind, Suspect
+from warmline.core.collapse import Cause, Collapse, LeakKind, Suspect
 from warmline.core.limits import LimitUnits
 from warmline.core.request import Usage
 from warmline.errors import WarmlineError
 from warmline.history.client import Damage
-from warmline.history.collapses import (
-    Beats,
-    Collapse,
-    Leak,
-    Loss,
-    Rebuild,
-    collapse_of,
-    leak_of,
-    rebuild_of,
-)
+from warmline.history.collapses import Beats, Leak, Loss, Rebuild, leak_of, rebuild_of
 from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
@@ -205,7 +196,7 @@ def audit(
 def find_losses(
     history: History, digests: list[Digest], prices: PriceBook, beats: Beats, scope: Scope
 ) -> tuple[list[Collapse], list[Leak]]:
-    collapses = [collapse_of(one, beats, prices) for each in digests for one in each.shortfalls]
+    collapses = [beats.collapse_of(one, prices) for each in digests for one in each.shortfalls]
     collapses += [c for c in history.ledger_collapses if scope.covers(c.project, c.time)]
     leaks = [leak_of(one, prices) for each in digests for one in each.resendings]
     return sorted(collapses, key=_IN_ORDER), sorted(leaks, key=_IN_ORDER)

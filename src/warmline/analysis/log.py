@@ -8,11 +8,11 @@ from msgspec.structs import asdict, replace
 from warmline.analysis.lookups import read_limit_units
 from warmline.analysis.names import session_names
 from warmline.analysis.status import Status, status
+from warmline.core.collapse import Collapse
 from warmline.core.limits import LimitUnits
 from warmline.core.thread import Beat
 from warmline.core.timing import DAY_S
 from warmline.store import ledger
-from warmline.store.api_traffic import ApiCollapse
 from warmline.store.database import damage_notices, reading
 from warmline.store.ledger_readers import LedgerStream, LedgerTail
 from warmline.store.threads import LoggedTtlChoice, ttl_choices
@@ -23,7 +23,7 @@ class Log(Struct, frozen=True, kw_only=True):
     beats: list[Beat]
     decisions: list[ledger.LoggedDecision]
     gaps: list[ledger.BeatenGap]
-    collapses: list[ApiCollapse]  # of API traffic only; the audit finds those of sessions
+    collapses: list[Collapse]  # of API traffic only; the audit finds those of sessions
     events: int  # like `waiting` and `totals`, this covers the whole period despite `last`
     waiting: ledger.Waiting
     totals: ledger.Totals

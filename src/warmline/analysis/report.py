@@ -34,10 +34,10 @@ from warmline.analysis.setups import Recommendation
 from warmline.analysis.timeline import Timeline, timeline
 from warmline.clients.claude_code.doctor.rules import RULES, Finding, findings
 from warmline.clients.claude_code.doctor.week import Week
-from warmline.core.collapse import Cause
+from warmline.core.collapse import Cause, Collapse
 from warmline.core.request import MAIN
 from warmline.errors import WarmlineError
-from warmline.history.collapses import Beats, Collapse
+from warmline.history.collapses import Beats
 from warmline.history.digest import Digest
 from warmline.history.reader import History, Scope
 from warmline.providers.registry import PROVIDERS

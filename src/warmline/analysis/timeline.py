@@ -10,11 +10,11 @@ from msgspec import Struct
 from warmline.analysis.audit import LossTotal, grouped, hit_ratio, loss_total
 from warmline.analysis.names import sessions_meant
 from warmline.clients.claude_code.transcripts.client import SUFFIX
-from warmline.core.collapse import Shortfall
+from warmline.core.collapse import Collapse, Shortfall
 from warmline.core.request import MAIN, Request, Trigger, Usage
 from warmline.core.thread import Beat
 from warmline.errors import WarmlineError
-from warmline.history.collapses import Beats, Collapse, Rebuild, Series, collapse_of, rebuild_of
+from warmline.history.collapses import Beats, Rebuild, Series, rebuild_of
 from warmline.history.digest import total
 from warmline.history.reader import History, Scope
 from warmline.providers.registry import PriceBook
@@ -178,6 +178,6 @@ def _point(
         request.usage,
         round(request.start - previous.start, 3) if previous else None,
         previous.ttl_s if previous else None,
-        collapse_of(shortfall, beats, prices) if shortfall else None,
+        beats.collapse_of(shortfall, prices) if shortfall else None,
         rebuild_of(request, prices) if request.is_rebuild else None,
     )

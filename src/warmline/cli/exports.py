@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -17,8 +16,8 @@ from warmline.analysis.realised import TeamReport
 from warmline.cli import histories
 from warmline.errors import WarmlineError
 from warmline.export.background import DSN_VARIABLE, require_driver
-from warmline.export.rows import RowMaker, host_name
-from warmline.export.tables import api_collapse_rows, history_table, ledger_table, write_sheet
+from warmline.export.rows import COLLAPSES, RowMaker, host_name
+from warmline.export.tables import history_table, ledger_table, write_sheet
 from warmline.history.collapses import Beats
 from warmline.history.reader import Scope
 from warmline.history.traces import trace_rows, write_trace
@@ -48,12 +47,6 @@ class Export(NamedTuple):
                 history = stack.enter_context(histories.opened(self.paths, self.demo, self.client))
                 rows = self._rows(settings, read_beats(now, history.warnings))
                 kind, table = history_table(history, rows, name)
-                if (
-                    name == "collapses"
-                    and not (self.paths or self.demo)
-                    and self.client in ("", "api")
-                ):
-                    table = chain(table, api_collapse_rows(rows))
             elif self.demo:
                 raise WarmlineError(f"The demo has no {name}. Leave out --demo for your own.")
             else:
@@ -76,7 +69,8 @@ class Export(NamedTuple):
         ):
             rows = self._rows(settings, read_beats(time.time(), history.warnings))
             requests = sync.send_requests(team, history, rows, settings.in_force["prices"])
-            beats, returns, collapses = sync.send_ledger(team, rows, time.time())
+            beats, returns = sync.send_ledger(team, rows, time.time())
+            collapses = team.upsert(COLLAPSES, rows.of_ledger_collapses(history))
             team.sign(rows.host)
         on_the_api = f" From the API library: {count(collapses, 'collapse')}." * bool(collapses)
         return (

@@ -5,19 +5,13 @@ Several processes' rows are mixed in one file of the log.
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from warmline.core.collapse import Basis
 from warmline.core.request import Expectation, Request
-from warmline.errors import WarmlineError
 from warmline.history import lines
 from warmline.history.client import Client, Damage, Transcript
-from warmline.history.collapses import Collapse
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.store.api_log import API_CLIENT, FILE_NAME, ApiRow, begun_at, log_folder
-from warmline.store.api_traffic import unlogged_collapses
-from warmline.store.database import reading
 
 _DECODER = lines.RowDecoder(
     ApiRow, is_row=lambda found: "api_request" in found, is_billed=lambda record, path: True
@@ -83,35 +77,7 @@ class Api(Client):
         return [log_folder()]
 
     def read(self, path: str, earlier: Transcript | None) -> Transcript:
-
         return read_log(path)
 
 
 API = Api()
-
-
-def ledger_collapses() -> list[Collapse]:
-    """The collapses from before requests were logged. The ledger has no more of them than this."""
-    with suppress(WarmlineError, OSError), reading() as db:  # `read_beats` warns of a bad ledger
-        return [
-            Collapse(
-                session=each.session,
-                thread=each.thread,
-                time=each.time,
-                cause=each.cause,
-                lost_tokens=each.lost_tokens,
-                cost_usd=each.cost_usd and round(each.cost_usd, 6),
-                evidence=each.evidence,
-                basis=Basis.NONE,
-                suspects=(),
-                likely_cause=None,
-                project=each.project,
-                model=each.model,
-                read_tokens=0,
-                gap_s=0,
-                ttl_s=None,
-                client=API_CLIENT,
-            )
-            for each in unlogged_collapses(db)
-        ]
-    return []

@@ -1,10 +1,10 @@
 """The known clients, and the way to open their histories."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from warmline.clients.api import API, ledger_collapses
+from warmline.clients.api import API
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE, open_index
 from warmline.clients.codex import CODEX
 from warmline.clients.opencode import OPENCODE
@@ -13,6 +13,8 @@ from warmline.errors import WarmlineError
 from warmline.history.client import Client
 from warmline.history.files import default_places
 from warmline.history.reader import History, Progress, load_history
+from warmline.store.api_traffic import unlogged_collapses
+from warmline.store.database import reading
 
 CLIENTS: dict[str, Client] = {each.name: each for each in (CLAUDE_CODE, CODEX, OPENCODE, PI, API)}
 
@@ -33,5 +35,6 @@ def open_history(
         index.forget_deleted(*default_places(API))
         history = load_history(list(CLIENTS.values()), index, paths, progress, CLIENTS.get(client))
         if not paths and client in ("", API.name):
-            history.ledger_collapses = ledger_collapses()
+            with suppress(WarmlineError, OSError), reading() as db:  # `read_beats` warns of these
+                history.ledger_collapses = unlogged_collapses(db)
         yield history

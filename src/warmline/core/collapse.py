@@ -1,6 +1,8 @@
 """The one collapse detector, and the one list of causes.
 
-The audit, a live session's notice and the library all call `find_shortfall` and then `explain`.
+The audit, a live session's notice and the library all take the same steps: `find_shortfall`, then
+`collapse_of` in providers/registry.py, which calls `explain`.
+
 A cause needs proof. Best first, that is a diff of the two requests, the server's label, the
 clock, or a changed field. Anything else that came between the requests is only a suspect.
 """
@@ -125,6 +127,29 @@ class Explanation(Struct, frozen=True, gc=False):
     proofs: Sequence[Proof]  # the best first
     suspects: tuple[Suspect, ...] = ()
     likely_cause: Cause | None = None  # the best guess, if there is no proof
+
+
+class Collapse(Struct, frozen=True, gc=False):
+    """A shortfall that has been explained and priced. `providers.registry.collapse_of` makes it."""
+
+    session: str
+    thread: str
+    time: float
+    cause: Cause
+    lost_tokens: int
+    cost_usd: float | None
+    evidence: str
+    basis: Basis
+    suspects: tuple[Suspect, ...]
+    likely_cause: Cause | None
+    project: str
+    model: str
+    read_tokens: int
+    gap_s: float
+    ttl_s: int | None
+    client: str = ""
+    version: str | None = None
+    is_likely: bool = False  # it looks expired, but the provider promises no lifetime
 
 
 def find_shortfall(previous: Request, request: Request, left_tokens: int = 0) -> Shortfall | None:

@@ -7,22 +7,22 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from math import fsum
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from warmline.clients.claude_code.behaviour import CLIENT
+from warmline.core.collapse import Collapse
 from warmline.core.request import MAIN, Request, Usage
 from warmline.core.thread import Beat
 from warmline.history.client import numbers
-from warmline.history.collapses import Beats, collapse_of
+from warmline.history.collapses import Beats
 from warmline.history.digest import total
 from warmline.history.reader import History, Scope
 from warmline.history.sources import Source
 from warmline.providers.registry import PriceBook
 from warmline.store.api_log import API_CLIENT, SDK_ROUTE
-from warmline.store.api_traffic import ApiCollapse
 from warmline.store.ledger import BeatenGap, TtlGain
 from warmline.store.paths import repository_of
 
@@ -91,15 +91,6 @@ class RequestRow(Billed, gc=False):
     client_version: str | None = None
 
 
-class CollapseRow(ExportRow, gc=False):
-    model: str
-    cause: str | None
-    suspect: str | None
-    lost_tokens: int | None
-    waste_usd: float | None
-    client_version: str | None = None
-
-
 class BeatRow(Billed, gc=False):
     id: int  # the beat's id in its own ledger
     gap_start: datetime
@@ -123,6 +114,29 @@ class TtlGainRow(ExportRow, gc=False):
     gain_usd: float
 
 
+class Table(NamedTuple):
+    name: str  # in PostgreSQL
+    columns: tuple[str, ...]
+    key: tuple[str, ...]
+
+
+REQUESTS = Table("requests", RequestRow.__struct_fields__, ("id",))
+# A collapse is its request's row, without the bill. PostgreSQL needs a table only for those that
+# are older than the log of API requests.
+COLLAPSES = Table(
+    "api_collapses",
+    tuple(
+        name
+        for name in REQUESTS.columns
+        if name not in ("id", "cost_usd", *Usage.__struct_encode_fields__)
+    ),
+    ("time", "session", "thread"),
+)
+BEATS = Table("beats", BeatRow.__struct_fields__, ("gap_start", "id", "session", "thread"))
+RETURNS = Table("returns", ReturnRow.__struct_fields__, ("gap_start", "session", "thread"))
+TTL_GAINS = Table("ttl_gains", TtlGainRow.__struct_fields__, ("time", "session"))
+
+
 class RowMaker(Struct, frozen=True):
     """Makes one machine's export rows, leaving out those that are outside the scope."""
 
@@ -139,9 +153,7 @@ class RowMaker(Struct, frozen=True):
             request = series.requests[index]
             row = self._of_request(request, source.digest.project, ids[index])
             if shortfall := shortfalls.get(index):
-                collapse = collapse_of(shortfall, self.beats, self.prices)
-                row.cause, row.suspect = collapse.cause, next(iter(collapse.suspects), None)
-                row.lost_tokens, row.waste_usd = collapse.lost_tokens, collapse.cost_usd
+                row = _with_collapse(row, self.beats.collapse_of(shortfall, self.prices))
             yield row
 
     def of_beats(self, beats: list[Beat]) -> Iterator[BeatRow]:
@@ -180,13 +192,13 @@ class RowMaker(Struct, frozen=True):
                 place = self._place(gain.project, gain.session, MAIN, gain.time)
                 yield TtlGainRow(*place, round(gain.usd, 9), **self._tags(gain.project, CLIENT))
 
-    def of_api_collapses(self, collapses: list[ApiCollapse]) -> Iterator[CollapseRow]:
-        for each in collapses:
+    def of_ledger_collapses(self, history: History) -> Iterator[RequestRow]:
+        for each in history.ledger_collapses:
             if self.scope.covers(each.project, each.time):
                 place = self._place(each.project, each.session, each.thread, each.time)
-                lost = (each.lost_tokens, _rounded(each.cost_usd))
-                tags = self._tags(each.project, API_CLIENT)
-                yield CollapseRow(*place, _name(each.model), each.cause, None, *lost, **tags)
+                tags = self._tags(each.project, each.client)
+                row = RequestRow(*place, _name(each.model), *_counts(None), None, 0, **tags)
+                yield _with_collapse(row, each)
 
     def _of_request(self, request: Request, project: str, key: int) -> RequestRow:
         passes = request.billed_passes
@@ -221,6 +233,12 @@ class RowMaker(Struct, frozen=True):
 
 def moment(time: float) -> datetime:
     return datetime.fromtimestamp(time, UTC)
+
+
+def _with_collapse(row: RequestRow, collapse: Collapse) -> RequestRow:
+    row.cause, row.suspect = collapse.cause, next(iter(collapse.suspects), None)
+    row.lost_tokens, row.waste_usd = collapse.lost_tokens, _rounded(collapse.cost_usd)
+    return row
 
 
 def _client_of(route: str) -> str:

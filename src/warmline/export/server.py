@@ -21,16 +21,7 @@ from warmline.analysis.periods import Periods
 from warmline.analysis.realised import TeamPeriod, TeamReport, TeamTotal
 from warmline.core.collapse import Cause
 from warmline.errors import WarmlineError
-from warmline.export.rows import (
-    BeatRow,
-    CollapseRow,
-    ExportRow,
-    RequestRow,
-    ReturnRow,
-    TtlGainRow,
-    host_name,
-    moment,
-)
+from warmline.export.rows import ExportRow, Table, host_name, moment
 from warmline.export.schema import STEPS, TOTALS
 from warmline.history.reader import Scope, is_in
 from warmline.store.ledger import records
@@ -46,13 +37,6 @@ CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 60_000,
     "client_encoding": "utf8",
     "fallback_application_name": "warmline",
-}
-_TABLES: dict[type[ExportRow], tuple[str, tuple[str, ...]]] = {
-    RequestRow: ("requests", ("id",)),
-    CollapseRow: ("api_collapses", ("time", "session", "thread")),
-    BeatRow: ("beats", ("gap_start", "id", "session", "thread")),
-    ReturnRow: ("returns", ("gap_start", "session", "thread")),
-    TtlGainRow: ("ttl_gains", ("time", "session")),
 }
 # Only a row's first host may change these, and a folder that has gone does not erase them.
 _OWNED = "CASE old.host WHEN excluded.host THEN coalesce(excluded.{0}, old.{0}) ELSE old.{0} END"
@@ -100,15 +84,15 @@ class Server:
             self._lock(self._machine)
             yield
 
-    def upsert(self, kind: type[ExportRow], rows: Iterable[ExportRow]) -> int:
+    def upsert(self, table: Table, rows: Iterable[ExportRow]) -> int:
         """Write rows, and return how many were new or changed. A row keeps its first host."""
-        table, key = _TABLES[kind]
-        columns = [name for name in kind.__struct_fields__ if name not in (*key, "host")]
+        key = table.key
+        columns = [name for name in table.columns if name not in (*key, "host")]
         old = ", ".join(f"old.{name}" for name in columns)
         new = ", ".join(_NEW_VALUES.get(name, f"excluded.{name}") for name in columns)
         statement = (
-            f"INSERT INTO warmline.{table} AS old"
-            f" SELECT * FROM json_populate_recordset(NULL::warmline.{table}, %s)"
+            f"INSERT INTO warmline.{table.name} AS old"
+            f" SELECT * FROM json_populate_recordset(NULL::warmline.{table.name}, %s)"
             f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET ({', '.join(columns)}) = ({new})"
             f" WHERE ({old}) IS DISTINCT FROM ({new})"
         )

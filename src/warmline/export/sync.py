@@ -15,16 +15,7 @@ from msgspec import Struct
 
 from warmline import __version__
 from warmline.core.thread import BeatOutcome
-from warmline.export.rows import (
-    BeatRow,
-    CollapseRow,
-    RequestRow,
-    ReturnRow,
-    RowMaker,
-    TtlGainRow,
-    moment,
-    remote_of,
-)
+from warmline.export.rows import BEATS, REQUESTS, RETURNS, TTL_GAINS, RowMaker, moment, remote_of
 from warmline.export.server import BATCH_ROWS, Server
 from warmline.history.client import KEY_BYTES
 from warmline.history.reader import History
@@ -62,15 +53,15 @@ def send_requests(server: Server, history: History, rows: RowMaker, prices: obje
     for batch in _batches(stale):
         with server.transaction():
             requests = chain.from_iterable(rows.of_source(history, source) for source, *_ in batch)
-            sent += server.upsert(RequestRow, requests)
+            sent += server.upsert(REQUESTS, requests)
             server.save_marks({name: mark for _, name, mark in batch})
     return sent
 
 
-def send_ledger(server: Server, rows: RowMaker, now: float) -> tuple[int, int, int]:
+def send_ledger(server: Server, rows: RowMaker, now: float) -> tuple[int, int]:
     """Send the ledger's rows since the last export, and the outcomes of its open bookings.
 
-    Returns how many beats, returns and collapses were new or had changed.
+    Returns how many beats and returns were new or had changed.
     """
     with server.transaction():
         stored = server.marks("ledger").get("ledger")
@@ -83,23 +74,18 @@ def send_ledger(server: Server, rows: RowMaker, now: float) -> tuple[int, int, i
                 db, start, also=[number for number, _ in mark.bookings]
             )
             returns = ledger_readers.returns_after(db, start)
-            collapses = ledger_readers.api_collapses_after(db, start)
             gains = ledger_readers.ttl_gains_after(db, start)
             position = ledger_readers.position(db)
         # The bookings of a ledger that was set aside are kept, since they may have been billed.
         cancelled = set(mark.bookings) - {(beat.id, beat.gap_start) for beat in beats}
         gone = [(number, moment(start)) for number, start in cancelled] if is_same_ledger else []
         due = [beat for beat in beats if not beat.is_ahead(now)]
-        changed = server.withdraw(gone) + server.upsert(BeatRow, rows.of_beats(due))
+        changed = server.withdraw(gone) + server.upsert(BEATS, rows.of_beats(due))
         bookings = tuple((b.id, b.gap_start) for b in beats if b.outcome is BeatOutcome.UNCONFIRMED)
         new_mark = msgspec.json.encode(LedgerMark(scope, position, bookings)).decode()
         server.save_marks({"ledger": new_mark})
-        server.upsert(TtlGainRow, rows.of_ttl_gains(gains))
-        return (
-            changed,
-            server.upsert(ReturnRow, rows.of_returns(returns)),
-            server.upsert(CollapseRow, rows.of_api_collapses(collapses)),
-        )
+        server.upsert(TTL_GAINS, rows.of_ttl_gains(gains))
+        return changed, server.upsert(RETURNS, rows.of_returns(returns))
 
 
 def _mark(source: Source, rows: RowMaker, prices: object) -> tuple[str, str]:

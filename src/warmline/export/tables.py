@@ -5,31 +5,30 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import TextIO
 
 from warmline.export.rows import (
-    BeatRow,
-    CollapseRow,
+    BEATS,
+    COLLAPSES,
+    REQUESTS,
+    RETURNS,
+    TTL_GAINS,
     ExportRow,
-    RequestRow,
-    ReturnRow,
     RowMaker,
-    TtlGainRow,
+    Table,
 )
 from warmline.history.reader import History
 from warmline.store import ledger
-from warmline.store.api_traffic import unlogged_collapses
 from warmline.store.database import reading
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell at each one.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 
 
-def history_table(
-    history: History, rows: RowMaker, name: str
-) -> tuple[type[ExportRow], Iterable[ExportRow]]:
-    """A table's row type and rows, made one transcript at a time to bound memory."""
+def history_table(history: History, rows: RowMaker, name: str) -> tuple[Table, Iterable[ExportRow]]:
+    """A table and its rows, made one transcript at a time to bound memory."""
     scope = rows.scope
     sources = history.sources(scope.since, scope.until, scope.project)
     requests = (
@@ -39,31 +38,26 @@ def history_table(
         for row in rows.of_source(history, source)
     )
     if name == "requests":
-        return RequestRow, requests
-    return CollapseRow, (row for row in requests if row.cause)  # a request has those columns too
+        return REQUESTS, requests
+    return COLLAPSES, chain(
+        (row for row in requests if row.cause), rows.of_ledger_collapses(history)
+    )
 
 
-def api_collapse_rows(rows: RowMaker) -> Iterable[ExportRow]:
-    with reading() as db:
-        return rows.of_api_collapses(unlogged_collapses(db))
-
-
-def ledger_table(
-    rows: RowMaker, name: str, now: float
-) -> tuple[type[ExportRow], Iterable[ExportRow]]:
+def ledger_table(rows: RowMaker, name: str, now: float) -> tuple[Table, Iterable[ExportRow]]:
     with reading() as db:
         if name == "returns":
             gaps = ledger.returns_where(db, "time >= ?", rows.scope.since)
-            return ReturnRow, rows.of_returns(gaps)
+            return RETURNS, rows.of_returns(gaps)
         if name == "ttl_gains":
-            return TtlGainRow, rows.of_ttl_gains(ledger.ttl_gains(db, rows.scope.since))
+            return TTL_GAINS, rows.of_ttl_gains(ledger.ttl_gains(db, rows.scope.since))
         beats = ledger.beats(db, rows.scope.since)
-    return BeatRow, rows.of_beats([beat for beat in beats if not beat.is_ahead(now)])
+    return BEATS, rows.of_beats([beat for beat in beats if not beat.is_ahead(now)])
 
 
-def write_sheet(kind: type[ExportRow], rows: Iterable[ExportRow], file: TextIO) -> int:
+def write_sheet(table: Table, rows: Iterable[ExportRow], file: TextIO) -> int:
     """Write CSV and return the row count. Ids are left out, as a spreadsheet would round them."""
-    columns = [name for name in kind.__struct_fields__ if name != "id"]
+    columns = [name for name in table.columns if name != "id"]
     writer, values, count = csv.writer(file, lineterminator="\n"), attrgetter(*columns), 0
     writer.writerow(columns)
     for row in rows:

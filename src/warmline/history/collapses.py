@@ -1,6 +1,5 @@
 """Applies the collapse detector along a transcript, and explains and prices what it finds."""
 
-import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -8,14 +7,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.core.cache import MILLION, MISS_TOKENS, is_miss
-from warmline.core.collapse import Basis, Cause, LeakKind, Shortfall, Suspect, find_shortfall
+from warmline.core.collapse import Collapse, LeakKind, Shortfall, find_shortfall
 from warmline.core.request import Preceding, Request, Usage
 from warmline.core.thread import Beat, BeatMark, BeatOutcome
 from warmline.history.client import KEY_BYTES, Transcript, keys_of
 from warmline.providers.automatic import OTHER
-from warmline.providers.registry import PROVIDERS, PriceBook, explain_shortfall, maker_of, rules_of
+from warmline.providers.registry import PROVIDERS, PriceBook, collapse_of, maker_of, rules_of
 from warmline.store.paths import without_worktree
-from warmline.wording.collapses import evidence, uncached_evidence
+from warmline.wording.collapses import uncached_evidence
 
 # None of 90 public compactions kept more than 53% of the prompt.
 MOST_KEPT_BY_COMPACTION = 0.8
@@ -173,27 +172,6 @@ def settle_ttls(requests: Sequence[Request]) -> None:
             request.usage = Usage(usage.input, usage.cache_read, *writes, usage.output)
 
 
-class Collapse(Struct, frozen=True, gc=False):
-    session: str
-    thread: str
-    time: float
-    cause: Cause
-    lost_tokens: int
-    cost_usd: float | None
-    evidence: str
-    basis: Basis
-    suspects: tuple[Suspect, ...]
-    likely_cause: Cause | None
-    project: str
-    model: str
-    read_tokens: int
-    gap_s: float
-    ttl_s: int | None
-    client: str = ""
-    version: str | None = None
-    is_likely: bool = False  # it looks expired, but the provider promises no lifetime
-
-
 class Leak(Struct, frozen=True, gc=False):
     """A stretch of waste that is no collapse. No token counts in both a leak and a collapse."""
 
@@ -261,32 +239,9 @@ class Beats:
         )
         return max(hits, default=None)
 
-
-def collapse_of(shortfall: Shortfall, beats: Beats, prices: PriceBook) -> Collapse:
-    request, previous = shortfall.request, shortfall.previous
-    new_day = time.localtime(previous.start)[:3] != time.localtime(request.start)[:3]
-    beaten_at = beats.last_hit_at(shortfall)
-    why = explain_shortfall(shortfall, beaten_at, new_day)
-    return Collapse(
-        request.session,
-        request.thread,
-        request.start,
-        why.cause,
-        shortfall.lost_tokens,
-        _cost_usd(shortfall.lost_tokens, request, prices),
-        evidence(shortfall, why, beaten_at),
-        why.basis,
-        why.suspects,
-        why.likely_cause,
-        request.project,
-        request.first_model,
-        request.usage.cache_read,
-        round(request.start - previous.start, 3),
-        previous.ttl_s,
-        request.client,
-        request.version,
-        bool(why.proofs) and why.proofs[0].is_likely,
-    )
+    def collapse_of(self, shortfall: Shortfall, prices: PriceBook) -> Collapse:
+        """The collapse, allowing for the beats that came before it."""
+        return collapse_of(shortfall, prices, self.last_hit_at(shortfall))
 
 
 def leak_of(run: Resending, prices: PriceBook) -> Leak:
@@ -314,10 +269,5 @@ def leak_of(run: Resending, prices: PriceBook) -> Leak:
 def rebuild_of(request: Request, prices: PriceBook) -> Rebuild:
     written = request.usage.cache_write
     reason = "compaction" if request.after_compact else "first_request"
-    cost_usd = _cost_usd(written, request, prices)
+    cost_usd = prices.overpaid_usd(written, request)
     return Rebuild(request.session, request.thread, request.start, reason, written, cost_usd)
-
-
-def _cost_usd(tokens: int, request: Request, prices: PriceBook) -> float | None:
-    price = prices.price_of(request)
-    return round(price.overpaid_usd(tokens, request.usage), 6) if price else None

@@ -11,10 +11,11 @@ from msgspec import Struct
 from msgspec.msgpack import encode
 from msgspec.structs import replace
 
+from warmline.core.collapse import Collapse
 from warmline.core.request import Request
 from warmline.errors import WarmlineError
 from warmline.history.client import Client, Transcript, numbers, unpack
-from warmline.history.collapses import Collapse, Series
+from warmline.history.collapses import Series
 from warmline.history.digest import Digest, Entry, digest_of
 from warmline.history.files import (
     File,

@@ -1,17 +1,22 @@
-"""The known providers, and the price of any request. An unknown price is None, never a guess."""
+"""The known providers, the price of any request, and the cause and cost of any collapse.
+
+An unknown price is None, never a guess.
+"""
 
 import re
+import time
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from math import inf
 
 from warmline.core.cache import CacheRules, Price
-from warmline.core.collapse import Explanation, Shortfall, explain
+from warmline.core.collapse import Collapse, Shortfall, explain
 from warmline.core.request import Pass, Request
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.automatic import GOOGLE, OPENAI, OTHER
 from warmline.providers.price_tables import ANTHROPIC_PRICES
 from warmline.providers.provider import Provider, Rates
+from warmline.wording.collapses import evidence
 
 PROVIDERS: dict[str, Provider] = {each.name: each for each in (ANTHROPIC, OPENAI, GOOGLE, OTHER)}
 _MODEL_NAMES = {
@@ -30,18 +35,6 @@ def maker_of(model: str) -> Provider:
 
 def rules_of(request: Request) -> CacheRules:
     return PROVIDERS[request.provider].rules
-
-
-def explain_shortfall(
-    shortfall: Shortfall, renewed_at: float | None = None, new_day: bool = False
-) -> Explanation:
-    """Name the cause of a collapse, by the rules of the provider whose cache was lost."""
-    previous = shortfall.previous
-    provider = PROVIDERS[previous.provider]
-    # A gateway can serve another maker's model through Anthropic's API, with another lifetime.
-    may_be_foreign = provider is ANTHROPIC and not previous.ttl_s
-    rules = (maker_of(previous.model) if may_be_foreign else provider).rules
-    return explain(shortfall, rules, provider.cache_name, renewed_at, new_day)
 
 
 class PriceBook:
@@ -89,6 +82,11 @@ class PriceBook:
             us_only=request.us_only,
         )
 
+    def overpaid_usd(self, tokens: int, request: Request) -> float | None:
+        """How much more these tokens of a request cost than reading them would have."""
+        price = self.price_of(request)
+        return round(price.overpaid_usd(tokens, request.usage), 6) if price else None
+
     def dearest(self, provider: str) -> Price:
         """The highest price of each kind of token in the price table, for an unknown model."""
         return Price(*self._dearest_rates, PROVIDERS[provider].rules, is_known=False)
@@ -109,3 +107,36 @@ class PriceBook:
 def _price(rates: Rates, factor: float, provider: str) -> Price:
     plain, output, read, short, long = (rate * factor for rate in rates)
     return Price(plain, output, read, short, long, PROVIDERS[provider].rules)
+
+
+def collapse_of(
+    shortfall: Shortfall, prices: PriceBook, beaten_at: float | None = None
+) -> Collapse:
+    """Explains and prices a shortfall. `beaten_at` is the last renewal in its gap, if any."""
+    request, previous = shortfall.request, shortfall.previous
+    provider = PROVIDERS[previous.provider]
+    # A gateway can serve another maker's model through Anthropic's API, with another lifetime.
+    may_be_foreign = provider is ANTHROPIC and not previous.ttl_s
+    rules = (maker_of(previous.model) if may_be_foreign else provider).rules
+    new_day = time.localtime(previous.start)[:3] != time.localtime(request.start)[:3]
+    why = explain(shortfall, rules, provider.cache_name, beaten_at, new_day)
+    return Collapse(
+        request.session,
+        request.thread,
+        request.start,
+        why.cause,
+        shortfall.lost_tokens,
+        prices.overpaid_usd(shortfall.lost_tokens, request),
+        evidence(shortfall, why, beaten_at),
+        why.basis,
+        why.suspects,
+        why.likely_cause,
+        request.project,
+        request.first_model,
+        request.usage.cache_read,
+        round(request.start - previous.start, 3),
+        previous.ttl_s,
+        request.client,
+        request.version,
+        bool(why.proofs) and why.proofs[0].is_likely,
+    )

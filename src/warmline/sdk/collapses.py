@@ -3,17 +3,16 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.core.collapse import Cause, Change, Shortfall, find_shortfall
+from warmline.core.collapse import Cause, Change, Collapse, Shortfall, find_shortfall
 from warmline.core.request import Request
 from warmline.engine.transaction import Transaction
-from warmline.providers.registry import explain_shortfall
+from warmline.providers.registry import collapse_of
 from warmline.sdk.faults import log
 from warmline.sdk.lines import Line
 from warmline.sdk.prompts import MarkedPrefix
 from warmline.sdk.replies import Reply
-from warmline.store.api_traffic import ApiCollapse, save_api_collapse
+from warmline.store.api_traffic import save_api_collapse
 from warmline.store.settings import Settings
-from warmline.wording.collapses import evidence
 from warmline.wording.decisions import why
 from warmline.wording.quantities import dollars, tokens
 
@@ -21,24 +20,13 @@ from warmline.wording.quantities import dollars, tokens
 class LostPrefix(Struct, frozen=True):
     shortfall: Shortfall
 
-    def record(self, work: Transaction) -> ApiCollapse:
+    def record(self, work: Transaction) -> Collapse:
         """Call this before `record_request`, while the ledger still has the gap that has ended."""
-        loss, request, previous = self.shortfall, self.shortfall.request, self.shortfall.previous
+        previous = self.shortfall.previous
         thread = work.thread(previous.session, previous.thread)
         beaten_at = thread.renewed_at if thread and thread.renewed_at > previous.start else None
-        explanation = explain_shortfall(loss, beaten_at)
-        price = work.settings.prices.price_of(request)
-        collapse = ApiCollapse(
-            session=previous.session,
-            thread=previous.thread,
-            project=previous.project,
-            model=request.first_model,
-            time=request.start,
-            cause=explanation.cause,
-            lost_tokens=loss.lost_tokens,
-            cost_usd=price.overpaid_usd(loss.lost_tokens, request.usage) if price else None,
-            evidence=evidence(loss, explanation, beaten_at),
-        )
+        collapse = collapse_of(self.shortfall, work.settings.prices, beaten_at)
+        collapse = replace(collapse, thread=previous.thread, project=previous.project)
         save_api_collapse(work.db, collapse, work.owner.id)
         return collapse
 
@@ -76,7 +64,7 @@ def _changes(line: Line, prefix: MarkedPrefix | None, reply: Reply) -> list[Chan
     return changes
 
 
-def announce(collapse: ApiCollapse, settings: Settings) -> None:
+def announce(collapse: Collapse, settings: Settings) -> None:
     least_usd = settings["notice_min_usd"]
     matters = least_usd is not None and (collapse.cost_usd or 0) >= least_usd
     (log.warning if matters else log.info)(

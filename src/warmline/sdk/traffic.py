@@ -8,7 +8,7 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from warmline.core.cache import is_miss
-from warmline.core.collapse import Shortfall
+from warmline.core.collapse import Collapse, Shortfall
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import Expectation, Preceding, Request
@@ -25,11 +25,11 @@ from warmline.sdk.registry import MOST_WARM_LINES, Registry
 from warmline.sdk.replies import Reply, read_rate_limit, read_reply
 from warmline.sdk.request_log import RequestLog
 from warmline.sdk.return_likelihood import LONG_PAUSE, ReturnLikelihood
-from warmline.store.api_traffic import ApiCollapse, save_awaited
+from warmline.store.api_traffic import save_awaited
 from warmline.store.rate_limits import RateLimitReading
 from warmline.store.threads import forget_thread
 
-LedgerEntry = Callable[[Transaction], ApiCollapse | None]
+LedgerEntry = Callable[[Transaction], Collapse | None]
 
 # While the ledger cannot be written, the oldest entries beyond this many are dropped.
 MOST_ENTRIES = 100_000

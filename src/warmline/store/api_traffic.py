@@ -1,6 +1,7 @@
 """What is kept of API traffic besides its log: collapses, totals, signs of use and tool calls.
 
-The process that waits and the process that answers can write in either order.
+By hashed tool-call ids, one process learns that another has continued its conversation. The process
+that waits and the process that answers can write in either order.
 """
 
 from collections.abc import Iterator
@@ -9,52 +10,30 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from msgspec import DecodeError, Struct, json
-from msgspec.structs import astuple
 
-from warmline.core.collapse import Cause
+from warmline.core.collapse import Collapse
 from warmline.core.request import Request
 from warmline.core.thread import Thread
 from warmline.core.timing import DAY_S
 from warmline.store.api_log import SDK_ROUTE
-from warmline.store.ledger import records
 from warmline.store.paths import home, write_private
-
-# The audit and the exports find every other collapse in the request log.
-UNLOGGED = "owner IS NULL"
 
 EVERY_OWNER = f"{SDK_ROUTE}:*"
 
 
-class ApiCollapse(Struct, frozen=True, kw_only=True):
-    session: str
-    thread: str
-    project: str
-    model: str
-    time: float
-    cause: Cause
-    lost_tokens: int
-    cost_usd: float | None
-    evidence: str
+def save_api_collapse(db: Connection, collapse: Collapse, owner: str | None = None) -> None:
+    row = collapse.session, collapse.time, collapse.cause, owner, json.encode(collapse).decode()
+    db.execute("INSERT INTO api_collapses VALUES (NULL, ?, ?, ?, ?, ?)", row)
 
 
-_FIELDS = ApiCollapse.__struct_fields__
-_COLUMNS = ", ".join(_FIELDS)
+def unlogged_collapses(db: Connection) -> list[Collapse]:
+    """The collapses from before requests were logged. The request log shows every other."""
+    return api_collapses_where(db, "owner IS NULL ORDER BY time")
 
 
-def save_api_collapse(db: Connection, collapse: ApiCollapse, owner: str | None = None) -> None:
-    values = (*astuple(collapse), owner)
-    slots = ", ".join("?" * len(values))
-    db.execute(f"INSERT INTO api_collapses ({_COLUMNS}, owner) VALUES ({slots})", values)
-
-
-def unlogged_collapses(db: Connection) -> list[ApiCollapse]:
-    """The collapses from before requests were logged, oldest first."""
-    return api_collapses_where(db, UNLOGGED)
-
-
-def api_collapses_where(db: Connection, where: str, *values: object) -> list[ApiCollapse]:
-    rows = db.execute(f"SELECT {_COLUMNS} FROM api_collapses WHERE {where} ORDER BY time", values)
-    return records(ApiCollapse, rows)
+def api_collapses_where(db: Connection, where: str, *values: object) -> list[Collapse]:
+    rows = db.execute(f"SELECT collapse FROM api_collapses WHERE {where}", values)
+    return [json.decode(collapse, type=Collapse) for (collapse,) in rows]
 
 
 class ApiTotals(Struct, frozen=True, kw_only=True):

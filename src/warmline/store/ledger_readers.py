@@ -12,10 +12,11 @@ from sqlite3 import Connection
 import msgspec
 from msgspec import Struct
 
+from warmline.core.collapse import Collapse
 from warmline.core.thread import Beat
 from warmline.core.timing import QUARTER_S
 from warmline.store import ledger
-from warmline.store.api_traffic import UNLOGGED, ApiCollapse, api_collapses_where
+from warmline.store.api_traffic import api_collapses_where
 from warmline.store.ledger import BeatenGap, TtlGain, beats_where, returns_where, ttl_gains_where
 
 PAGE_ROWS = 1000
@@ -38,9 +39,9 @@ class LedgerStream:
         for page in self._pages("decisions"):
             yield from ledger.decisions_where(self._db, f"{page} ORDER BY +time, rowid")
 
-    def collapses(self) -> Iterator[ApiCollapse]:
+    def collapses(self) -> Iterator[Collapse]:
         for page in self._pages("api_collapses"):
-            yield from api_collapses_where(self._db, page)
+            yield from api_collapses_where(self._db, f"{page} ORDER BY +time, rowid")
 
     def gaps(self) -> Iterator[ledger.BeatenGap]:
         """Reads a session at a time, and holds a gap back only while an earlier one may come."""
@@ -93,9 +94,8 @@ class LedgerTail:
     def returns(self) -> list[ledger.BeatenGap]:
         return ledger.returns_where(self._db, self._newest, *self._values)
 
-    def collapses(self) -> list[ApiCollapse]:
-        picked = f"id IN (SELECT id FROM api_collapses WHERE {self._newest})"
-        return api_collapses_where(self._db, picked, *self._values)
+    def collapses(self) -> list[Collapse]:
+        return api_collapses_where(self._db, self._newest, *self._values)[::-1]
 
     def ttl_gains(self, now: float) -> list[ledger.TtlGain]:
         """Each session's sum over the whole period, timed at the end of its last quarter hour."""
@@ -119,12 +119,11 @@ class Position(Struct, frozen=True):
 
     beats: tuple[int, float] = (0, 0)
     returns: tuple[int, float] = (0, 0)
-    api_collapses: tuple[int, float] = (0, 0)
     ttl_gains: tuple[int, float] = (0, 0)
 
 
 def position(db: Connection) -> Position:
-    final = ("beats WHERE outcome != 'unconfirmed'", "returns", "api_collapses", "ttl_gains")
+    final = ("beats WHERE outcome != 'unconfirmed'", "returns", "ttl_gains")
     queries = (f"SELECT rowid, time FROM {rows} ORDER BY rowid DESC LIMIT 1" for rows in final)
     return Position(*(db.execute(query).fetchone() or (0, 0) for query in queries))
 
@@ -152,7 +151,3 @@ def returns_after(db: Connection, at: Position) -> list[BeatenGap]:
 
 def ttl_gains_after(db: Connection, at: Position) -> list[TtlGain]:
     return ttl_gains_where(db, "rowid > ?", at.ttl_gains[0])
-
-
-def api_collapses_after(db: Connection, at: Position) -> list[ApiCollapse]:
-    return api_collapses_where(db, f"id > ? AND {UNLOGGED}", at.api_collapses[0])

@@ -9,10 +9,10 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from warmline.analysis.log import Log
+from warmline.core.collapse import Collapse
 from warmline.core.reasons import BEATING, Reason
 from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome, Return
-from warmline.store.api_traffic import ApiCollapse
 from warmline.store.ledger import BeatenGap, LoggedDecision, TtlGain
 from warmline.store.threads import LoggedTtlChoice
 from warmline.views.status import describe_totals, thread_label
@@ -20,7 +20,7 @@ from warmline.views.terminal import local_time, plain, table
 from warmline.wording.decisions import beat_price, verdict, why_this_ttl
 from warmline.wording.quantities import count, dollars, duration, tokens
 
-Entry = Beat | LoggedDecision | BeatenGap | ApiCollapse | LoggedTtlChoice | TtlGain
+Entry = Beat | LoggedDecision | BeatenGap | Collapse | LoggedTtlChoice | TtlGain
 
 LEAST_WRITE_SHOWN = 1000  # tokens; a beat that hits usually writes only the last reply
 _NOT_SENT = "no beat could go in time, as when the computer sleeps"
@@ -95,7 +95,7 @@ def describe(entry: Entry) -> Text:
             verb, style = ("saved", "green") if entry.usd > 0 else ("cost", "yellow")
             amount = dollars(abs(entry.usd))
             return Text(f"the choice of cache lifetime has {verb} {amount} in all", style)
-        case ApiCollapse():
+        case Collapse():
             loss = f"lost {tokens(entry.lost_tokens)}, {dollars(entry.cost_usd)}"
             return plain(
                 f"cache miss, {entry.cause.replace('_', ' ')}: {loss}. {entry.evidence}", "red"

@@ -4,11 +4,12 @@ import re
 from math import ceil
 from textwrap import shorten
 
+from warmline.core.collapse import Cause, Collapse
 from warmline.core.limits import LONGEST_HOLD_S, LimitUnits
 from warmline.core.policy import Decision
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.thread import Beat, Thread
-from warmline.routes.plugin.notices import ColdSend, Expiry, LiveCollapse
+from warmline.routes.plugin.notices import ColdSend, Expiry, MissedTurn
 from warmline.store.ledger import Totals
 from warmline.wording.collapses import SUSPECT_WORDS
 from warmline.wording.decisions import describe_level, remedy, share_of_limit, verdict, why
@@ -71,24 +72,25 @@ def compaction_saving_notice(saved_usd: float) -> str:
     return f"After that compaction, this turn cost {difference} than with the whole session."
 
 
-def collapse_notice(collapse: LiveCollapse, units: LimitUnits) -> str:
+def collapse_notice(miss: MissedTurn, units: LimitUnits) -> str:
+    collapse = miss.collapse
     notice = (
-        f"That turn missed the cache ({_cause(collapse)}): "
-        f"{tokens(collapse.shortfall.lost_tokens)} tokens cost {_extra(collapse.cost_usd, units)}."
+        f"That turn missed the cache ({_cause(miss)}): "
+        f"{tokens(collapse.lost_tokens)} tokens cost {_extra(collapse.cost_usd, units)}."
     )
-    if collapse.starts_a_run:
+    if miss.starts_a_run:
         return f"{notice} That is twice in a row. If it goes on, run `warmline doctor`."
-    if collapse.expiry is None:
+    if miss.expiry is None:
         return f"{notice} No beat could have prevented that."
-    notice += f" {_why_it_expired(collapse.expiry, collapse)}"
-    if collapse.expiry.ttls_s:
-        ours, clients = map(duration, collapse.expiry.ttls_s)
+    notice += f" {_why_it_expired(miss.expiry, collapse)}"
+    if miss.expiry.ttls_s:
+        ours, clients = map(duration, miss.expiry.ttls_s)
         notice += f" warmline chose the {ours} lifetime; Claude Code's {clients} would have lasted."
     return notice
 
 
-def _why_it_expired(expiry: Expiry, collapse: LiveCollapse) -> str:
-    back_at, stop = collapse.shortfall.request.start, expiry.stop
+def _why_it_expired(expiry: Expiry, collapse: Collapse) -> str:
+    back_at, stop = collapse.time, expiry.stop
     if expiry.has_slept:
         return "This computer was asleep or Claude Code suspended, so no beat could be sent."
     if stop is None:
@@ -112,20 +114,18 @@ def _why_it_expired(expiry: Expiry, collapse: LiveCollapse) -> str:
     return f"{cause} `{hold}` would have kept it warm, for {cost} in beats."
 
 
-def collapse_summary(collapse: LiveCollapse) -> dict[str, object]:
+def collapse_summary(miss: MissedTurn) -> dict[str, object]:
     """The collapse as the status line shows it."""
-    shortfall = collapse.shortfall
-    figures = {"lost_tokens": shortfall.lost_tokens, "cost_usd": collapse.cost_usd}
-    return {"time": shortfall.request.start, "cause": _cause(collapse), **figures}
+    collapse = miss.collapse
+    figures = {"lost_tokens": collapse.lost_tokens, "cost_usd": collapse.cost_usd}
+    return {"time": collapse.time, "cause": _cause(miss), **figures}
 
 
-def _cause(collapse: LiveCollapse) -> str:
-    explanation = collapse.explanation
-    if not explanation.proofs:
-        suspects = explanation.suspects
+def _cause(miss: MissedTurn) -> str:
+    cause, suspects = miss.collapse.cause, miss.collapse.suspects
+    if cause is Cause.UNEXPLAINED:
         return f"likely {SUSPECT_WORDS[suspects[0]]}" if suspects else "cause unknown"
-    changes = explanation.proofs[0].changes
-    return changes[0].what if changes else explanation.cause.replace("_", " ")
+    return miss.change or cause.replace("_", " ")
 
 
 def cold_send_notice(send: ColdSend, units: LimitUnits) -> str:

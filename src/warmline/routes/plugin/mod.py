@@ -33,7 +33,7 @@ from warmline.routes.plugin.messages import (
     RequestNote,
 )
 from warmline.routes.plugin.notes import facts_of, take_note, withdraw_unsent
-from warmline.routes.plugin.notices import ColdSend, LiveCollapse, next_cold_send
+from warmline.routes.plugin.notices import ColdSend, MissedTurn, next_cold_send
 from warmline.store import ledger, threads
 from warmline.store.controls import announce_change
 from warmline.store.paths import home, write_private
@@ -133,9 +133,9 @@ class Exchange(Struct, frozen=True):
     totals: ledger.Totals
     shows_status: bool
     is_first: bool
-    collapse: LiveCollapse | None  # the latest, whatever it cost
+    collapse: MissedTurn | None  # the latest, whatever it cost
     # These two are set only where they cost enough for a notice.
-    collapses: list[LiveCollapse]
+    collapses: list[MissedTurn]
     cold_send: ColdSend | None
     compactions: list[Beat]  # by warmline, since the last report
     compaction_savings_usd: list[float]  # of the returns that have followed one
@@ -199,9 +199,9 @@ def _save_for_the_log(work: Transaction, thread: Thread) -> None:
         save_ttl_choice(work.db, LoggedTtlChoice(*place, thread.requested_at, choice))
 
 
-def _is_worth_a_notice(collapse: LiveCollapse, least_usd: float) -> bool:
-    is_dear = collapse.cost_usd and collapse.cost_usd >= least_usd
-    return bool(is_dear) or (collapse.starts_a_run and least_usd < inf)
+def _is_worth_a_notice(miss: MissedTurn, least_usd: float) -> bool:
+    is_dear = miss.collapse.cost_usd and miss.collapse.cost_usd >= least_usd
+    return bool(is_dear) or (miss.starts_a_run and least_usd < inf)
 
 
 def _review(work: Transaction, thread: Thread, report: ModReport) -> Plan:

@@ -32,7 +32,7 @@ from warmline.routes.plugin.messages import (
     RequestNote,
     TurnEndNote,
 )
-from warmline.routes.plugin.notices import LiveCollapse, expiry_of, live_collapse
+from warmline.routes.plugin.notices import MissedTurn, expiry_of, missed_turn
 from warmline.store import ledger
 
 
@@ -88,7 +88,7 @@ def withdraw_unsent(work: Transaction, report: ModReport, notes: list[AnyNote]) 
             work.settle(beat, None)
 
 
-def take_note(work: Transaction, note: AnyNote, report: ModReport) -> LiveCollapse | None:
+def take_note(work: Transaction, note: AnyNote, report: ModReport) -> MissedTurn | None:
     match note:
         case RequestNote():
             return _take_request(work, note, report)
@@ -105,7 +105,7 @@ def take_note(work: Transaction, note: AnyNote, report: ModReport) -> LiveCollap
     return None
 
 
-def _take_request(work: Transaction, note: RequestNote, report: ModReport) -> LiveCollapse | None:
+def _take_request(work: Transaction, note: RequestNote, report: ModReport) -> MissedTurn | None:
     usage = note.usage.split(note.usage.ephemeral_1h_input_tokens)
     ttl_s = ANTHROPIC.rules.written_ttl_s(usage, ran_server_tool=bool(note.last_pass_tokens))
     request = Request(
@@ -144,11 +144,11 @@ def _take_request(work: Transaction, note: RequestNote, report: ModReport) -> Li
         work.apply(thread, Halted(Reason.FAST_MODE))
     if before is None or not report.is_main(before):
         return None
-    collapse = live_collapse(before, request, report.cache.miss_causes, work.settings.prices)
-    if collapse and collapse.has_only_expired:
+    miss = missed_turn(before, request, report.cache.miss_causes, work.settings.prices)
+    if miss and miss.is_only_expired:
         expiry = expiry_of(work, before, request.start, note.has_slept, default_ttl_s)
-        collapse = replace(collapse, expiry=expiry)
-    return collapse and replace(collapse, in_a_row=thread.warm_misses)
+        miss = replace(miss, expiry=expiry)
+    return miss and replace(miss, in_a_row=thread.warm_misses)
 
 
 def _default_ttl_s(report: ModReport, before: Thread | None, ttl_s: int | None) -> int | None:

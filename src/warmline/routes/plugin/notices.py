@@ -6,14 +6,14 @@ from msgspec.structs import replace
 from warmline.clients.claude_code.behaviour import CLIENT_CHANGES, SUMMARY_TOKENS
 from warmline.core.cache import Price, is_miss
 from warmline.core.cold_return import cold_return_usd, hold_cost
-from warmline.core.collapse import Cause, Explanation, Shortfall, find_shortfall
+from warmline.core.collapse import Basis, Collapse, find_shortfall
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Preceding, Request, Usage
 from warmline.core.savings import USUAL_HEAD_TOKENS
 from warmline.core.thread import Thread
 from warmline.engine.transaction import Transaction
-from warmline.providers.registry import PriceBook, explain_shortfall
+from warmline.providers.registry import PriceBook, collapse_of
 from warmline.routes.plugin.messages import ClientCache
 from warmline.store import ledger
 from warmline.store.controls import controls
@@ -80,20 +80,18 @@ def expiry_of(
     )
 
 
-class LiveCollapse(Struct, frozen=True):
-    shortfall: Shortfall
-    explanation: Explanation
-    cost_usd: float | None
+class MissedTurn(Struct, frozen=True):
+    """A collapse, with what only the live session knows of it."""
+
+    collapse: Collapse
+    change: str  # what the client says has changed, if that is the cause
+    is_only_expired: bool
     in_a_row: int = 0  # requests that have missed a warm cache, up to this one
-    expiry: Expiry | None = None  # set if nothing but time caused it
+    expiry: Expiry | None = None  # set if `is_only_expired`
 
     @property
     def starts_a_run(self) -> bool:
         return self.in_a_row == RUN_LENGTH
-
-    @property
-    def has_only_expired(self) -> bool:
-        return [proof.cause for proof in self.explanation.proofs] == [Cause.EXPIRED]
 
 
 class ColdSend(Struct, frozen=True):
@@ -105,9 +103,9 @@ class ColdSend(Struct, frozen=True):
     compact_usd: float
 
 
-def live_collapse(
+def missed_turn(
     before: Thread, request: Request, client_causes: tuple[str, ...], prices: PriceBook
-) -> LiveCollapse | None:
+) -> MissedTurn | None:
     """Judge a request as the audit will. The client's own diff stands in for a transcript's."""
     request = replace(request, events=request.events | _HALT_EVENTS.get(before.halt, 0))
     previous = replace(before.request, ttl_s=before.ttl_s if before.is_ttl_known else None)
@@ -115,9 +113,11 @@ def live_collapse(
         return None
     changes = [change for name, change in CLIENT_CHANGES.items() if name in client_causes]
     shortfall = replace(shortfall, changes=changes or None, is_branch=before.halt is Reason.REWOUND)
-    price = prices.price_of(request)
-    cost_usd = price.overpaid_usd(shortfall.lost_tokens, request.usage) if price else None
-    return LiveCollapse(shortfall, explain_shortfall(shortfall, before.renewed_at), cost_usd)
+    collapse = collapse_of(shortfall, prices, before.renewed_at)
+    change = changes[0].what if collapse.basis is Basis.DIFF else ""
+    if_just_renewed = collapse_of(shortfall, prices, request.start)
+    is_only_expired = (collapse.basis, if_just_renewed.basis) == (Basis.CLOCK, Basis.NONE)
+    return MissedTurn(collapse, change, is_only_expired)
 
 
 def next_cold_send(work: Transaction, session: str, cache: ClientCache) -> ColdSend | None:

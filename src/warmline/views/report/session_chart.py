@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from warmline.analysis.audit import grouped, loss_total, weight
 from warmline.analysis.timeline import Point, ThreadLine, Timeline
-from warmline.core.collapse import Cause
+from warmline.core.collapse import Cause, Collapse
 from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome
 from warmline.core.timing import DAY_S
-from warmline.history.collapses import Collapse
 from warmline.views.report.figures import Bar, Chart, Series, Spot, View
 from warmline.views.terminal import local_time
 from warmline.wording.collapses import cause_name

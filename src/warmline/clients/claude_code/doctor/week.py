@@ -13,11 +13,11 @@ from warmline.clients.claude_code.settings import ClientSettings, Setting
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.claude_code.transcripts.parser import DoctorFacts, HookText
 from warmline.core.cache import MILLION
-from warmline.core.collapse import Cause, Shortfall
+from warmline.core.collapse import Cause, Collapse, Shortfall
 from warmline.core.request import MAIN, Request
 from warmline.core.timing import DAY_S
 from warmline.history.client import unpack
-from warmline.history.collapses import Beats, Collapse, Series, collapse_of
+from warmline.history.collapses import Beats, Series
 from warmline.history.reader import History, Scope
 from warmline.providers.anthropic.outline import Shape
 from warmline.providers.registry import PriceBook, rules_of
@@ -95,7 +95,7 @@ class Week:
             if recent := [i for i in indexes if series.requests[i].start >= self.end - WEEK_S]:
                 self.runs.append(run := Run.of(series, recent))
                 for _, shortfall in series.shortfalls(recent):
-                    self.collapses.append(collapse := collapse_of(shortfall, beats, prices))
+                    self.collapses.append(collapse := beats.collapse_of(shortfall, prices))
                     if was_warm(shortfall, beats):
                         self.breaks.append(WarmCollapse(collapse, shortfall, run))
         self.runs.sort(key=lambda run: run.last.start)
