@@ -57,8 +57,8 @@ def by_a_live_session(monkeypatch):
     for pause_s, model, read, written, ttl in REQUESTS:
         mod.now += pause_s
         mod.request(read=read, written=written, ttl=ttl, model=model)
-        found += mod.last.collapses
-    return [(each.explanation.cause, each.shortfall.lost_tokens, each.cost_usd) for each in found]
+        found += (miss.collapse for miss in mod.last.collapses)
+    return [(each.cause, each.lost_tokens, each.cost_usd) for each in found]
 
 
 def by_the_library(monkeypatch):

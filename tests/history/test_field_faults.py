@@ -11,7 +11,7 @@ from tests.support.other_clients import Turn, codex_rows, save_codex
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.request import Preceding
-from warmline.history import collapses, digest
+from warmline.history import digest
 from warmline.providers.registry import PriceBook, maker_of
 
 
@@ -70,7 +70,7 @@ def test_a_replay_that_an_old_parser_indexed_hides_no_expiry(monkeypatch):
 
     with monkeypatch.context() as old:
         old.setattr(CLAUDE_CODE, "read", misread)
-        old.setattr(collapses, "drop_replayed_compactions", lambda requests: None)
+        old.setattr(CLAUDE_CODE, "mend", lambda transcript: None)
         old.setattr(digest, "RULES_VERSION", 0)
         assert audited()["collapses"] == []
     path.unlink()

@@ -45,7 +45,7 @@ from warmline.store import ledger
 from warmline.store.database import reading
 from warmline.store.settings import Settings
 
-# A digest lists only the gaps over its `PAUSE_S`, so the first edge cannot be below that.
+# A digest lists only the gaps over `QUIET_S`, so the first edge cannot be below that.
 GAP_EDGES_S = (300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600)
 COSTLIEST_SESSIONS = 6
 MOST_BEATEN_SESSIONS = 2

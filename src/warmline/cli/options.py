@@ -14,7 +14,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from warmline.errors import WarmlineError
-from warmline.wording.quantities import parse_duration, short_id
+from warmline.wording.quantities import parse_duration, printable, short_id
 from warmline.wording.times import parse_past, phrases
 
 ID_LENGTH = 8
@@ -68,7 +68,7 @@ def _offers(projects: dict[str, str], typed: str) -> list[CompletionItem]:
     return [
         CompletionItem(
             session if len(typed) >= ID_LENGTH else short_id(session),
-            help="".join(filter(str.isprintable, project)),
+            help=printable(project, ""),
         )
         for session, project in projects.items()
         if session.startswith(typed) and session.replace("-", "").replace("_", "").isalnum()

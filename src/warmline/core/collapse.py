@@ -248,7 +248,7 @@ def _suspects(
         Suspect.MICROCOMPACTION: events & Preceding.MICROCOMPACTION,
         Suspect.UPGRADE: previous.version and request.version not in (None, previous.version),
         Suspect.RESUME: events & Preceding.RESUME
-        or (previous.session != request.session and not request.expectation),
+        or (previous.session != request.session and not request.is_api),
         Suspect.REWIND: shortfall.is_branch or events & Preceding.REWIND,
         Suspect.LOOKBACK: rules.lookback_blocks and new_blocks >= rules.lookback_blocks,
         Suspect.TTL_CHANGE: previous.ttl_s and request.ttl_s not in (None, previous.ttl_s),

@@ -138,6 +138,11 @@ class Request(Struct, array_like=True, gc=False):
     expectation: Expectation | None = None  # set for all API traffic, and for nothing else
 
     @property
+    def is_api(self) -> bool:
+        """Whether a program sent it through the library or the proxy."""
+        return self.expectation is not None
+
+    @property
     def is_beat(self) -> bool:
         """A beat's notice that was folded into a real turn does not make a beat of that turn."""
         if self.events & Preceding.TYPED_BEAT:

@@ -25,6 +25,7 @@ from warmline.providers.registry import PriceBook
 from warmline.store.api_log import API_CLIENT, SDK_ROUTE
 from warmline.store.ledger import BeatenGap, TtlGain
 from warmline.store.paths import repository_of
+from warmline.wording.quantities import printable
 
 MOST_CONFIG_BYTES = 1 << 20
 _REMOTE = re.compile(r'^\s*\[remote "(.*)"\][^\[]*?^\s*url\s*=\s*"?([^\s"]+)', re.MULTILINE)
@@ -253,7 +254,5 @@ def _rounded(usd: float | None) -> float | None:
     return usd and round(usd, 9)
 
 
-@lru_cache(maxsize=1024)
 def _name(text: str) -> str:
-    """Replace unprintable characters, which PostgreSQL may reject and a terminal may obey."""
-    return "".join(c if c.isprintable() else "\ufffd" for c in text[:MOST_NAME_CHARACTERS])
+    return printable(text[:MOST_NAME_CHARACTERS])

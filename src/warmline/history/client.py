@@ -86,6 +86,10 @@ class Client(Protocol):
         This may raise OSError. Any other fault in the file belongs in `Transcript.damage`.
         """
 
+    def mend(self, transcript: Transcript) -> None:
+        """Corrects what the requests alone show to be misread. It reaches deleted files too."""
+        return
+
     def owns(self, path: str) -> bool:
         """Whether a file is one of this client's history files."""
         return path.endswith(self.suffix)

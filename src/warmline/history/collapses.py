@@ -8,16 +8,13 @@ from msgspec.structs import replace
 
 from warmline.core.cache import MILLION, MISS_TOKENS, is_miss
 from warmline.core.collapse import Collapse, LeakKind, Shortfall, find_shortfall
-from warmline.core.request import Preceding, Request, Usage
+from warmline.core.request import Request, Usage
 from warmline.core.thread import Beat, BeatMark, BeatOutcome
 from warmline.history.client import KEY_BYTES, Transcript, keys_of
 from warmline.providers.automatic import OTHER
 from warmline.providers.registry import PROVIDERS, PriceBook, collapse_of, maker_of, rules_of
 from warmline.store.paths import without_worktree
 from warmline.wording.collapses import uncached_evidence
-
-# None of 90 public compactions kept more than 53% of the prompt.
-MOST_KEPT_BY_COMPACTION = 0.8
 
 
 def settle_projects(requests: Sequence[Request], project_of: Callable[[str], str]) -> None:
@@ -46,7 +43,6 @@ class Series:
         self._next_in_thread: dict[int, int] = {}
         self._head_tokens: dict[str, int] = {}
         settle_ttls(self.requests)
-        drop_replayed_compactions(self.requests)
         settle_projects(self.requests, without_worktree)
 
     def shortfalls(self, indexes: Iterable[int]) -> Iterator[tuple[int, Shortfall]]:
@@ -87,7 +83,7 @@ class Series:
             previous, usage = requests[request.previous], request.usage
             repeated = min(previous.last_usage.prompt_tokens, usage.prompt_tokens)
             cached = max(self._left_tokens(previous), usage.cache_read)
-            if not is_miss(cached, repeated) or request.after_compact or request.expectation:
+            if not is_miss(cached, repeated) or request.after_compact or request.is_api:
                 continue
             if cached or maker_of(request.model) is not OTHER:  # else it may have no cache
                 resent[index] = repeated - cached
@@ -100,7 +96,7 @@ class Series:
 
         That is the whole prompt if the endpoint caches but reports no writes, as some gateways do.
         """
-        if request.expectation:  # the library has judged it by the same figure
+        if request.is_api:  # the library has judged it by the same figure
             return request.prefix_tokens
         model, usage = request.model, request.last_usage
         if model not in self.hides_writes:
@@ -130,27 +126,11 @@ def _billed_between(usage: Usage, start: int, end: int) -> Usage:
     return Usage(end - start - written, 0, written - long, long)
 
 
-def drop_replayed_compactions(requests: Sequence[Request]) -> None:
-    """A resume in Claude Code can log an old compaction again, and not always as a plain copy.
-
-    The replay leaves the chain whole and the prompt hardly smaller. The stored requests show that,
-    so this rule also reaches the transcripts that are gone.
-    """
-    compacted = set()
-    for request in requests:
-        if request.events & Preceding.COMPACTION and request.client == "claude":
-            if request.thread in compacted and request.previous is not None:
-                before = requests[request.previous].last_usage.prompt_tokens
-                if request.usage.prompt_tokens > MOST_KEPT_BY_COMPACTION * before:
-                    request.events &= ~Preceding.COMPACTION
-            compacted.add(request.thread)
-
-
 def settle_ttls(requests: Sequence[Request]) -> None:
     """Give each request the lifetime of the latest write on its chain that stated one."""
     for index, request in enumerate(requests):
         rules, usage, previous = PROVIDERS[request.provider].rules, request.usage, request.previous
-        if request.expectation:  # the library saw its markers
+        if request.is_api:  # the library saw its markers
             continue
         if not rules.is_lifetime_certain:
             request.ttl_s = None

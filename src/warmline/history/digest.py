@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from warmline.core.collapse import Shortfall
 from warmline.core.request import MAIN, Pass, Preceding, Request, Usage
-from warmline.core.timing import QUARTER_S
+from warmline.core.timing import QUARTER_S, QUIET_S
 from warmline.history.client import Damage, Lead, Transcript
 from warmline.history.collapses import Resending, Series
 
@@ -24,7 +24,6 @@ from warmline.history.collapses import Resending, Series
 RULES_VERSION = 5
 # Every long-context price starts above one of these prompt sizes.
 TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
-PAUSE_S = 240  # no beat is due, and no cache expires, within a shorter gap
 
 # The requests on the two sides of a gap. The second is None if the thread has not come back.
 GapSides = tuple[Request, Request | None]
@@ -83,7 +82,7 @@ class Digest(Struct, array_like=True, gc=False):
         return msgpack.decode(self.packed_rebuilds, type=list[Request])
 
     def pauses(self) -> list[GapSides]:
-        """Each gap over `PAUSE_S`, and the open gap at the end of each thread."""
+        """Each gap over `QUIET_S`, and the open gap at the end of each thread."""
         return msgpack.decode(self.packed_pauses, type=list[GapSides])
 
 
@@ -140,11 +139,11 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
         if previous.events >= Preceding.BEAT:
             opener = _before_beats(requests, request.previous)
         gap_s = request.start - opener.start
-        if gap_s > PAUSE_S:
+        if gap_s > QUIET_S:
             pauses.append((_kept(opener), _kept(request)))
         if opener.ttl_s and gap_s > opener.ttl_s and not is_rebuild:
             gap = (opener.start, request.start, index in shortfalls, opener is not previous)
-            beaten = opener if opener.expectation else request  # a program can change processes
+            beaten = opener if opener.is_api else request  # a program can change processes
             long_gaps.append(LongGap(beaten.session, beaten.thread, *gap))
     # A compaction can cut the chain, so a thread's last request is found by order instead.
     latest = {each.thread: index for index, each in enumerate(requests)}

@@ -224,9 +224,11 @@ def scan_file(job: Job) -> Scanned:
     if earlier and (ended_at := _ended_before(earlier, transcript)):
         # The old record goes under the file's own path, where no real file can be. Any search of
         # the index that finds the file then finds the old record too.
-        records.append(Record(f"{file.path}{os.sep}{ended_at:.0f}", *_packed(earlier)))
+        records.append(Record(f"{file.path}{os.sep}{ended_at:.0f}", *_packed(earlier, file.client)))
     parser = parser_of(file.client)
-    records.append(Record(file.path, *_packed(transcript), parser, file.stamp, transcript.cursor))
+    records.append(
+        Record(file.path, *_packed(transcript, file.client), parser, file.stamp, transcript.cursor)
+    )
     return Scanned(file.size, records, [])
 
 
@@ -241,8 +243,9 @@ def _ended_before(old: Transcript, new: Transcript) -> float:
     return ended_at if all(request.end > ended_at for request in new.requests) else 0
 
 
-def _packed(transcript: Transcript) -> tuple[bytes, bytes]:
+def _packed(transcript: Transcript, client: Client) -> tuple[bytes, bytes]:
     """The transcript is packed first, because making its entry sets the requests' lifetimes."""
+    client.mend(transcript)
     return pack_transcript(transcript), encode(entry_of(transcript))
 
 

@@ -12,7 +12,7 @@ A report works without the index. Failing to read or write the index is a warnin
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from itertools import starmap
 from pathlib import Path
@@ -22,7 +22,7 @@ from msgspec.msgpack import encode
 
 from warmline import __version__
 from warmline.history import digest
-from warmline.history.client import Transcript, pack_transcript, unpack
+from warmline.history.client import Client, Transcript, pack_transcript, unpack
 from warmline.history.digest import Entry, entry_of
 from warmline.store import database
 from warmline.store.paths import home, touch_private
@@ -72,10 +72,13 @@ class Index:
     """
 
     def __init__(
-        self, path: Path | None, from_format_1: Callable[[bytes], Transcript | None]
+        self,
+        path: Path | None,
+        clients: Mapping[str, Client],
+        from_format_1: Callable[[bytes], Transcript | None],
     ) -> None:
         self.warnings: list[str] = []
-        self._path, self._from_format_1 = path, from_format_1
+        self._path, self._clients, self._from_format_1 = path, clients, from_format_1
         self._rules = f"{__version__} {digest.RULES_VERSION}"
         self._db: sqlite3.Connection | None = None
         self._can_read = self._can_write = path is not None
@@ -101,16 +104,25 @@ class Index:
 
     def rebuild_entry(self, path: str, stamp: str) -> Entry | None:
         """Derives a file's entry from its stored requests. None if those are damaged."""
-        if not (transcript := unpack(self.transcript(path), Transcript)):
+        if not (transcript := self.transcript(path)):
             return None
         self.amend(path, stamp, entry := entry_of(transcript))
         return entry
 
-    def transcript(self, path: str) -> bytes | None:
-        if record := self._unsaved.get(path):
-            return record.transcript
-        query = "SELECT transcript FROM requests WHERE path = ?"
-        return next(iter(self._select(query, [os.fsencode(path)], lambda packed: packed)), None)
+    def transcript(self, path: str) -> Transcript | None:
+        """None if the file's record is missing or damaged."""
+        query, unsaved = "SELECT transcript FROM requests WHERE path = ?", self._unsaved.get(path)
+        found = (
+            [unsaved.transcript]
+            if unsaved
+            else self._select(query, [os.fsencode(path)], lambda packed: packed)
+        )
+        transcript = unpack(found[0], Transcript) if found else None
+        # An older warmline may have stored it, before its client had today's rules.
+        requests = transcript and (transcript.requests or transcript.relayed)
+        if transcript and requests and (client := self._clients.get(requests[0].client)):
+            client.mend(transcript)
+        return transcript
 
     def progress(self, path: str, parser: str) -> tuple[bytes | None, bytes | None]:
         """A file's transcript and this parser's cursor, read together so that they agree."""

@@ -103,7 +103,7 @@ class History:
         return series, [index for index in wanted if keys[index] not in source.copies]
 
     def transcript(self, path: str) -> Transcript:
-        transcript = unpack(self.index.transcript(path), Transcript)
+        transcript = self.index.transcript(path)
         if not transcript and path in self.files:
             records = scan_file(Job(self.files[path])).records
             transcript = unpack(records[-1].transcript, Transcript) if records else None

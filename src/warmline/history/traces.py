@@ -31,6 +31,7 @@ from warmline.errors import WarmlineError
 from warmline.history.digest import TIER_TOPS, total
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.registry import rules_of
+from warmline.wording.quantities import printable
 
 MOST_ROWS = 1_000_000
 MOST_LINE_CHARACTERS = 10_000
@@ -266,7 +267,7 @@ def trace_rows(
         for each in logged:
             if each.is_beat or not rules_of(each).read_renews:
                 continue
-            if each.expectation:
+            if each.is_api:
                 of_programs.append(each)
             else:
                 yield each
@@ -353,5 +354,5 @@ def _iso(at: float) -> str:
 
 def _inert(text: str) -> str:
     """Makes a gateway's text harmless: no terminal escape, and no spreadsheet formula."""
-    text = "".join(filter(str.isprintable, text[:200])).strip()
+    text = printable(text[:200], "").strip()
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

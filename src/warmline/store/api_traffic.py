@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Struct, convert, json
+from msgspec.structs import asdict
 
 from warmline.core.collapse import Collapse
 from warmline.core.request import Request
@@ -18,12 +19,17 @@ from warmline.core.timing import DAY_S
 from warmline.store.api_log import SDK_ROUTE
 from warmline.store.paths import home, write_private
 
+# A collapse's other fields are in the column `details`, as JSON.
+_LISTED = "session, thread, project, model, time, cause, lost_tokens, cost_usd, evidence"
+_COLUMNS = _LISTED.split(", ")
 EVERY_OWNER = f"{SDK_ROUTE}:*"
 
 
 def save_api_collapse(db: Connection, collapse: Collapse, owner: str | None = None) -> None:
-    row = collapse.session, collapse.time, collapse.cause, owner, json.encode(collapse).decode()
-    db.execute("INSERT INTO api_collapses VALUES (NULL, ?, ?, ?, ?, ?)", row)
+    details = asdict(collapse)
+    values = [*map(details.pop, _COLUMNS), json.encode(details).decode(), owner]
+    slots = ", ".join("?" * len(values))
+    db.execute(f"INSERT INTO api_collapses ({_LISTED}, details, owner) VALUES ({slots})", values)
 
 
 def unlogged_collapses(db: Connection) -> list[Collapse]:
@@ -32,8 +38,11 @@ def unlogged_collapses(db: Connection) -> list[Collapse]:
 
 
 def api_collapses_where(db: Connection, where: str, *values: object) -> list[Collapse]:
-    rows = db.execute(f"SELECT collapse FROM api_collapses WHERE {where}", values)
-    return [json.decode(collapse, type=Collapse) for (collapse,) in rows]
+    rows = db.execute(f"SELECT details, {_LISTED} FROM api_collapses WHERE {where}", values)
+    return [
+        convert(json.decode(details) | dict(zip(_COLUMNS, row, strict=True)), Collapse)
+        for details, *row in rows
+    ]
 
 
 class ApiTotals(Struct, frozen=True, kw_only=True):

@@ -248,24 +248,12 @@ _NAMES_AND_LIMITS = """
     """
 
 
-def _whole_collapses(db: Connection) -> None:
-    """Stores each collapse in API traffic as the record that an audit makes of any collapse."""
-    unknown: dict[str, Any] = {"basis": "none", "suspects": [], "likely_cause": None, "ttl_s": None}
-    unknown |= {"read_tokens": 0, "gap_s": 0, "client": "api"}
-    old = db.execute("SELECT * FROM api_collapses")
-    names = [column[0] for column in old.description]
-    rows = [dict(zip(names, row, strict=True)) for row in old]
-    db.execute("DROP TABLE api_collapses")
-    db.execute(
-        "CREATE TABLE api_collapses (id INTEGER PRIMARY KEY, session TEXT NOT NULL,"
-        " time REAL NOT NULL, cause TEXT NOT NULL, owner TEXT, collapse TEXT NOT NULL)"
-    )
-    db.execute("CREATE INDEX api_collapses_by_time ON api_collapses (time)")
-    db.execute("CREATE INDEX api_collapses_by_owner ON api_collapses (owner)")
-    db.executemany(
-        "INSERT INTO api_collapses VALUES (:id, :session, :time, :cause, :owner, :collapse)",
-        (row | {"collapse": json.dumps(row | unknown)} for row in rows),
-    )
+# Gives each collapse in API traffic the other fields that an audit gives any collapse.
+_WHOLE_COLLAPSES = """
+    ALTER TABLE api_collapses ADD COLUMN details TEXT NOT NULL DEFAULT '{"client": "api",
+        "basis": "none", "suspects": [], "likely_cause": null,
+        "read_tokens": 0, "gap_s": 0, "ttl_s": null}';
+    """
 
 
 MIGRATIONS: list[str | Callable[[Connection], None]] = [
@@ -275,5 +263,5 @@ MIGRATIONS: list[str | Callable[[Connection], None]] = [
     _API_TRAFFIC,
     _TEAMS,
     _NAMES_AND_LIMITS,
-    _whole_collapses,
+    _WHOLE_COLLAPSES,
 ]

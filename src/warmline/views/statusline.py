@@ -1,7 +1,7 @@
 """The status line's segment. It loads no terminal library."""
 
 from warmline.analysis.statusline import CacheState
-from warmline.wording.quantities import clock_time, count, dollars, duration, tokens
+from warmline.wording.quantities import clock_time, count, dollars, duration, printable, tokens
 
 SEPARATOR = " · "
 GREEN, YELLOW, BLUE, DIM = "32", "33", "34", "2"
@@ -48,6 +48,6 @@ def _details(cache: CacheState, now: float) -> list[str]:
         details.append(f"beat at {clock_time(cache.next_beat_at)}")
     if (collapse := cache.collapse) and now - collapse["time"] < COLLAPSE_SHOWN_S:
         lost = "missed" if collapse["cost_usd"] is None else f"lost {dollars(collapse['cost_usd'])}"
-        cause = "".join(filter(str.isprintable, collapse["cause"]))
+        cause = printable(collapse["cause"], "")
         details.append(f"{lost} at {clock_time(collapse['time'])} ({cause})")
     return details

@@ -9,7 +9,7 @@ from warmline.core.limits import FIVE_HOUR, WEEKLY, LimitLevel, LimitUnits, Wind
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.thread import TtlChoice
-from warmline.wording.quantities import count, day_and_time, dollars, duration
+from warmline.wording.quantities import count, day_and_time, dollars, duration, printable
 
 _NAMES = {FIVE_HOUR: "5-hour", WEEKLY: "weekly", "requests": "request", "spend_limit": "spend"}
 
@@ -148,7 +148,7 @@ def beat_price(usd: float | None) -> str:
 
 def why(decision: Decision) -> str:
     reason, appraisal = decision.reason, decision.appraisal
-    detail = "".join(filter(str.isprintable, decision.detail))  # it can hold a file's name
+    detail = printable(decision.detail, "")  # it can hold a file's name
     if reason is Reason.CLOSED and detail:  # a program's conversation
         return detail
     if decision.is_team_budget:

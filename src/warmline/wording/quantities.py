@@ -65,6 +65,13 @@ def tokens(amount: float) -> str:
     return f"{amount:.0f}"
 
 
+def printable(text: str, stand_in: str = "\ufffd") -> str:
+    """Replaces the characters that a terminal might obey, or a database refuse."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else stand_in for each in text)
+
+
 def first_few(names: list[str], most: int) -> str:
     """Joins the first `most` names and counts the rest: "a, b and 3 more"."""
     more = len(names) - most

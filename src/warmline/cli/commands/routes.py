@@ -12,6 +12,7 @@ import click
 
 from warmline.errors import WarmlineError
 from warmline.wording.decisions import verdict
+from warmline.wording.quantities import printable
 
 LONGEST_INTERVAL_MINUTES = 59
 FIRST_BEAT_MINUTES = 4
@@ -21,8 +22,7 @@ class _LineFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         decision = getattr(record, "decision", None)
         said = record.message + (f" {verdict(decision)}" if decision else "")
-        printable = "".join(each if each.isprintable() else "\ufffd" for each in said)
-        return f"{self.formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} {printable}"
+        return f"{self.formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} {printable(said)}"
 
 
 class _JsonFormatter(logging.Formatter):

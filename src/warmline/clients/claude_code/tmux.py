@@ -8,7 +8,7 @@ from typing import NamedTuple
 from warmline.errors import WarmlineError
 
 TIMEOUT_S = 15
-QUIET_S = 60  # since the last key press in any terminal that shows the pane
+TYPING_S = 60  # since the last key press in any terminal that shows the pane
 _STATE = (
     "#{pane_dead}#{pane_input_off}|#{pane_in_mode}|#{pane_synchronized}|#{pane_tty}"
     "|#{cursor_x}|#{cursor_y}|#{window_id}"
@@ -59,7 +59,7 @@ class Pane(NamedTuple):
     def _has_typist(self, window: str) -> bool:
         clients = self._tmux("list-clients", "-F", "#{window_id} #{client_activity}")
         return any(
-            shown == window and time.time() - int(active_at) < QUIET_S
+            shown == window and time.time() - int(active_at) < TYPING_S
             for shown, active_at in map(str.split, clients.splitlines())
         )
 

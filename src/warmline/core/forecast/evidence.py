@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from warmline.core.cache import Price, is_miss
 from warmline.core.request import Request
 from warmline.core.savings import USUAL_HEAD_TOKENS, saving_usd
+from warmline.core.timing import QUIET_S
 
 # With no evidence: the figures of the public traces, which weigh as much as this many returns.
 SURVIVAL, SURVIVAL_RETURNS = 0.92, 25
@@ -13,7 +14,6 @@ HEAD_RETURNS = 5
 OUTLIVING_RETURNS = 2
 
 # A tool loop nearly always hits, so only a return from a pause says whether one survives.
-SHORTEST_PAUSE_S = 240
 # Expiry has a soft edge, and no cache lasts for ever: only ages in between say anything.
 OUTLIVED_TTLS = (1.2, 6)
 KEPT_CONTEXT_SHARE = 0.8
@@ -58,7 +58,7 @@ def cache_finding(
     previous: Request, request: Request, ttl_s: int | None, renewed_at: float
 ) -> CacheFinding | None:
     """How a request found the cache. None if that says nothing about how long caches live."""
-    if request.start - previous.start < SHORTEST_PAUSE_S or ttl_s is None:
+    if request.start - previous.start < QUIET_S or ttl_s is None:
         return None
     is_small = previous.prefix_tokens < 2 * USUAL_HEAD_TOKENS  # the head could pass for a hit
     if is_small or not continues(previous, request):

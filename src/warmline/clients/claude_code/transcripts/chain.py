@@ -1,7 +1,23 @@
-"""Makes one request of each reply, and links it to the request before it on its chain.
+"""Makes one request of each reply in a transcript, and links it to the request before it.
 
-Every row leaves a step. A reply's first row walks back over the steps until it meets another
-reply. The walk gives the request's predecessor, its start and what happened in between.
+How it works
+------------
+A transcript is a tree. Each row has a `uuid` and names its parent, and a rewind starts a branch. So
+the request before this one is the nearest reply among its ancestors, not the reply above it.
+
+1. Each row leaves a step: its parent, its time and a mark. A reply's mark points to its request.
+   Any other row's mark holds its events, such as a prompt or a compaction.
+2. The first row of a reply begins a request. `_walk` follows the parents back to another reply,
+   which is the predecessor. The marks on the way are the events between the two requests, and the
+   latest time on the way is the request's start.
+3. A reply has a row for each block, and the early rows carry partial counts. `_continues` decides
+   whether a row belongs to a known reply, as gateways reuse ids. `complete` merges its counts.
+4. A parent may come later in the file, or never. `finish` links those orphans, and the row above
+   stands in for a missing parent. If the first row's parent is missing, it is kept as the `lead`,
+   and history/sources.py looks for it in other transcripts.
+5. A file that has grown is read from where the last reading stopped. `trim` keeps only the last
+   steps for that. A new row that needs an older one raises `ForgottenRowError`, and the parser
+   reads the file again from its start.
 """
 
 import re

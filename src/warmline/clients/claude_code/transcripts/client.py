@@ -2,14 +2,15 @@
 
 import os
 import re
-from contextlib import closing
 from pathlib import Path
 
+from warmline.core.request import Preceding
 from warmline.history.client import Client, Transcript
-from warmline.history.index import Index, index_path
 from warmline.store.paths import client_config_dirs
 
 SUFFIX = ".jsonl"
+# None of 90 public compactions kept more than 53% of the prompt.
+MOST_KEPT_BY_COMPACTION = 0.8
 
 
 class ClaudeCode(Client):
@@ -33,6 +34,20 @@ class ClaudeCode(Client):
         from warmline.clients.claude_code.transcripts.parser import parse
 
         return parse(path, earlier).finish()
+
+    def mend(self, transcript: Transcript) -> None:
+        """A resume can log an old compaction again, and not always as a plain copy.
+
+        The replay leaves the chain whole and the prompt hardly smaller.
+        """
+        for requests in (transcript.requests, transcript.relayed):
+            compacted = set()
+            for request in [each for each in requests if each.events & Preceding.COMPACTION]:
+                if request.thread in compacted and request.previous is not None:
+                    before = requests[request.previous].last_usage.prompt_tokens
+                    if request.usage.prompt_tokens > MOST_KEPT_BY_COMPACTION * before:
+                        request.events &= ~Preceding.COMPACTION
+                compacted.add(request.thread)
 
 
 def _projects_in(config: Path) -> Path:
@@ -65,14 +80,3 @@ def _desktop_places() -> list[Path]:
 
 
 CLAUDE_CODE = ClaudeCode()
-
-
-def open_index(indexed: bool) -> closing[Index]:
-    """The index that all clients share. Its first format was this client's parser state."""
-
-    def convert(packed: bytes) -> Transcript | None:
-        from warmline.clients.claude_code.transcripts.format_1 import from_format_1
-
-        return from_format_1(packed)
-
-    return closing(Index(index_path() if indexed else None, convert))

@@ -1,11 +1,7 @@
 """The few fields of a transcript's rows that are read, and the events and names in them.
 
-The decoder skips all other fields unparsed.
-
-One flat struct serves every row type: a tagged union would scan each line twice to find its tag,
-and would refuse the types that a later client adds.
-
-The client logs both as `custom-title` rows. Only the rows around one show where it came from.
+The decoder skips all other fields unparsed. One flat struct serves every row type: a tagged union
+would scan each line twice to find its tag, and would refuse the types that a later client adds.
 """
 
 import re
@@ -211,6 +207,11 @@ def _opening(text: bytes) -> bytes:
 
 
 class Naming(Struct, array_like=True, gc=False):
+    """Tells the name that a user gave a session from a title that was made of its conversation.
+
+    The client logs both as `custom-title` rows. Only the rows around one show where it came from.
+    """
+
     name: str = ""
     # The latest title, and the latest that was judged, as checksums. The client repeats both rows.
     title: int = 0
