@@ -27,6 +27,7 @@ from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
 from warmline.providers.registry import PROVIDERS, PriceBook
+from warmline.store.api_log import SHED_SESSION, service_name
 from warmline.wording.collapses import cause_name, fix_for
 
 Item = TypeVar("Item")
@@ -101,6 +102,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     beats: int
     transcripts: int
     deleted_transcripts: int
+    shed_requests: int  # an overloaded proxy logged only their usage, so their waste is unknown
     skipped_lines: int
     repaired_lines: int
     damaged_transcripts: list[str]
@@ -177,6 +179,12 @@ def audit(
         beats=_count_beats(history, beats, scope) + sum(each.visible_beats for each in digests),
         transcripts=len(history.entries),
         deleted_transcripts=len(history.entries) - len(damage),
+        shed_requests=sum(
+            tally.requests
+            for each in digests
+            for tally in each.tallies
+            if tally.session == SHED_SESSION
+        ),
         skipped_lines=sum(each.skipped_lines for each in damage.values()),
         repaired_lines=sum(each.repaired_lines for each in damage.values()),
         damaged_transcripts=sorted(printable(p) for p, each in damage.items() if each != Damage()),
@@ -273,6 +281,8 @@ def _namer(by: str, digests: list[Digest]) -> _Namer:
         return lambda project, each: f"{each.client} " * is_mixed + (each.version or "unknown")
     if by == "session":
         return lambda project, each: each.session
+    if by == "service":
+        return lambda project, each: service_name(project) or "(none)"
     return lambda project, each: project if by == "project" else ""
 
 

@@ -134,6 +134,7 @@ class TeamReport(Struct, frozen=True, kw_only=True):
     total: TeamTotal
     users: dict[str, TeamTotal]  # a host stands in where its rows name no user
     repositories: dict[str, TeamTotal]  # a folder stands in where it has no remote
+    services: dict[str, TeamTotal]  # as named to a proxy; these are not among the repositories
     clients: dict[str, TeamTotal]
     causes: dict[Cause, TeamTotal]
     periods: list[TeamPeriod]  # local days, or hours if the span is short; none is empty
@@ -143,7 +144,9 @@ def without_names(report: TeamReport) -> TeamReport:
     def numbered(noun: str, totals: dict[str, TeamTotal]) -> dict[str, TeamTotal]:
         return {f"{noun} {number}": total for number, total in enumerate(totals.values(), 1)}
 
-    users, repositories = report.users, report.repositories
     return replace(
-        report, users=numbered("user", users), repositories=numbered("repository", repositories)
+        report,
+        users=numbered("user", report.users),
+        repositories=numbered("repository", report.repositories),
+        services=numbered("service", report.services),
     )

@@ -24,6 +24,7 @@ from warmline.errors import WarmlineError
 from warmline.export.rows import ExportRow, Table, host_name, moment
 from warmline.export.schema import STEPS, TOTALS
 from warmline.history.reader import Scope, is_in
+from warmline.store.api_log import service_name
 from warmline.store.ledger import records
 from warmline.store.threads import Grant
 
@@ -284,7 +285,8 @@ def read_team(server: Server, scope: Scope, client: str, now: float) -> TeamRepo
         is_narrowed=is_narrowed,
         total=groups["all"][None],
         users=groups["user"],
-        repositories=groups["place"],
+        repositories={k: each for k, each in groups["place"].items() if not service_name(k)},
+        services={service_name(k): each for k, each in groups["place"].items() if service_name(k)},
         clients=groups["client"],
         causes={Cause(cause): total for cause, total in groups["cause"].items() if cause},
         periods=[

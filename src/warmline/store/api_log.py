@@ -23,6 +23,8 @@ FULL_FILE_BYTES = 4 << 20  # a report reads a file again whole whenever it has g
 MOST_BYTES = 128 << 20
 MOST_FILES = 1000
 CACHEABLE_TOKENS = 4096  # every model can cache a prompt of this size
+SERVICE_PREFIX = "service:"  # a service behind the proxy is a project, with this before its name
+SHED_SESSION = "(shed)"  # the session of each request of which only the usage was logged
 
 
 class ApiRow(Struct, omit_defaults=True, gc=False):
@@ -37,6 +39,14 @@ class ApiRow(Struct, omit_defaults=True, gc=False):
     awaits: str = ""
     answers: str = ""
     expectation: Expectation | None = None
+
+
+def service_project(name: str) -> str:
+    return name and SERVICE_PREFIX + name
+
+
+def service_name(project: str) -> str:
+    return project.removeprefix(SERVICE_PREFIX) if project.startswith(SERVICE_PREFIX) else ""
 
 
 def log_folder() -> Path:

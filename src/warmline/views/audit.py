@@ -190,6 +190,12 @@ def notes(audit: Audit) -> Iterator[Text]:
             "under [prices] in the settings.",
             "yellow",
         )
+    if audit.shed_requests:
+        yield Text(
+            f"The bill includes {count(audit.shed_requests, 'request')} that came during overload. "
+            "Only their usage was logged, so their waste is not counted.",
+            "yellow",
+        )
     if audit.skipped_lines or audit.repaired_lines:
         skipped = count(audit.skipped_lines, "damaged line")
         files = count(len(audit.damaged_transcripts), "file")

@@ -48,7 +48,8 @@ def summary_command(since: float, client: str, demo: bool, as_json: bool) -> Non
 @click.option(
     "--by",
     type=click.Choice(
-        ["cause", "project", "model", "day", "session", "client", "version"], case_sensitive=False
+        ["cause", "project", "service", "model", "day", "session", "client", "version"],
+        case_sensitive=False,
     ),
     default="cause",
     help="How to group the waste.",

@@ -11,6 +11,12 @@ from warmline.wording.quantities import dollars
 def render_team_page(report: TeamReport) -> str:
     total = report.total
     has_savings = total.beats or total.compactions or total.ttl_usd
+    tables = {
+        "Users": _table("users", "Name", report.users),
+        "Repositories": _table("repositories", "Repository", report.repositories),
+        "Services": _table("services", "Service", report.services),
+        "Clients": _table("clients", "Client", report.clients),
+    }
     return render(
         "team.html",
         time=report.time,
@@ -19,11 +25,7 @@ def render_team_page(report: TeamReport) -> str:
         days=day_span(report.start, report.end),
         waste_chart=_waste_chart(report) if total.waste_usd else None,
         savings_chart=_savings_chart(report) if has_savings else None,
-        tables={
-            "Users and services": _table("users", "Name", report.users),
-            "Repositories": _table("repositories", "Repository", report.repositories),
-            "Clients": _table("clients", "Client", report.clients),
-        },
+        tables={heading: table for heading, table in tables.items() if table.rows},
         cause_name=cause_name,
     )
 
