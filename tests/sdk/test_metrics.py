@@ -15,6 +15,7 @@ def figures(reader):
         for scope in resource.scope_metrics
         for metric in scope.metrics
         for point in metric.data.data_points
+        if point.value or not point.attributes
     }
 
 

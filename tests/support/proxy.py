@@ -9,6 +9,7 @@ import threading
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from warmline.sdk.proxy.server import ProxyOptions, serving
 
@@ -43,6 +44,18 @@ async def upstream(handler):
     await runner.cleanup()
 
 
+def figures_of(text):
+    """Each sample of /metrics, by its name and its labels' values in the order of their names."""
+    return {
+        (
+            each.name.removeprefix("warmline_"),
+            *dict(sorted(each.labels.items())).values(),
+        ): each.value
+        for family in text_string_to_metric_families(text)
+        for each in family.samples
+    }
+
+
 def proxy_to(upstream, **options):
     """A context manager that gives the proxy's URL. The proxy shares the test's clock."""
     usual = {"host": "127.0.0.1", "port": 0, "max_held_bytes": 2**30, "drain_s": 1}
@@ -58,7 +71,7 @@ def proxy_process(upstream, *flags):
     with subprocess.Popen([*command, *flags], env=env, stderr=subprocess.PIPE, text=True) as proxy:
         try:
             said = proxy.stderr.readline()
-            found = re.search(r"ANTHROPIC_BASE_URL=(\S+)", said)
+            found = re.search(r"ANTHROPIC_BASE_URL=([^\s\"]+)", said)
             assert found, said
             yield proxy, found[1]
         finally:

@@ -8,7 +8,11 @@ from msgspec import Struct
 from opentelemetry import metrics
 
 from warmline import __version__
+from warmline.core.collapse import Cause
+from warmline.core.reasons import BEATING, Reason
+from warmline.core.thread import BeatOutcome
 from warmline.sdk.faults import logging_errors
+from warmline.sdk.stops import TEAM_UNREACHABLE
 from warmline.store.api_traffic import ApiTotals
 
 
@@ -19,17 +23,24 @@ class Figure(Struct, frozen=True):
     about: str
     field: str  # of `ApiTotals`
     label: str = ""
+    names: tuple[str, ...] = ()  # the label's values, so that each series is there from zero
 
     def values(self, totals: ApiTotals) -> list[tuple[dict[str, str], float]]:
         """Each value, with its labels."""
         found = getattr(totals, self.field)
-        return [({self.label: k}, n) for k, n in found.items()] if self.label else [({}, found)]
+        if not self.label:
+            return [({}, found)]
+        return [
+            ({self.label: str(k)}, n) for k, n in (dict.fromkeys(self.names, 0) | found).items()
+        ]
 
 
+OUTCOMES = (BeatOutcome.HIT, BeatOutcome.MISSED, BeatOutcome.FAILED)
+STOPS = (*(each for each in Reason if each not in BEATING), TEAM_UNREACHABLE)
 FIGURES = (
-    Figure("beats", "Beats that were answered.", "beats", "outcome"),
-    Figure("collapses", "Requests that lost their cache.", "collapses", "cause"),
-    Figure("stops", "Decisions to send no more beats.", "stops", "reason"),
+    Figure("beats", "Beats that were answered.", "beats", "outcome", OUTCOMES),
+    Figure("collapses", "Requests that lost their cache.", "collapses", "cause", tuple(Cause)),
+    Figure("stops", "Decisions to send no more beats.", "stops", "reason", STOPS),
     Figure("lost_beats", "Beats that got no answer.", "lost_beats"),
     Figure("spent_dollars", "What beats cost, API-equivalent.", "spent_usd"),
     Figure("saved_dollars", "What beats saved before their cost.", "saved_usd"),

@@ -253,7 +253,7 @@ KEYS = {
     "postgres": Key(
         OFF,
         _or_off(_dsn),
-        'A team database for `watch` to export to, such as "postgresql://me@host/database".',
+        'A team database for `watch` and the proxy, such as "postgresql://me@host/database".',
     ),
     "user_name": Key(
         "", _user_name, "Your name, or your service's, in exports. If empty, it is the login name."

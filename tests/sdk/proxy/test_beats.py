@@ -7,14 +7,13 @@ from contextlib import ExitStack
 import anthropic
 import httpx2
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.agents import MARKER, PERIOD_S, Agent
 from tests.support.bill import bill_usd, twin_bill_usd
 from tests.support.cache import weighing
 from tests.support.client import KEY, wait_for
 from tests.support.command import warmline, warmline_json
-from tests.support.proxy import proxy_to
+from tests.support.proxy import figures_of, proxy_to
 from warmline.sdk import keep_warm
 from warmline.store.paths import home
 
@@ -160,8 +159,11 @@ def test_a_hold_ends_with_the_next_request(world, client):
     assert not world.api.beats
 
 
-def test_past_the_memory_cap_a_request_gets_no_beats_until_there_is_room(world, start, caplog):
-    client = start(max_held_bytes=25_000)
+def test_past_the_memory_cap_a_request_gets_no_beats_until_there_is_room(
+    world, start, caplog, monkeypatch
+):
+    monkeypatch.setattr("warmline.sdk.proxy.held_requests.BEATS_SHARE", 0.0045)
+    client = start(max_held_bytes=10**7)
     agents = [asked(world, client, system="x" * 10_000) for _ in range(3)]
     world.sleep(PERIOD_S)
     assert sorted(beat.last_said for beat in world.api.beats) == sorted(
@@ -198,16 +200,12 @@ def test_metrics_match_the_ledger_and_nothing_kept_has_a_key_or_a_prompt(world, 
     world.sleep(3 * 3600)
 
     text, totals = get(client, "/metrics").text, world.totals
-    figures = {
-        (sample.name, *sample.labels.values()): sample.value
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-    }
-    assert figures["warmline_beats_total", "hit"] == len(world.api.beats)
-    assert figures["warmline_collapses_total", "system_changed"] == 1
-    assert figures["warmline_stops_total", "not_worth_it"] == 1
-    assert figures["warmline_spent_dollars",] == pytest.approx(bill_usd(world.api.beats))
-    assert figures["warmline_saved_dollars",] == pytest.approx(totals.saved_usd)
+    figures = figures_of(text)
+    assert figures["beats_total", "hit"] == len(world.api.beats)
+    assert figures["collapses_total", "system_changed"] == 1
+    assert figures["stops_total", "not_worth_it"] == 1
+    assert figures["spent_dollars",] == pytest.approx(bill_usd(world.api.beats))
+    assert figures["saved_dollars",] == pytest.approx(totals.saved_usd)
     kept = b"".join(path.read_bytes() for path in home().rglob("*") if path.is_file())
     kept += (text + caplog.text).encode()
     assert b"Marzipan" not in kept

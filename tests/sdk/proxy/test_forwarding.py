@@ -144,7 +144,7 @@ def test_an_upstream_that_does_not_answer_is_named(through):
 
 
 def test_an_oversized_body_is_refused_clearly(through, monkeypatch):
-    monkeypatch.setattr("warmline.sdk.proxy.server.MOST_BODY_MB", 1)
+    monkeypatch.setattr("warmline.sdk.proxy.forwarder.MOST_BODY_MB", 1)
     response = through(never_called).post(MESSAGES, content=b"x" * (2**20 + 1))
     assert (response.status_code, response.json()["error"]["type"]) == (413, "request_too_large")
 
@@ -188,7 +188,9 @@ def test_sigterm_lets_an_open_stream_end():
             assert "Stopping" in proxy.stderr.readline()
             gate.set()
             assert response.read() == b"first\nsecond\n"
-        assert (proxy.wait(PATIENCE_S), proxy.stderr.read()) == (0, "")
+        assert proxy.wait(PATIENCE_S) == 0
+        [last] = proxy.stderr.readlines()
+        assert "Stopped." in last
 
 
 @pytest.mark.parametrize(
@@ -202,7 +204,7 @@ def test_sigterm_lets_an_open_stream_end():
     ],
 )
 def test_a_proxy_that_cannot_start_says_why(world, monkeypatch, url, fix):
-    monkeypatch.setattr("warmline.cli.commands.routes.log_to_stderr", lambda: None)
+    monkeypatch.setattr("warmline.cli.commands.routes.log_to_stderr", lambda as_json: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         result = warmline("proxy", "--port", port, "--upstream", url.format(port=port))

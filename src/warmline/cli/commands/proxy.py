@@ -39,7 +39,7 @@ from warmline.errors import WarmlineError
     metavar="MB",
     default=1024,
     show_default=True,
-    help="Memory for the requests that beats repeat. Past it, a request gets no beats.",
+    help="Memory for all that the proxy holds. Near it, only a request's usage is logged.",
 )
 @click.option(
     "--drain",
@@ -49,8 +49,15 @@ from warmline.errors import WarmlineError
     show_default=True,
     help="How long open requests may go on after SIGTERM or Ctrl-C.",
 )
+@click.option("--json-logs", is_flag=True, help="Write each line of the log as a JSON object.")
 def proxy_command(
-    port: int, upstream: str, host: str, observe_only: bool, max_held_mb: int, drain_s: float
+    port: int,
+    upstream: str,
+    host: str,
+    observe_only: bool,
+    max_held_mb: int,
+    drain_s: float,
+    json_logs: bool,
 ) -> None:
     """Keep the caches of any program on the API warm.
 
@@ -64,6 +71,7 @@ def proxy_command(
       warmline proxy --port 9000 --upstream https://gateway.example.com/anthropic
     """
     from warmline.cli.commands.routes import log_to_stderr
+    from warmline.export.background import Exporter
 
     try:
         from warmline.sdk.intents import is_told_to_observe
@@ -73,7 +81,7 @@ def proxy_command(
             "This needs an extra: in warmline's clone, pip install '.[proxy]'."
         ) from None
 
-    log_to_stderr()
+    log_to_stderr(json_logs)
     run(
         ProxyOptions(
             upstream=upstream,
@@ -82,5 +90,6 @@ def proxy_command(
             max_held_bytes=max_held_mb * 2**20,
             drain_s=drain_s,
             observe_only=observe_only or is_told_to_observe(),
+            exporter=Exporter(),
         )
     )

@@ -5,7 +5,8 @@ import time
 from contextlib import ExitStack
 
 import httpx2
-from aiohttp import ClientError, ClientResponse, ClientSession, StreamReader, web
+from aiohttp import ClientError, ClientResponse, ClientSession, web
+from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -14,9 +15,19 @@ from warmline.errors import WarmlineError
 from warmline.sdk.beats import BEAT_HEADERS
 from warmline.sdk.calls import Call, Intent
 from warmline.sdk.faults import logging_errors, warn_once
-from warmline.sdk.proxy.headers import ask_for_readable_reply, intent_of, passed_on, tenant_of
-from warmline.sdk.proxy.held_requests import HeldRequest, MemoryCap, as_payload
+from warmline.sdk.proxy.headers import (
+    ask_for_readable_reply,
+    caller_of,
+    intent_of,
+    passed_on,
+    service_of,
+    tenant_of,
+)
+from warmline.sdk.proxy.held_requests import STALL_S, HeldRequest, MemoryCap, Upload, as_payload
+from warmline.sdk.proxy.monitor import Degraded, Monitor
+from warmline.sdk.proxy.upstream import Failure, explain
 from warmline.sdk.reporter import BodyRecorder, CallReporter
+from warmline.store.api_log import service_project
 
 # The API's own limit on a Messages request.
 MOST_BODY_MB = 32
@@ -26,87 +37,126 @@ PARSE_AFTER_S = 0.05
 
 class Forwarder:
     def __init__(
-        self, session: ClientSession, upstream: URL, memory: MemoryCap, observe_only: bool
+        self,
+        session: ClientSession,
+        upstream: URL,
+        memory: MemoryCap,
+        monitor: Monitor,
+        observe_only: bool,
     ) -> None:
-        self._session, self._upstream = session, upstream
-        self._memory, self._observe_only = memory, observe_only
+        self.session, self.upstream, self.memory, self.monitor = session, upstream, memory, monitor
+        self.observe_only = observe_only
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        # Only the path and query come from the caller, so no request can name another host.
-        url = URL(str(self._upstream).rstrip("/") + request.rel_url.raw_path_qs, encoded=True)
-        headers = passed_on(request.headers)
-        if not _is_followed(request):
-            body = request.content if request.body_exists else None
-            return await self._forward(request, url, headers, body)
+        exchange, monitor, status = _Exchange(self, request), self.monitor, "cancelled"
+        monitor.open_requests.inc()
         try:
-            intent, content = intent_of(request.headers), await request.read()
+            response = await exchange.run()
+            status = f"{response.status // 100}xx"
+            return response
+        finally:
+            monitor.open_requests.dec()
+            monitor.requests.labels(exchange.service, status).inc()
+            monitor.duration_s.observe(time.monotonic() - exchange.began_at)
+
+
+class _Exchange:
+    """One request and its response."""
+
+    def __init__(self, proxy: Forwarder, request: web.Request) -> None:
+        self._proxy, self._request, self._monitor = proxy, request, proxy.monitor
+        self.service, self.began_at = "", time.monotonic()
+        # Only the path and query come from the caller, so no request can name another host.
+        self._url = URL(str(proxy.upstream).rstrip("/") + request.rel_url.raw_path_qs, encoded=True)
+        self._headers: CIMultiDict[str] = passed_on(request.headers)
+        self._upload = Upload(request.content, proxy.memory)
+
+    async def run(self) -> web.StreamResponse:
+        request, upload = self._request, self._upload
+        try:
+            self.service = self._monitor.admit_service(service_of(request.headers))
+            intent = intent_of(request.headers) if _is_followed(request) else None
         except WarmlineError as error:
             return _error(400, "invalid_request_error", str(error))
-        except web.HTTPRequestEntityTooLarge:
+        if intent is None:
+            return await self._forward(upload if request.body_exists else None)
+        stated_bytes, most_bytes = request.content_length or 0, MOST_BODY_MB * 2**20
+        if stated_bytes > most_bytes:
             problem = f"The body is over the API's limit of {MOST_BODY_MB} MB. Send less."
             return _error(413, "request_too_large", problem)
-        ask_for_readable_reply(headers)
+        try:
+            is_whole = await upload.read_whole(stated_bytes, most_bytes)
+        except TimeoutError:
+            return _stalled()
+        ask_for_readable_reply(self._headers)
         with ExitStack() as stack:
             reporter = None
             with logging_errors("follow a call"):
-                reporter = stack.enter_context(self._reporter(url, headers, content, intent))
+                reporter = stack.enter_context(CallReporter(self._call(intent, is_whole)))
                 timer = asyncio.get_running_loop().call_later(PARSE_AFTER_S, reporter.begin)
                 stack.callback(timer.cancel)
-            return await self._forward(request, url, headers, content, reporter)
+            return await self._forward(as_payload(upload.whole) if is_whole else upload, reporter)
 
-    def _reporter(
-        self, url: URL, headers: CIMultiDict[str], content: bytes, intent: Intent
-    ) -> CallReporter:
-        held, obstacle = HeldRequest(self._session, url, headers, content), None
-        if self._observe_only:
+    def _call(self, intent: Intent, is_whole: bool) -> Call:
+        proxy, obstacle, tenant = self._proxy, None, tenant_of(self._headers)
+        if proxy.observe_only:
             obstacle = Reason.OBSERVING
-        elif not self._memory.admit(held):
+        elif is_whole and not proxy.memory.has_room_for_beats:
             obstacle = Reason.MEMORY_FULL
-        return CallReporter(Call(held, intent, time.time(), obstacle, tenant_of(headers)))
+            problem = "Some requests get no beats. Raise --max-held-mb, or add a replica."
+            self._monitor.health.note(Degraded.MEMORY_FULL, problem)
+        held = HeldRequest(proxy.session, self._url, self._headers, self._upload)
+        project = service_project(self.service)
+        intent = replace(intent, project=project, caller=project or caller_of(self._headers))
+        return Call(held, intent, time.time(), obstacle, tenant, is_shed=not is_whole)
 
     async def _forward(
-        self,
-        request: web.Request,
-        url: URL,
-        headers: CIMultiDict[str],
-        body: bytes | StreamReader | None,
-        reporter: CallReporter | None = None,
+        self, body: object, reporter: CallReporter | None = None
     ) -> web.StreamResponse:
-        data = as_payload(body) if isinstance(body, bytes) else body
+        method, url, monitor = self._request.method, self._url, self._monitor
         try:
-            answer = await self._session.request(
-                request.method, url, headers=headers, data=data, allow_redirects=False
+            answer = await self._proxy.session.request(
+                method, url, headers=self._headers, data=body, allow_redirects=False
             )
-        except ClientError as error:
-            problem = f"No answer from {self._upstream} ({type(error).__name__})."
-            return _error(502, "api_error", f"{problem} Check --upstream and the network.")
+        except (ClientError, TimeoutError) as error:
+            if self._upload.has_stalled:
+                return _stalled()
+            failure, problem = explain(error, self._proxy.upstream)
+            monitor.failures.labels(failure).inc()
+            monitor.health.note(Degraded.UPSTREAM, problem)
+            return _error(502, "api_error", problem)
+        monitor.first_byte_s.observe(time.monotonic() - self.began_at)
+        if answer.status == 429 or answer.status >= 500:
+            failure = Failure.RATE_LIMITED if answer.status == 429 else Failure.SERVER_ERROR
+            monitor.failures.labels(failure).inc()
         with ExitStack() as stack:
             stack.callback(answer.close)  # a caller that hangs up cancels the upstream call
             recorder = None
-            if reporter and isinstance(body, bytes) and 200 <= answer.status < 300:
+            if reporter and 200 <= answer.status < 300:
                 with logging_errors("follow a response"):
                     host, read = str(url.origin()), httpx2.Headers(answer.raw_headers)
-                    recorder = reporter.record(host.partition("//")[2], len(body), read, True)
+                    size = len(self._upload.whole)
+                    recorder = reporter.record(host.partition("//")[2], size, read, True)
                     stack.callback(recorder.end)
-            return await _relay(request, answer, recorder)
+            return await self._relay(answer, recorder)
 
-
-async def _relay(
-    request: web.Request, answer: ClientResponse, recorder: BodyRecorder | None
-) -> web.StreamResponse:
-    response = web.StreamResponse(
-        status=answer.status, reason=answer.reason, headers=passed_on(answer.headers)
-    )
-    try:
-        await response.prepare(request)
-        async for chunk in answer.content.iter_any():
-            await response.write(chunk)
-            if recorder:
-                recorder.keep(chunk)
-    except (ClientError, ConnectionError):
-        if request.transport:  # so that the caller cannot take a broken reply for a whole one
-            request.transport.close()
-    return response
+    async def _relay(
+        self, answer: ClientResponse, recorder: BodyRecorder | None
+    ) -> web.StreamResponse:
+        request, headers = self._request, passed_on(answer.headers)
+        response = web.StreamResponse(status=answer.status, reason=answer.reason, headers=headers)
+        try:
+            await response.prepare(request)
+            async for chunk in answer.content.iter_any():
+                if recorder:  # first, because the API has billed it even if the caller has gone
+                    recorder.keep(chunk)
+                await response.write(chunk)
+        except (ClientError, ConnectionError):
+            if answer.content.exception():
+                self._monitor.failures.labels(Failure.BROKE_OFF).inc()
+            if request.transport:  # so that the caller cannot take a broken reply for a whole one
+                request.transport.close()
+        return response
 
 
 def _is_followed(request: web.Request) -> bool:
@@ -123,6 +173,13 @@ def _is_followed(request: web.Request) -> bool:
         warn_once("a compressed request gets no beats. Send it without a content-encoding.")
         return False
     return True
+
+
+def _stalled() -> web.Response:
+    problem = f"Nothing of the body came for {STALL_S} seconds. Send the request again."
+    response = _error(408, "timeout_error", problem)
+    response.force_close()
+    return response
 
 
 def _error(status: int, kind: str, problem: str) -> web.Response:

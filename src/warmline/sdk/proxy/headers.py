@@ -3,7 +3,9 @@
 import re
 from hashlib import blake2b
 from math import inf
+from typing import Any
 
+from aiohttp import http_writer
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from warmline.errors import WarmlineError
@@ -13,7 +15,11 @@ from warmline.wording.quantities import parse_duration
 Headers = CIMultiDict[str] | CIMultiDictProxy[str]
 
 LABEL, HOLD, FINISH = "x-warmline-label", "x-warmline-hold", "x-warmline-finish"
+SERVICE = "x-warmline-service"
+OWN_HEADERS = (LABEL, HOLD, FINISH, SERVICE)
 LONGEST_LABEL = 200
+# aiohttp's own limit is 8 kB, which a company's login token can pass.
+HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16}
 # These describe one connection, and not the message.
 HOP_BY_HOP = (
     "connection",
@@ -31,11 +37,27 @@ HOP_BY_HOP = (
 READABLE_ENCODINGS = ("gzip", "deflate", "identity")
 # A gateway can take its credential under a name of its own.
 _SAYS_WHO = re.compile(r"auth|cookie|key$|secret|token$|workspace")
+_SERVICE_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
+
+
+def keep_header_bytes() -> None:
+    """Make aiohttp send a header's bytes as they came.
+
+    Node sends Latin-1. aiohttp reads such a byte as a surrogate and then leaves it out, and has no
+    option for that, so this replaces its private function with its own check and a lossless encode.
+    """
+
+    def serialize(status_line: str, headers: CIMultiDict[str]) -> bytes:
+        lines = [status_line, *(f"{name}: {value}" for name, value in headers.items())]
+        http_writer._safe_header("".join(lines))
+        return "\r\n".join([*lines, "", ""]).encode(errors="surrogateescape")
+
+    http_writer._serialize_headers = serialize
 
 
 def passed_on(headers: Headers) -> CIMultiDict[str]:
     listed = (name.strip().lower() for name in headers.get("connection", "").split(","))
-    dropped = {*HOP_BY_HOP, *listed, LABEL, HOLD, FINISH}
+    dropped = {*HOP_BY_HOP, *listed, *OWN_HEADERS}
     return CIMultiDict(pair for pair in headers.items() if pair[0].lower() not in dropped)
 
 
@@ -54,11 +76,29 @@ def tenant_of(headers: Headers) -> str:
     return blake2b(ascii(sorted(found)).encode()).hexdigest()
 
 
+def caller_of(headers: Headers) -> str:
+    """Tells keys apart for the budget's shares. It is stored, so it has only three bytes."""
+    key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+    return f"key:{blake2b(ascii(key).encode(), digest_size=3).hexdigest()}"
+
+
+def service_of(headers: Headers) -> str:
+    name = headers.get(SERVICE, "")
+    if name and not _SERVICE_NAME.fullmatch(name):
+        raise WarmlineError(
+            f"{SERVICE} must be a name such as checkout-api: up to 64 letters, digits, dots, "
+            "hyphens and underscores."
+        )
+    return name
+
+
 def intent_of(headers: Headers) -> Intent:
     for name in map(str.lower, headers):
-        if name.startswith("x-warmline-") and name not in (LABEL, HOLD, FINISH):
-            raise WarmlineError(f"The header {name} is unknown. Use {LABEL}, {HOLD} or {FINISH}.")
+        if name.startswith("x-warmline-") and name not in OWN_HEADERS:
+            raise WarmlineError(f"The header {name} is unknown. Use {', '.join(OWN_HEADERS)}.")
     label, hold, finish = headers.get(LABEL, ""), headers.get(HOLD), headers.get(FINISH, "false")
+    if not label.isprintable():  # perhaps because it is in Latin-1
+        label = label.encode(errors="surrogateescape").decode("latin-1")
     if not label.isprintable() or len(label) > LONGEST_LABEL:
         raise WarmlineError(f"{LABEL} must be printable text of up to {LONGEST_LABEL} characters.")
     if finish not in ("true", "false"):

@@ -1,14 +1,19 @@
-"""The requests that the proxy keeps in memory, and how it repeats one."""
+"""The requests that the proxy keeps in memory, the cap on them, and how it repeats one.
+
+As memory fills, a new request first loses its beats. Then it is shed: its body is passed on as it
+comes and is never parsed, and only its usage is logged. No request is refused.
+"""
 
 import asyncio
 import json
-import weakref
+import time
 from collections import deque
+from collections.abc import AsyncIterator
 from io import BytesIO
 
 import httpx2
 import msgspec
-from aiohttp import ClientConnectorError, ClientSession, ClientTimeout, ConnectionTimeoutError
+from aiohttp import ClientError, ClientSession, ClientTimeout, StreamReader
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -18,6 +23,77 @@ from warmline.sdk.prompts import Json
 # Connecting is short enough for a beat that is sent at its deadline to leave before expiry.
 BEAT_TIMEOUT = ClientTimeout(total=40, connect=5)
 LARGE_BODY_BYTES = 2**20
+STALL_S = 30  # an upload that sends nothing for this long is given up
+# Shares of the cap. The rest is for the model of the cache, and for buffers.
+BEATS_SHARE, BODIES_SHARE, MODEL_SHARE = 0.4, 0.55, 0.2
+REQUEST_OVERHEAD_BYTES = 8 * 1024  # its headers, and the objects that follow it
+PARSING_FACTOR = 4  # while a body is parsed or repeated, it takes this many times its size
+
+
+class MemoryCap:
+    def __init__(self, most_bytes: int) -> None:
+        self.most_bytes, self._held_bytes = most_bytes, 0
+        self.changes: deque[int] = deque()  # any thread can free a request
+
+    @property
+    def held_bytes(self) -> int:
+        while self.changes:
+            self._held_bytes += self.changes.popleft()
+        return self._held_bytes
+
+    @property
+    def has_room_for_beats(self) -> bool:
+        return self.held_bytes <= BEATS_SHARE * self.most_bytes
+
+    def has_room_for(self, body_bytes: int) -> bool:
+        return self.held_bytes + PARSING_FACTOR * body_bytes <= BODIES_SHARE * self.most_bytes
+
+
+class Upload:
+    """A request's body. What has been read of it counts against the cap until this is freed."""
+
+    def __init__(self, content: StreamReader, memory: MemoryCap) -> None:
+        self._content, self._memory = content, memory
+        self._chunks: deque[bytes] = deque()
+        self._counted_bytes = 0
+        self.whole = b""
+        self.has_stalled = False
+        self._count(REQUEST_OVERHEAD_BYTES)
+
+    def __del__(self) -> None:
+        self._count(-self._counted_bytes)
+
+    async def read_whole(self, stated_bytes: int, most_bytes: int) -> bool:
+        """Read the body into `whole`. False if it does not fit; it can then still be iterated."""
+        size = 0
+        while size <= most_bytes and self._memory.has_room_for(max(size, stated_bytes)):
+            if not (chunk := await self._read()):
+                self.whole = b"".join(self._chunks)
+                self._chunks.clear()
+                return True
+            self._chunks.append(chunk)
+            self._count(len(chunk))
+            size += len(chunk)
+        return False
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while self._chunks:
+            self._count(-len(self._chunks[0]))
+            yield self._chunks.popleft()
+        while chunk := await self._read():
+            yield chunk
+
+    async def _read(self) -> bytes:
+        try:
+            async with asyncio.timeout(STALL_S):
+                return await self._content.readany()
+        except TimeoutError:
+            self.has_stalled = True
+            raise
+
+    def _count(self, size: int) -> None:
+        self._counted_bytes += size
+        self._memory.changes.append(size)
 
 
 def as_payload(content: bytes) -> bytes | BytesIO:
@@ -25,18 +101,30 @@ def as_payload(content: bytes) -> bytes | BytesIO:
     return BytesIO(content) if len(content) > LARGE_BODY_BYTES else content
 
 
+class _BeatBody:
+    """The API bills nothing for a part of a body, so one that is not written in time is cut off."""
+
+    def __init__(self, content: bytes, deadline: float) -> None:
+        self._content, self.size, self._deadline = content, len(content), deadline
+        self.is_written = False
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, self.size, LARGE_BODY_BYTES):
+            if time.time() > self._deadline:
+                raise TimeoutError
+            self.is_written = start + LARGE_BODY_BYTES >= self.size
+            yield self._content[start : start + LARGE_BODY_BYTES]
+        self._content = b""
+
+
 class HeldRequest(RepeatableRequest):
     """The body is kept as it came, because parsed JSON takes more memory."""
 
     def __init__(
-        self, session: ClientSession, url: URL, headers: CIMultiDict[str], content: bytes
+        self, session: ClientSession, url: URL, headers: CIMultiDict[str], upload: Upload
     ) -> None:
         self.loop = asyncio.get_running_loop()
-        self._session, self._url, self._headers, self._content = session, url, headers, content
-
-    @property
-    def size(self) -> int:
-        return len(self._content) + sum(len(n) + len(v) for n, v in self._headers.items())
+        self._session, self._url, self._headers, self._upload = session, url, headers, upload
 
     @property
     def is_orphaned(self) -> bool:
@@ -44,9 +132,9 @@ class HeldRequest(RepeatableRequest):
 
     def body(self) -> Json:
         try:
-            body: Json = msgspec.json.decode(self._content)
+            body: Json = msgspec.json.decode(self._upload.whole)
         except msgspec.DecodeError:  # perhaps at half an emoji, which JavaScript clients do send
-            body = json.loads(self._content)
+            body = json.loads(self._upload.whole)
         return body
 
     def headers(self) -> list[tuple[str, str]]:
@@ -58,41 +146,18 @@ class HeldRequest(RepeatableRequest):
     async def send_async(self, body: Json, within_s: float) -> httpx2.Response:
         headers = self._headers.copy()
         # A gateway would answer a repeated idempotency key from its own store.
-        for name in ("content-length", "idempotency-key"):
-            headers.popall(name, None)
+        headers.popall("idempotency-key", None)
         headers.update({**BEAT_HEADERS, "accept-encoding": "identity"})
-        content = json.dumps(body, separators=(",", ":")).encode()
+        beat = _BeatBody(json.dumps(body, separators=(",", ":")).encode(), time.time() + within_s)
+        headers["content-length"] = str(beat.size)
+        del body  # hundreds of beats can await their answers at once
         try:
             async with self._session.post(
-                self._url,
-                data=as_payload(content),
-                headers=headers,
-                timeout=BEAT_TIMEOUT,
-                allow_redirects=False,
+                self._url, data=beat, headers=headers, timeout=BEAT_TIMEOUT, allow_redirects=False
             ) as response:
                 content = await response.read()
-        except (ClientConnectorError, ConnectionTimeoutError) as error:
+        except (ClientError, TimeoutError) as error:
+            if beat.is_written:
+                raise
             raise NeverLeftError from error
         return httpx2.Response(response.status, headers=response.raw_headers, content=content)
-
-
-class MemoryCap:
-    """Counts the bytes of the requests that may be kept for beats, until each is freed."""
-
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self._held_bytes = most_bytes, 0
-        self._freed: deque[int] = deque()  # any thread can free a request
-
-    @property
-    def held_bytes(self) -> int:
-        while self._freed:
-            self._held_bytes -= self._freed.popleft()
-        return self._held_bytes
-
-    def admit(self, request: HeldRequest) -> bool:
-        size = request.size
-        if self.held_bytes + size > self._most_bytes:
-            return False
-        self._held_bytes += size
-        weakref.finalize(request, self._freed.append, size)
-        return True

@@ -4,26 +4,40 @@ import asyncio
 import logging
 import os
 import signal
+import threading
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Protocol
 
-from aiohttp import ClientSession, ClientTimeout, DummyCookieJar, TCPConnector, web
+from aiohttp import web
 from msgspec import Struct
 from yarl import URL
 
 from warmline import __version__
 from warmline.errors import WarmlineError
-from warmline.sdk.faults import log
+from warmline.sdk.faults import log, logging_errors
 from warmline.sdk.lines import EndCause
-from warmline.sdk.proxy.forwarder import MOST_BODY_MB, Forwarder
-from warmline.sdk.proxy.held_requests import MemoryCap
-from warmline.sdk.proxy.metrics import render_metrics
+from warmline.sdk.proxy.forwarder import Forwarder
+from warmline.sdk.proxy.headers import HEADER_LIMITS, keep_header_bytes
+from warmline.sdk.proxy.held_requests import MODEL_SHARE, MemoryCap
+from warmline.sdk.proxy.monitor import Degraded, Monitor
+from warmline.sdk.proxy.upstream import READ_BUFFER_BYTES, checked_upstream, open_session
 from warmline.sdk.worker import current_worker
 from warmline.store.api_traffic import Proxy, proxy_listed
 
-# A reply may take as long as its caller will wait.
-UPSTREAM_TIMEOUT = ClientTimeout(total=None, sock_connect=10)
+WATCH_S = 1
+BEATS_S = 10  # how long beats in flight may delay the stop
+
+
+class Exporter(Protocol):
+    """Sends the history to PostgreSQL, if that is set."""
+
+    problem: str | None
+
+    def tick(self, dsn: str | None) -> object: ...
+
+    def finish(self, dsn: str | None) -> None: ...
 
 
 class ProxyOptions(Struct, frozen=True, kw_only=True):
@@ -33,6 +47,7 @@ class ProxyOptions(Struct, frozen=True, kw_only=True):
     max_held_bytes: int
     drain_s: float
     observe_only: bool = False
+    exporter: Exporter | None = None
 
 
 def run(options: ProxyOptions) -> None:
@@ -56,45 +71,82 @@ def run(options: ProxyOptions) -> None:
 @asynccontextmanager
 async def serving(options: ProxyOptions) -> AsyncIterator[str]:
     """Serve while the block runs, and then drain. Gives the proxy's own URL."""
-    upstream, memory = _checked_upstream(options), MemoryCap(options.max_held_bytes)
-    async with ClientSession(
-        connector=TCPConnector(limit=0),
-        cookie_jar=DummyCookieJar(),  # one caller's cookie must not go out with another's request
-        timeout=UPSTREAM_TIMEOUT,
-        auto_decompress=False,
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-    ) as session:
+    upstream = checked_upstream(options.upstream, options.host, options.port)
+    memory = MemoryCap(options.max_held_bytes)
+    monitor = Monitor(memory)
+    keep_header_bytes()
+    async with open_session(upstream) as session:
         runner = web.AppRunner(
-            _application(Forwarder(session, upstream, memory, options.observe_only), memory),
+            _application(Forwarder(session, upstream, memory, monitor, options.observe_only)),
             handler_cancellation=True,
             shutdown_timeout=options.drain_s / 2,  # aiohttp waits this long twice
             auto_decompress=False,
+            read_bufsize=READ_BUFFER_BYTES,
             access_log=None,
             logger=_server_log(),
+            **HEADER_LIMITS,
         )
         await runner.setup()
-        current_worker().post(lambda traffic: None)  # so that no request waits for it to start
-        try:
-            await _listen(runner, options)
-            with proxy_listed(Proxy(os.getpid(), time.time(), options.observe_only)):
-                yield str(URL.build(scheme="http", host=options.host, port=runner.addresses[0][1]))
-        finally:
-            await runner.cleanup()
-            await asyncio.to_thread(current_worker().close, EndCause.PROXY_STOPPED)
+        worker = current_worker()
+        worker.on_request = monitor.count_answer
+        worker.limit_model(int(MODEL_SHARE * memory.most_bytes))
+        worker.start()  # so that no request waits for it to start
+        await _listen(runner, options)
+        async with _watching(monitor, options.exporter):
+            try:
+                with proxy_listed(Proxy(os.getpid(), time.time(), options.observe_only)):
+                    port = runner.addresses[0][1]
+                    yield str(URL.build(scheme="http", host=options.host, port=port))
+            finally:
+                await runner.cleanup()
+                dropped = await asyncio.to_thread(worker.close, EndCause.PROXY_STOPPED, BEATS_S)
+        facts = {"facts": {"dropped": dropped}}
+        log.info("Stopped. Waiting conversations that get no more beats: %d.", dropped, extra=facts)
 
 
-def _application(forwarder: Forwarder, memory: MemoryCap) -> web.Application:
+@asynccontextmanager
+async def _watching(monitor: Monitor, exporter: Exporter | None) -> AsyncIterator[None]:
+    """Keep the proxy's health known and logged, and export at intervals and once at the end."""
+    health, checked, stop = monitor.health, threading.Event(), threading.Event()
+    threading.Thread(target=health.keep_checking, args=(checked, stop), daemon=True).start()
+    await asyncio.to_thread(checked.wait, WATCH_S)
+
+    def look(is_last: bool = False) -> None:
+        health.lasting[Degraded.EXPORT] = exporter.problem if exporter else None
+        monitor.count_late_beats()
+        health.log_changes(is_last)
+
+    async def watch() -> None:
+        while True:
+            await asyncio.sleep(WATCH_S)
+            with logging_errors("check its health"):
+                if exporter:
+                    exporter.tick(health.dsn)
+                look()
+
+    task = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        task.cancel()
+        stop.set()
+        if exporter:
+            await asyncio.to_thread(exporter.finish, health.dsn)
+        look(is_last=True)
+
+
+def _application(forwarder: Forwarder) -> web.Application:
     async def health(request: web.Request) -> web.Response:
-        return web.json_response({"status": "ok", "version": __version__})
+        """Always a 200, so that a proxy that still forwards stays in service."""
+        problems = forwarder.monitor.health.problems()
+        status = "degraded" if problems else "ok"
+        return web.json_response({"status": status, "problems": problems, "version": __version__})
 
     async def metrics(request: web.Request) -> web.Response:
-        try:
-            text = await asyncio.to_thread(render_metrics, memory.held_bytes)
-        except (WarmlineError, OSError):
-            return web.Response(status=503, text="Cannot read the ledger. Run `warmline doctor`.")
+        text = await forwarder.monitor.render()
         return web.Response(body=text, headers={"content-type": "text/plain; version=0.0.4"})
 
-    application = web.Application(client_max_size=MOST_BODY_MB * 2**20)
+    application = web.Application()
     application.router.add_get("/healthz", health)
     application.router.add_get("/metrics", metrics)
     application.router.add_route("*", "/{path:.*}", forwarder.handle)
@@ -109,26 +161,6 @@ async def _listen(runner: web.AppRunner, options: ProxyOptions) -> None:
         raise WarmlineError(
             f"Cannot listen on {options.host}:{options.port}: {why}. Give another --port or --host."
         ) from error
-
-
-def _checked_upstream(options: ProxyOptions) -> URL:
-    """No message repeats the URL, which may have a password in it."""
-    try:
-        url = URL(options.upstream)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise WarmlineError("--upstream is not a URL. Give one like https://api.anthropic.com.")
-    if url.user or url.password or url.query_string or url.fragment:
-        raise WarmlineError(
-            "--upstream has a login, a query or a fragment. The proxy has no key of its own, so "
-            "give only the host and path, and have each program send its key."
-        )
-    if url.path.rstrip("/").endswith("/v1"):
-        raise WarmlineError("--upstream ends in /v1, which each request adds. Leave it off.")
-    if url.port == options.port and url.host in (options.host, "localhost", "127.0.0.1"):
-        raise WarmlineError("--upstream is the proxy itself. Give the API's URL.")
-    return url
 
 
 def _without_details(record: logging.LogRecord) -> bool:

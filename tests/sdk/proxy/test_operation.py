@@ -1,0 +1,150 @@
+"""What an operator sees of the proxy, and what it does when it is short of something."""
+
+import json
+import signal
+import socket
+import sqlite3
+from contextlib import ExitStack, closing
+
+import anthropic
+import httpx2
+import pytest
+
+from tests.support.agents import PERIOD_S, Agent
+from tests.support.client import KEY, PATIENCE_S, wait_for
+from tests.support.command import warmline, warmline_json
+from tests.support.proxy import figures_of, proxy_process, proxy_to
+from warmline.sdk.proxy import held_requests, monitor, server
+from warmline.store.database import ledger_path
+from warmline.store.paths import home
+
+
+class Proxy:
+    def __init__(self, world, stack, **options):
+        self._world = world
+        url = stack.enter_context(proxy_to(world.api.url, **options))
+        self.http = stack.enter_context(httpx2.Client(base_url=url))
+        client = anthropic.Anthropic(api_key=KEY, base_url=url, max_retries=0)
+        self.client = stack.enter_context(client)
+
+    def ask(self, service="", **options):
+        agent = Agent(self.client, extra_headers={"x-warmline-service": service}, **options)
+        agent.ask()
+        return agent
+
+    @property
+    def problems(self):
+        response = self.http.get("/healthz")
+        health = response.raise_for_status().json()
+        assert health["status"] == ("degraded" if health["problems"] else "ok")
+        return health["problems"]
+
+    @property
+    def figures(self):
+        return figures_of(self.http.get("/metrics").raise_for_status().text)
+
+    def settle(self):
+        self.http.get("/healthz")
+        self._world.settle()
+
+
+@pytest.fixture
+def start(world, monkeypatch, caplog):
+    caplog.set_level("INFO", "warmline")
+    monkeypatch.setattr(monitor, "CHECK_S", 0.05)
+    monkeypatch.setattr(server, "WATCH_S", 0.05)
+    with ExitStack() as stack:
+        yield lambda **options: Proxy(world, stack, **options)
+
+
+def test_every_series_is_there_before_any_traffic(world, start):
+    proxy = start()
+    before = proxy.figures
+    agent = proxy.ask(system="One")
+    proxy.settle()
+    world.sleep(480)
+    agent.options["system"] = "Two"
+    agent.answer()
+    world.api.fault = lambda call: 529
+    with pytest.raises(anthropic.APIStatusError):
+        proxy.ask()
+    proxy.settle()
+
+    after = proxy.figures
+    assert (before.keys(), set(before.values())) == (after.keys(), {0})
+    assert [after["requests_total", "", each] for each in ("2xx", "5xx")] == [2, 1]
+    assert after["upstream_errors_total", "server_error"] == 1
+    assert after["first_byte_seconds_count",] == after["request_seconds_count",] == 3
+
+
+def break_settings(stack):
+    (path := home() / "config.toml").write_text("max_beats = lots")
+    stack.callback(path.unlink)
+
+
+def break_ledger(stack):
+    (path := home() / "ledger.lock").unlink()
+    path.symlink_to(path)
+    stack.callback(path.unlink)
+
+
+def lock_ledger(stack):
+    stack.enter_context(closing(sqlite3.connect(ledger_path()))).execute("BEGIN IMMEDIATE")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "state", "named"),
+    [
+        (break_settings, "settings_invalid", "config.toml"),
+        (break_ledger, "ledger_unwritable", "ledger.lock"),
+        (lock_ledger, "ledger_unwritable", "is locked"),
+    ],
+)
+def test_a_fault_shows_in_health_metrics_and_log_until_it_is_mended(
+    start, caplog, monkeypatch, spoil, state, named
+):
+    monkeypatch.setattr(monitor, "LOCKED_AFTER_S", 0.5)
+    proxy = start()
+    wait_for(lambda: ledger_path().exists() and not proxy.problems)
+    with ExitStack() as stack:
+        spoil(stack)
+        wait_for(lambda: named in proxy.problems.get(state, ""))
+        wait_for(lambda: f"Degraded ({state}): No beats are sent." in caplog.text)
+        assert proxy.figures["degraded", state] == 1
+        assert proxy.http.post("/other", json={}).status_code == 404  # the API's own answer
+    wait_for(lambda: f"Over ({state})" in caplog.text and not proxy.problems)
+    assert proxy.figures["degraded", state] == 0
+
+
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/files"])
+def test_a_stalled_upload_is_given_up_and_its_memory_is_freed(start, monkeypatch, path):
+    monkeypatch.setattr(held_requests, "STALL_S", 0.2)
+    proxy = start()
+    with socket.create_connection(("127.0.0.1", proxy.http.base_url.port), PATIENCE_S) as caller:
+        head = f"POST {path} HTTP/1.1\r\nhost: a\r\ncontent-length: 900000\r\n\r\n"
+        caller.sendall(head.encode() + bytes(500_000))
+        assert b" 408 " in caller.recv(100)
+    wait_for(lambda: proxy.figures["held_bytes",] == 0)
+    assert not proxy.problems
+
+
+def test_a_paused_proxy_stays_paused_when_its_ledger_is_deleted(world, start):
+    warmline("pause", "--all")
+    proxy = start()
+    ledger_path().unlink()
+    proxy.ask()
+    proxy.settle()
+    world.sleep(PERIOD_S)
+    assert (world.api.beats, world.reasons) == ([], ["paused"])
+
+
+def test_json_logs_say_how_many_conversations_a_stop_drops(world):
+    with proxy_process(world.api.url, "--json-logs") as (process, url):
+        with anthropic.Anthropic(api_key=KEY, base_url=url) as client:
+            for say in ("Use build.", "Use build.", "Hello."):
+                Agent(client, say=say).ask()
+        wait_for(lambda: [each["warm"] for each in warmline_json("status")["api_processes"]] == [3])
+        process.send_signal(signal.SIGTERM)
+        lines = [json.loads(line) for line in process.stderr]
+    assert (lines[-1]["level"], lines[-1]["dropped"]) == ("info", 2)
+    assert warmline_json("audit")["requests"] == 3
