@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.command import warmline
-from warmline.clients.claude_code.beat_mark import BEAT_MARK
+from warmline.clients.claude_code import BEAT_MARK
 from warmline.clients.claude_code.hook_files import hooks_marketplace_path, write_hooks_plugin
 from warmline.providers.anthropic.rules import TTL_1H
 from warmline.routes.hooks import SMALLEST_REPLY, announce_beat, answer_hook, read_turn, turn_path

@@ -1,8 +1,9 @@
 """The bounds on beats: the user's own, and how much of a subscription's limit a dollar takes.
 
-A reading is coarse, so a rate is taken over a span of several points. Use on another machine raises
-the level with no dollars seen here. So a rise across a break does not count, spans are weighed by
-their dollars, and outliers are left out.
+That share is estimated from the user's own readings of the limit. A reading is coarse, so a rate is
+taken over a span of several points. Use on another machine raises the level with no dollars seen
+here. So a rise across a break does not count, spans are weighed by their dollars, and outliers are
+left out.
 """
 
 from collections.abc import Iterator, Sequence

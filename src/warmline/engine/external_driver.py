@@ -1,9 +1,8 @@
 """Drives the machine for one thread whose route acts from outside its session.
 
-The route provides an `ExternalRoute`, and an `ExternalDriver` does the rest.
-
-All that the driver knows is in the ledger and the transcript, so another process can take over at
-any step. A beat is in flight in the ledger before it leaves, and so is never sent twice.
+The route provides an `ExternalRoute`, and an `ExternalDriver` does the rest. All that the driver
+knows is in the ledger and the transcript, so another process can take over at any step. A beat is
+in flight in the ledger before it leaves, and so is never sent twice.
 
 A thread has one owner at a time. The plugin takes a thread with each request that it reports. An
 outside route takes one only from an owner that has gone, has fallen behind or cannot send.

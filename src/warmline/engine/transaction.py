@@ -1,7 +1,5 @@
 """Feeds events to the machine and carries out its commands, in one transaction of the ledger.
 
-Sleep, or a step forward, only makes a cache seem older, which is safe.
-
 A route opens a `Transaction`, reports what has happened, and reviews its threads. Once that is
 committed, the route sends the beats and sets the timers that the reviews call for.
 """
@@ -56,6 +54,11 @@ FindNeighbours = Callable[[Request, set[str]], Sequence[Neighbour]]
 
 
 class ClockWatch:
+    """Notices when the wall clock is set back, after which no cache's age is known.
+
+    Sleep, or a step forward, only makes a cache seem older, which is safe.
+    """
+
     def __init__(self) -> None:
         self._skew = clock_skew()
 

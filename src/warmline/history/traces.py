@@ -1,9 +1,6 @@
 """Turns a history into the rows that a backtest plays, and reads and writes them as a trace.
 
 A trace is one person's requests as CSV, with times and counts but no text.
-
-No beat is decided inside a burst, so a replay needs only its two ends, its bill, and a sign of life
-every few minutes. That leaves about a third of a real history's requests.
 """
 
 import csv
@@ -46,7 +43,11 @@ Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+$")]  # a control character w
 def sum_bursts(
     requests: Iterable[Request], until: float
 ) -> Iterator[tuple[Request, Summed | None]]:
-    """Each request, or a sum that stands at the time of its last. Threads must come one by one."""
+    """Each request, or a sum that stands at the time of its last. Threads must come one by one.
+
+    No beat is decided inside a burst of requests, so a replay needs only its two ends, its bill,
+    and a sign of life every few minutes. That leaves about a third of a real history's requests.
+    """
     run: list[Request] = []  # each of these has a quick neighbour on both sides
     kept_at, run_key = 0.0, None
     held, is_held_inner = None, False  # a request is held until the next one shows where it stands

@@ -1,8 +1,7 @@
 """The hooks that keep a visible beat's reply short and stop it running tools.
 
-Notes in small files pass between a session's hooks and the route that beats it.
-
-Hooks run on the turn's path, so this loads nothing but the standard library.
+Notes in small files pass between a session's hooks and the route that beats it. Hooks run on the
+turn's path, so this loads no third-party library.
 """
 
 import json
@@ -12,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from warmline.clients.claude_code.beat_mark import BEAT_MARK
+from warmline.clients.claude_code import BEAT_MARK
 from warmline.store.paths import home, write_private
 
 VERSION = 1

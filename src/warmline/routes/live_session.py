@@ -8,8 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from warmline.clients.claude_code import behaviour
-from warmline.clients.claude_code.beat_mark import BEAT_MARK
+from warmline.clients.claude_code import BEAT_MARK, behaviour
 from warmline.clients.claude_code.open_sessions import (
     OpenSession,
     entry_path,

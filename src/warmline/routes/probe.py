@@ -1,9 +1,8 @@
 """`warmline probe`: measures how long an endpoint's cache really lives, and whether beats pay.
 
-Its verdict can turn the workers route on.
-
-Each pair is one freshly salted prompt, sent twice. The pairs run side by side, and the salt keeps
-them from renewing each other: only the salted part decides between a hit and a miss.
+For each gap, it sends a pair of requests with one freshly salted prompt. The pairs run side by
+side, and the salt keeps them from renewing each other: only the salted part decides between a hit
+and a miss. The verdict can turn the workers route on.
 """
 
 import os

@@ -2,8 +2,8 @@
 
 A beat from outside the session must repeat all three, or it would miss the cache.
 
-Only values known to be harmless are recorded. Any other is sealed: a salted digest shows whether
-the sender has the same one, so that one endpoint's key is never sent to another.
+A variable is recorded only if it is known to be harmless. Any other is sealed: a salted digest
+shows whether the sender has the same one, so that one endpoint's key is never sent to another.
 """
 
 import hashlib

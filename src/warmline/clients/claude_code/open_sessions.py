@@ -1,7 +1,4 @@
-"""Finds the client's sessions that are running, or that ran so lately that they are warm.
-
-They share their tools and system prompt with other sessions, and so keep that head warm.
-"""
+"""Finds the client's sessions that are running, or that ran so lately that they are warm."""
 
 import os
 from collections.abc import Iterator
@@ -74,6 +71,7 @@ def live_entries(config: Path | None = None) -> list[OpenSession]:
 
 
 def unreported_neighbours(config: str | Path, request: Request, known: set[str]) -> list[Neighbour]:
+    """The warm sessions that no route has reported. They keep the shared head warm too."""
     # Imported here, because it is slow to load and most of the mod's reports do not need it.
     from warmline.clients.claude_code.transcripts.parser import read_tail
 

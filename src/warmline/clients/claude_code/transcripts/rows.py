@@ -12,7 +12,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from warmline.clients.claude_code.beat_mark import BEAT_MARK
+from warmline.clients.claude_code import BEAT_MARK
 from warmline.core.request import Preceding
 from warmline.history.lines import RowDecoder
 from warmline.providers.anthropic.rules import Count, Counts, Diagnostics, Tagged
