@@ -1,6 +1,7 @@
 // Draws each chart that chart.py describes. Chart.js draws the bars and axes. The tooltip is HTML,
 // so that it wraps on a phone and a screen reader can speak it.
 const NARROWEST_BAR_PX = 3
+const FINGER_REACH_PX = 22
 
 const colour = name => getComputedStyle(document.body).getPropertyValue(`--${name}`)
 
@@ -46,7 +47,8 @@ class BarChart {
     const pointAt = event => {
       const x = event.clientX - plot.getBoundingClientRect().left
       const { min, max } = this.chart.scales.x
-      this.select(Math.max(min, Math.min(max, this.chart.scales.x.getValueForPixel(x))))
+      const under = Math.max(min, Math.min(max, this.chart.scales.x.getValueForPixel(x)))
+      this.select(event.pointerType === "mouse" ? under : (this.targetNear(x) ?? under))
     }
     plot.onpointermove = plot.onpointerdown = pointAt
     plot.onpointerleave = event => event.pointerType === "mouse" && this.select(null)
@@ -69,7 +71,13 @@ class BarChart {
       }
     }
     new ResizeObserver(() => this.draw()).observe(plot)
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw())
+  }
+
+  // A finger is wider than a bar, so it gets the nearest one that is worth reading.
+  targetNear(x) {
+    const distance = index => Math.abs(this.chart.scales.x.getPixelForValue(index) - x)
+    const isNear = index => this.view.bars[index].is_target && this.isInSight(index) && distance(index) <= FINGER_REACH_PX
+    return [...this.view.bars.keys()].filter(isNear).sort((a, b) => distance(a) - distance(b))[0]
   }
 
   show(view) {
@@ -127,9 +135,12 @@ class BarChart {
     const half = width / (chart.scales.x.max - chart.scales.x.min + 1) / 2
     Object.assign(cursor.style, { left: `${x - half}px`, width: `${2 * half}px`, top: `${top}px`, height: `${height}px` })
     tip.replaceChildren(...this.describe(this.view.bars[index]))
-    // The tooltip goes beside its bar, on the side with more room, and never leaves the chart.
-    const beside = x < chart.width / 2 ? x + half + 6 : x - half - 6 - tip.offsetWidth
-    tip.style.left = `${Math.max(0, Math.min(beside, chart.width - tip.offsetWidth))}px`
+    // The tooltip goes beside its bar. Where it does not fit there, it goes over or under the chart.
+    const left = x < chart.width / 2 ? x + half + 6 : x - half - 6 - tip.offsetWidth
+    const fitsBeside = left >= 0 && left + tip.offsetWidth <= chart.width
+    const fitsOver = this.plot.getBoundingClientRect().top >= tip.offsetHeight
+    tip.style.left = `${Math.max(0, Math.min(fitsBeside ? left : x - tip.offsetWidth / 2, chart.width - tip.offsetWidth))}px`
+    tip.style.top = `${fitsBeside ? 0 : fitsOver ? -tip.offsetHeight : chart.height}px`
   }
 
   describe({ title, values = [], note }) {
@@ -145,10 +156,20 @@ class BarChart {
   }
 }
 
+const figures = [...document.querySelectorAll(".chart")]
+const drawAll = () => figures.forEach(figure => figure.barChart?.draw())
+
 // A chart in a folded part is made when that part opens.
-for (const figure of document.querySelectorAll(".chart")) {
+for (const figure of figures) {
   const make = () => (figure.barChart ??= new BarChart(figure))
   const folded = figure.closest("details:not([open])")
   if (folded) folded.ontoggle = make
   else make()
+}
+
+// A canvas does not follow the style sheet, so it is drawn again for a new theme, and for paper.
+matchMedia("(prefers-color-scheme: dark)").onchange = drawAll
+onbeforeprint = onafterprint = event => {
+  document.documentElement.classList.toggle("printing", event.type === "beforeprint")
+  drawAll()
 }
