@@ -56,10 +56,23 @@ class Browser:
         )
         theme = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[theme])
+        return self._load("Page.navigate", url=path.as_uri())
+
+    def go_back(self):
+        history = self.call("Page.getNavigationHistory")
+        entry = history["entries"][history["currentIndex"] - 1]
+        return self._load("Page.navigateToHistoryEntry", entryId=entry["id"])
+
+    def _load(self, method, **params):
         self.events = []
-        self.call("Page.navigate", url=path.as_uri())
+        self.call(method, **params)
         while not self._seen("Page.loadEventFired"):
             self._next()
+        return self
+
+    def settle(self):
+        """Waits for the next frame, and for the timers that are due by then."""
+        self.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
         return self
 
     def evaluate(self, expression):
@@ -83,6 +96,10 @@ class Browser:
         at = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at)
+
+    def tap(self, x, y):
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[{"x": x, "y": y}])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
 
     def fill(self, selector, text):
         self.evaluate(f"{_first(selector)}.focus(); {_first(selector)}.select()")
