@@ -11,7 +11,7 @@ from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod
 from tests.support.reports import HOSTILE, beaten_session, named_session, save
 from warmline.analysis.report import COSTLIEST_SESSIONS
-from warmline.clients.claude_code.transcripts.demo import Script
+from warmline.clients.claude_code.transcripts.demo import Script, write_demo
 from warmline.history.reader import History
 from warmline.store.database import ledger_path
 
@@ -67,8 +67,21 @@ def test_realised_savings_are_the_ledger_s():
 def test_beats_outside_the_report_are_not_credited_to_it(tmp_path):
     beaten_session()
     other = Script(7).prompt().reply().save(tmp_path / "other")
-    for scope in ([other], ["--project", "elsewhere"], ["--until", "5d"], ["--demo"]):
+    for scope in ([other], ["--project", "elsewhere"], ["--until", "5d"]):
         assert warmline_json("report", *scope)["realised"] is None
+
+
+def test_the_demo_s_beats_save_what_the_same_week_without_them_costs_more(tmp_path):
+    beaten_session()
+    own_totals = warmline_json("log")["totals"]
+    write_demo(tmp_path / "twin", time.time())
+    demo, twin = warmline_json("report", "--demo"), warmline_json("audit", tmp_path / "twin")
+    totals = demo["realised"]["totals"]
+
+    assert totals["net_usd"] > 1
+    saved_usd = twin["bill_usd"] - demo["audit"]["bill_usd"]
+    assert totals["saved_usd"] == pytest.approx(saved_usd, rel=0.01)
+    assert warmline_json("log")["totals"] == own_totals
 
 
 @pytest.mark.parametrize("form", [["-o", "-"], ["--json"]])

@@ -141,14 +141,13 @@ def report(
     is_own: bool = True,
 ) -> Report:
     """With `is_own`, all the ledger's beats count; otherwise only those of `history`'s sessions."""
-    sent, beaten_gaps, ttl_gains, rates = [], [], [], None
-    if not is_demo:
-        sent = read_whole_beats(now, history.warnings, since=scope.since)
-        # That has already warned about a ledger that cannot be read.
-        with suppress(WarmlineError, OSError), reading() as db:
-            beaten_gaps = ledger.gaps(db, now, scope.since)
-            ttl_gains = ledger.ttl_gains(db, scope.since)
-            rates = read_limit_units(db, now).percent_per_usd if is_own else None
+    beaten_gaps, ttl_gains, rates = [], [], None
+    sent = read_whole_beats(now, history.warnings, since=scope.since)
+    # That has already warned about a ledger that cannot be read.
+    with suppress(WarmlineError, OSError), reading() as db:
+        beaten_gaps = ledger.gaps(db, now, scope.since)
+        ttl_gains = ledger.ttl_gains(db, scope.since)
+        rates = read_limit_units(db, now).percent_per_usd if is_own else None
     beats = Beats(sent)
     digests = list(history.digests(scope.since, scope.until, scope.project))
     # A page with no requests shows no advice, so none is worked out.
@@ -184,7 +183,7 @@ def report(
                 history,
                 session,
                 settings.prices,
-                [] if is_demo else read_whole_beats(now, [], session),
+                read_whole_beats(now, [], session),
                 None if scope == Scope() else scope,
             )
             for session in _sessions_to_chart(sessions, beats)

@@ -48,7 +48,7 @@ class Export(NamedTuple):
                 rows = self._rows(settings, read_beats(now, history.warnings))
                 kind, table = history_table(history, rows, name)
             elif self.demo:
-                raise WarmlineError(f"The demo has no {name}. Leave out --demo for your own.")
+                raise WarmlineError(f"--demo does not export {name}. Leave it out for your own.")
             else:
                 kind, table = ledger_table(self._rows(settings, Beats()), name, now)
             # Without a byte order mark, Excel takes a file for the system's legacy encoding.

@@ -104,14 +104,20 @@ def opened(paths: Sequence[Path] = (), demo: bool = False, client: str = "") -> 
 
 @contextmanager
 def demo_folder() -> Iterator[Path]:
+    """Writes the demo's history. While that is open, the demo's ledger stands in for the user's."""
     from tempfile import TemporaryDirectory
 
     from warmline.clients.claude_code.transcripts.demo import write_demo
 
+    own_home = os.environ.get("WARMLINE_HOME", "")
     with TemporaryDirectory() as folder:
-        write_demo(Path(folder), time.time())
-        click.echo("This is a demo. Its history is made up.\n", err=True)
-        yield Path(folder)
+        os.environ["WARMLINE_HOME"] = os.path.join(folder, "state")
+        try:
+            write_demo(config := Path(folder, "history"), time.time(), has_beats=True)
+            click.echo("This is a demo. Its history is made up.\n", err=True)
+            yield config
+        finally:
+            os.environ["WARMLINE_HOME"] = own_home
 
 
 @contextmanager

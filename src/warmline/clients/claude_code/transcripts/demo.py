@@ -11,12 +11,19 @@ from random import Random
 from typing import Any
 from uuid import UUID
 
+from warmline.core.events import Answer, FactsReported
+from warmline.core.request import MAIN, Request, Usage
+from warmline.core.thread import Facts, Owner
+from warmline.engine.transaction import Transaction
+from warmline.store.database import writing
+
 Record = dict[str, Any]
 REPLY_S = 4
 
 
 HOUR_S, DAY_S = 3600, 86_400
 HEAD_TOKENS = 16_000
+BREAKS_H = ([1.2], [2.5, 1.4], [1.5], [1.3, 7], [2.2], [1.7])  # by day
 TOOL_BYTES = {
     "Bash": 4100,
     "Edit": 1000,
@@ -173,16 +180,45 @@ class _Session(Script):
             if content:
                 self.tool_result(self.random.randint(1, 20))
 
+    def take_a_break(self, length_s: float, has_warmline: bool) -> None:
+        """Adds a break and the turn after it, which finds the cache only if beats have kept it."""
+        if not has_warmline:
+            return self.turn(length_s, read=HEAD_TOKENS)
+        owner, back_at = Owner(id=self.session, route="plugin"), self.at + length_s
+        with writing() as db:
+            work = Transaction(db, owner, self.at)
+            thread = work.record_request(self._request(self.at - REPLY_S, self.cached_tokens - 1))
+            plan = work.review(work.apply(thread, FactsReported(Facts(is_known_open=True))))
+            while plan.send or (plan.wake and plan.wake.at < back_at):
+                if plan.send:
+                    beat = plan.send.beat
+                    usage = Usage(cache_read=beat.expected_tokens, output=1)
+                    work.settle(beat, Answer(start=beat.time, end=beat.time, usage=usage))
+                elif plan.wake:
+                    work = Transaction(db, owner, plan.wake.at)
+                plan = work.review(work.thread(self.session, MAIN) or thread)
+            read = self.cached_tokens if back_at < plan.thread.expires_at else HEAD_TOKENS
+            Transaction(db, owner, back_at).record_request(self._request(back_at, read))
+        return self.turn(length_s, read=read)
 
-def write_demo(config: Path, now: float) -> None:
+    def _request(self, at: float, read: int) -> Request:
+        usage = Usage(cache_read=read, cache_write_long=self.cached_tokens - read)
+        return Request(
+            self.session, MAIN, at, at, self.model, usage, "anthropic", project=self.cwd, ttl_s=3600
+        )
+
+
+def write_demo(config: Path, now: float, has_beats: bool = False) -> None:
+    """With `has_beats`, warmline runs on the last three days, and writes to the ledger."""
     # A fixed hour, since the policy weighs the time of day.
     today = time.mktime((*time.localtime(now)[:3], 13, 0, 0, 0, 0, -1))
     for day, project in enumerate(("shop", "shop", "billing", "docs", "billing", "shop")):
         session = _Session(day, at=today - (6 - day) * DAY_S, cwd=f"/demo/{project}")
         for _ in range(4):
             session.turn()
-        session.turn(after_s=(1.2 + day / 3) * HOUR_S, read=HEAD_TOKENS)
-        session.turn()
+        for hours in BREAKS_H[day]:
+            session.take_a_break(hours * HOUR_S, has_warmline=has_beats and day >= 3)
+            session.turn()
         if project == "shop":
             session.tools += ("mcp__db__query",)
             session.turn(read=0)
