@@ -84,7 +84,7 @@ def test_the_screen_leads_with_three_causes_and_what_to_do():
     lines = result.stdout.splitlines()
     assert len(lines) <= 24
     ranks = [line.partition(":")[0] for line in lines if line[1:3] == ". "]
-    assert ranks == ["1. expired", "2. tools changed", "3. unexplained, likely a resume"]
+    assert ranks == ["1. expired", "2. unexplained, likely a resume", "3. tools changed"]
     assert "tool mcp__db__query added" in result.stdout
     assert "`--cause expired` lists them" in result.stdout
     assert "made up" in result.stderr

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod
-from tests.support.reports import HOSTILE, beaten_session, named_session, save
+from tests.support.reports import HOSTILE, beaten_session, named_session, other_agents, save
 from warmline.analysis.report import COSTLIEST_SESSIONS
 from warmline.clients.claude_code.transcripts.demo import Script, write_demo
 from warmline.history.reader import History
@@ -33,15 +33,18 @@ def test_the_page_is_written_where_asked_and_the_demo_leaves_no_state(tmp_path, 
 def test_every_chart_adds_up_to_the_audit():
     for seed in range(5):
         named_session(seed, at=time.time() - (seed + 1) * 200_000)
+    other_agents()
     report, audit = warmline_json("report"), warmline_json("audit")
-    whole = pytest.approx(audit["toll"]["cost_usd"], abs=1e-4)
+    whole = pytest.approx(audit["waste_usd"], abs=1e-4)
+    bands = [band for agent in report["agents"] for band in agent["gaps"]]
 
-    assert len(audit["collapses"]) == 10
+    assert len(report["agents"]) == 3
     assert cost(report["causes"].values()) == whole
-    assert cost(toll for day in report["waste"] for toll in day["causes"].values()) == whole
-    assert cost(band["toll"] for band in report["gaps"]) == whole
-    assert sum(band["gaps"] for band in report["gaps"]) == audit["requests"] - audit["sessions"]
-    for rows in (report["sessions"], report["audit"]["groups"]):
+    for part in ("causes", "clients"):
+        assert cost(toll for day in report["waste"] for toll in day[part].values()) == whole
+    assert cost(band["toll"] for band in bands) == whole
+    assert sum(band["gaps"] for band in bands) == audit["requests"] - audit["sessions"]
+    for rows in (report["sessions"], report["projects"], report["agents"]):
         assert cost(row["toll"] for row in rows) == whole
         assert sum(row["bill_usd"] for row in rows) == pytest.approx(audit["bill_usd"], abs=1e-4)
 
@@ -50,7 +53,7 @@ def test_a_gap_and_its_collapse_fall_in_the_same_band():
     save(Script().prompt().reply(50_000).prompt(5).reply().prompt(5000).reply(read=0))
     bands = {
         band["up_to_s"]: (band["gaps"], list(band["causes"]))
-        for band in warmline_json("report")["gaps"]
+        for band in warmline_json("report")["agents"][0]["gaps"]
         if band["gaps"]
     }
     assert bands == {300: (1, []), 7200: (1, ["expired"])}
@@ -108,9 +111,9 @@ def test_hidden_names_are_nowhere_in_the_output(form):
 def test_hiding_names_changes_no_figure():
     named_session(0, name=HOSTILE)
     shown, hidden = warmline_json("report"), warmline_json("report", "--hide-names")
-    for part in ("causes", "gaps"):
-        assert shown[part] == hidden[part]
-    for part, figure in (("waste", "causes"), ("sessions", "toll")):
+    assert shown["causes"] == hidden["causes"]
+    assert shown["audit"]["clients"] == hidden["audit"]["clients"]
+    for part, figure in (("waste", "clients"), ("sessions", "toll"), ("agents", "gaps")):
         assert [each[figure] for each in shown[part]] == [each[figure] for each in hidden[part]]
 
 
@@ -126,7 +129,7 @@ def test_a_damaged_ledger_costs_only_its_part():
     ledger_path().write_text("not a database, but long enough to be taken for one")
     result = warmline("report", "-o", "-")
     assert (result.exit_code, "ledger" in result.stderr) == (0, True)
-    assert "Waste by cause" in result.stdout
+    assert "waste by cause" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -158,7 +161,7 @@ def page(*args):
 def table_rows(text):
     """The rows of the table of sessions, and those of the table of projects."""
     parts = map(json.loads, re.findall('<script type="application/json">(.*?)</script>', text))
-    return [part["rows"] for part in parts if "rows" in part]
+    return [part["rows"] for part in parts if "rows" in part][::-1]
 
 
 def test_the_recommendation_is_the_summary_s_in_any_period_and_with_names_hidden():
@@ -178,7 +181,7 @@ def test_the_recommendation_is_the_summary_s_in_any_period_and_with_names_hidden
 
 
 def test_a_page_with_nothing_in_its_filter_says_to_widen_it():
-    assert "where Claude Code keeps" in page("--since", "1h")
+    assert "where your coding agent keeps" in page("--since", "1h")
     named_session(0)
     for scope in (["--since", "1h"], ["--project", "nope"], ["--until", "30d"]):
         assert "<h1>No requests match" in page(*scope)
@@ -204,7 +207,7 @@ def test_no_two_projects_share_a_label():
         save(script.prompt(5000).reply(read=0))
     sessions, places = table_rows(page())
 
-    in_sessions = {row[1] for row in sessions}
+    in_sessions = {row[2] for row in sessions}
     assert in_sessions == {"a/api", "b/api", "/home/ann/web", "/home/bob/web", "blog"}
     assert {row[0] for row in places} == {*projects[:4], "~/blog"}
 

@@ -12,6 +12,7 @@ from warmline.clients.claude_code.transcripts.demo import write_demo
 from warmline.errors import WarmlineError
 from warmline.history.reader import Scope
 from warmline.views.report.team import render_team_page
+from warmline.wording.quantities import dollars
 
 SERVICE = "<script>alert(1)</script>"
 
@@ -62,15 +63,22 @@ def test_the_team_s_totals_are_the_members_own(team, members):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-def test_the_page_draws_its_charts_and_names_stay_text(team, members, tmp_path):
-    (page := tmp_path / "team.html").write_text(
-        render_team_page(team_report(team.dsn, Scope(), ""))
-    )
+def test_the_page_draws_its_charts_and_tables_at_any_width(team, members, tmp_path):
+    page, total = tmp_path / "team.html", team_report(team.dsn, Scope(), "").total
     with chromium() as tab:
-        tab.open(page)
-        assert SERVICE in tab.texts("#users td")
-        assert tab.evaluate("Object.keys(Chart.instances).length") == 2
-        assert tab.console == tab.requests[1:] == []
+        for hiding, name, width in (([], SERVICE, 1366), (["--hide-names"], "user 2", 320)):
+            warmline("report", "--postgres", team.dsn, "--output", page, *hiding)
+            tab.open(page, width, "dark").fill("#users input", name)
+            tab.click("#savings .peak")
+
+            assert tab.texts("#users td:first-child") == [name]
+            assert tab.texts("#agents td:first-child") == ["Claude Code"]
+            assert tab.texts("h1 em") == [dollars(total.waste_usd)]
+            assert tab.texts(".figures .gain") == [dollars(total.net_usd)]
+            assert "saved" in tab.texts("#savings .tip")[0]
+            assert tab.evaluate("Object.keys(Chart.instances).length") == 2
+            assert tab.evaluate("document.documentElement.scrollWidth") == width
+            assert tab.console == tab.requests[1:] == []
 
 
 def test_the_command_writes_the_page_or_its_json(team, members, monkeypatch):

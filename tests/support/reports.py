@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from tests.support.mod import Mod
+from tests.support.other_clients import Turn, codex_rows, pi_rows, save_codex, save_pi
 from warmline.clients.claude_code.transcripts.demo import Script
 
 HOSTILE = "\"'><img src=x onerror=alert(1)><script>alert(2)<{{7*7}}`a`&amp;\u202e\x1b[2J"
@@ -22,6 +23,13 @@ def named_session(seed, name="shop", at=None):
         shape = {"system": "", "tools": [{"name": tool} for tool in ("Bash", *tools)]}
         script.prompt(after_s).send(shape, [], {}).reply(50_000, read=read)
     return save(script)
+
+
+def other_agents():
+    """Codex wastes more than pi, and than one of Claude Code's named sessions."""
+    codex_turns = [Turn(n * 7200, 200_000, 0, "gpt-5.4") for n in range(9)]
+    save_codex(codex_rows(codex_turns))
+    save_pi(pi_rows([Turn(n * 7200, 30_000, 0, "claude-opus-4-6") for n in range(2)]))
 
 
 def beaten_session(project="/code/shop"):

@@ -162,7 +162,7 @@ def audit(
     usage = total(usage for bill in bills.values() for usage in bill.usages)
     damage = {path: each.damage for path, each in history.entries.items() if path in history.files}
     bill_usd = _sum_usd([cost for bill in bills.values() for cost in bill.costs_usd])
-    causes = _kinds(losses)
+    causes = kinds_of_waste(losses)
     shown = {group.name for group in groups} | {waste.costliest.session for waste in causes}
     return Audit(
         requests=sum(bill.requests for bill in bills.values()),
@@ -337,7 +337,7 @@ def _kind_of(loss: Loss) -> tuple[Cause | LeakKind, Suspect | None, str, bool, s
     return loss.cause, next(iter(loss.suspects), None), loss.client, loss.is_likely, ""
 
 
-def _kinds(losses: list[Loss]) -> list[Waste]:
+def kinds_of_waste(losses: list[Loss]) -> list[Waste]:
     kinds = []
     for (cause, suspect, client, is_likely, fix), members in grouped(losses, _kind_of).items():
         toll, costliest = loss_total(members), max(members, key=weight)

@@ -6,8 +6,9 @@ Whole transcripts are unpacked only for the few sessions that get a chart.
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import date
 from enum import Enum
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -20,8 +21,10 @@ from warmline.analysis.audit import (
     Group,
     Key,
     LossTotal,
+    Waste,
     audit,
     grouped,
+    kinds_of_waste,
     loss_total,
     session_groups,
     weight,
@@ -34,13 +37,13 @@ from warmline.analysis.setups import Recommendation
 from warmline.analysis.timeline import Timeline, timeline
 from warmline.clients.claude_code.doctor.rules import RULES, Finding, findings
 from warmline.clients.claude_code.doctor.week import Week
-from warmline.core.collapse import Cause, Collapse
+from warmline.core.collapse import Cause, Collapse, LeakKind
 from warmline.core.request import MAIN
 from warmline.errors import WarmlineError
-from warmline.history.collapses import Beats
+from warmline.history.collapses import Beats, Loss
 from warmline.history.digest import Digest
 from warmline.history.reader import History, Scope
-from warmline.providers.registry import PROVIDERS
+from warmline.providers.registry import PROVIDERS, rules_of
 from warmline.store import ledger
 from warmline.store.database import reading
 from warmline.store.settings import Settings
@@ -49,6 +52,8 @@ from warmline.store.settings import Settings
 GAP_EDGES_S = (300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600)
 COSTLIEST_SESSIONS = 6
 MOST_BEATEN_SESSIONS = 2
+
+_CAUSE, _CLIENT, _PROJECT, _SESSION = map(attrgetter, ("cause", "client", "project", "session"))
 
 Result = TypeVar("Result", bound=Struct)
 
@@ -70,6 +75,7 @@ _OWN_SNIPPETS = {rule.snippet for rule in RULES}
 # A name keeps its number throughout, so that the parts of a report still refer to each other.
 _NUMBERED = {
     "project": "project",
+    "projects": "project",
     "name": "project",
     "session": "session",
     "thread": "subagent",
@@ -82,9 +88,13 @@ _PUBLIC_MODEL = re.compile(
 )
 
 
-class Waste(Struct, frozen=True):
+ByCause = dict[Cause | LeakKind, LossTotal]
+
+
+class Period(Struct, frozen=True):
     start: float
-    causes: dict[Cause, LossTotal]
+    causes: ByCause
+    clients: dict[str, LossTotal]
     session: str  # the one that wasted most in the period
 
 
@@ -95,20 +105,44 @@ class GapBand(Struct, frozen=True):
     up_to_s: float | None
     gaps: int
     toll: LossTotal
-    causes: dict[Cause, LossTotal]
+    causes: ByCause
 
 
-class SessionTotal(Struct, frozen=True, gc=False):
-    session: str
-    given_name: str  # by the user; empty if none
-    project: str
-    start: float  # of the quarter hour that holds its first request
+class Total(Struct, frozen=True, gc=False):
+    """The figures that a session, a project and a client each have."""
+
     requests: int
     hit_ratio: float | None
     bill_usd: float | None
-    toll: LossTotal
-    cause: Cause | None  # the costliest
+    toll: LossTotal  # of all its waste
+
+
+class SessionTotal(Total, frozen=True, kw_only=True):
+    session: str
+    given_name: str  # by the user; empty if none
     client: str
+    project: str  # in which it began
+    projects: list[str]
+    start: float  # of the quarter hour that holds its first request
+    days: list[date]  # on which it made a request
+    cause: Cause | LeakKind | None  # the costliest
+
+
+class ProjectTotal(Total, frozen=True, kw_only=True):
+    project: str
+    clients: list[str]
+    leading: Waste | None  # its costliest kind of waste
+
+
+class ClientTotal(Total, frozen=True, kw_only=True):
+    client: str
+    causes: ByCause
+    project: str | None  # in which it wasted most
+    # These two are of its latest session whose provider promises a lifetime.
+    ttl_s: int | None
+    model: str | None
+    lifetimes_s: list[int]  # all that its providers promise
+    gaps: list[GapBand]
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -119,12 +153,14 @@ class Report(Struct, frozen=True, kw_only=True):
     hides_names: bool = False
     audit: Audit  # by project, and without its collapses, rebuilds and names
     recommendation: Recommendation | None
-    causes: dict[Cause, LossTotal]
+    toll: LossTotal  # of all the waste
+    causes: ByCause
     unit: Unit
-    waste: list[Waste]  # of the periods that had any
-    gaps: list[GapBand]
-    lifetimes_s: list[int]  # the cache lifetimes that the history's providers promise
-    sessions: list[SessionTotal]  # all of them, the one that wasted most first
+    waste: list[Period]  # those that had any
+    # In these three, the one that wasted most comes first.
+    agents: list[ClientTotal]
+    projects: list[ProjectTotal]
+    sessions: list[SessionTotal]
     timelines: list[Timeline]  # of the sessions that get a chart
     findings: list[Finding]
     realised: Realised | None
@@ -153,11 +189,10 @@ def report(
     # A page with no requests shows no advice, so none is worked out.
     advice = recommend(history, settings, now, is_own=not is_demo) if digests else None
     found = audit(history, settings.prices, beats, scope, "project")
-    by_session = session_groups(digests, found.losses, settings.prices)
-    sessions = _session_totals(by_session, digests, found.collapses, history.names)
+    losses = found.losses
+    by_session = session_groups(digests, losses, settings.prices)
+    sessions = _session_totals(by_session, digests, losses, history.names)
     periods = Periods(found.start or now, found.end or now)
-    by_period = periods.group(found.collapses, attrgetter("time"))
-    rules = [PROVIDERS[name].rules for name in {t.provider for d in digests for t in d.tallies}]
     only = None if is_own else {each.session for each in sessions}
     return Report(
         time=now,
@@ -166,16 +201,20 @@ def report(
         is_narrowed=scope != Scope(),
         audit=replace(found, collapses=[], leaks=[], names={}),
         recommendation=advice,
-        causes=_by_cause(found.collapses),
+        toll=loss_total(losses),
+        causes=_totals_by(losses, _CAUSE),
         unit=periods.unit,
         waste=[
-            Waste(periods.starts[index], _by_cause(some), _costliest(some, attrgetter("session")))
-            for index, some in by_period.items()
+            Period(
+                periods.starts[index],
+                _totals_by(some, _CAUSE),
+                _totals_by(some, _CLIENT),
+                _costliest(some, _SESSION),
+            )
+            for index, some in sorted(periods.group(losses, attrgetter("time")).items())
         ],
-        gaps=_gap_bands(digests, found.collapses),
-        lifetimes_s=sorted(
-            {s for each in rules if each.is_lifetime_certain for s in each.lifetimes_s}
-        ),
+        agents=[_client_total(group, digests, losses) for group in found.clients],
+        projects=_project_totals(found.groups, digests, losses),
         sessions=sessions,
         timelines=[
             # Beats from before the period can explain its first request.
@@ -194,44 +233,81 @@ def report(
     )
 
 
-def _by_cause(collapses: Iterable[Collapse]) -> dict[Cause, LossTotal]:
-    groups = grouped(collapses, attrgetter("cause"))
-    return {cause: loss_total(groups[cause]) for cause in sorted(groups)}
+def _totals_by(losses: Sequence[Loss], key: Callable[[Loss], Key]) -> dict[Key, LossTotal]:
+    """The costliest comes first."""
+    totals = [(name, loss_total(some)) for name, some in grouped(losses, key).items()]
+    return dict(sorted(totals, key=lambda pair: weight(pair[1]), reverse=True))
 
 
-def _costliest(collapses: list[Collapse], key: Callable[[Collapse], Key]) -> Key:
-    groups = grouped(collapses, key)
-    return max(groups, key=lambda name: weight(loss_total(groups[name])))
+def _costliest(losses: Sequence[Loss], key: Callable[[Loss], Key]) -> Key:
+    return next(iter(_totals_by(losses, key)))
+
+
+def _figures(group: Group, losses: list[Loss]) -> tuple[int, float | None, float | None, LossTotal]:
+    return group.requests, group.hit_ratio, group.bill_usd, loss_total(losses)
 
 
 def _session_totals(
-    groups: list[Group], digests: list[Digest], collapses: list[Collapse], names: dict[str, str]
+    groups: list[Group], digests: list[Digest], losses: list[Loss], names: dict[str, str]
 ) -> list[SessionTotal]:
-    openings: dict[str, tuple[float, bool, str, str]] = {}
+    visits = defaultdict(list)
     for digest in digests:
         for tally in digest.tallies:
-            opening = (tally.time, digest.is_subagent, digest.project, tally.client)
-            openings[tally.session] = min(opening, openings.get(tally.session, opening))
-    by_session = grouped(collapses, attrgetter("session"))
-    totals = []
+            visit = (tally.time, digest.is_subagent, digest.project, tally.client)
+            visits[tally.session].append(visit)
+    by_session, totals = grouped(losses, _SESSION), []
     for group in groups:
-        start, _, project, client = openings[group.name]
-        own = by_session.get(group.name)
+        own, (start, _, project, client) = by_session[group.name], min(visits[group.name])
+        times, _, projects, _ = zip(*visits[group.name], strict=True)
         totals.append(
             SessionTotal(
-                group.name,
-                names.get(group.name, ""),
-                project,
-                start,
-                group.requests,
-                group.hit_ratio,
-                group.bill_usd,
-                group.toll,
-                _costliest(own, attrgetter("cause")) if own else None,
-                client,
+                *_figures(group, own),
+                session=group.name,
+                given_name=names.get(group.name, ""),
+                client=client,
+                project=project,
+                projects=sorted(set(projects)),
+                start=start,
+                days=sorted(set(map(date.fromtimestamp, times))),
+                cause=_costliest(own, _CAUSE) if own else None,
             )
         )
     return totals
+
+
+def _project_totals(
+    groups: list[Group], digests: list[Digest], losses: list[Loss]
+) -> list[ProjectTotal]:
+    work, lost = grouped(digests, _PROJECT), grouped(losses, _PROJECT)
+    return [
+        ProjectTotal(
+            *_figures(group, lost[group.name]),
+            project=group.name,
+            clients=sorted(set(map(_CLIENT, work[group.name]))),
+            leading=next(iter(kinds_of_waste(lost[group.name])), None),
+        )
+        for group in groups
+    ]
+
+
+def _client_total(group: Group, all_digests: list[Digest], all_losses: list[Loss]) -> ClientTotal:
+    digests = [each for each in all_digests if each.client == group.name]
+    losses = [each for each in all_losses if each.client == group.name]
+    providers = {tally.provider for digest in digests for tally in digest.tallies}
+    promises = [rules for name in providers if (rules := PROVIDERS[name].rules).is_lifetime_certain]
+    latest_first = sorted(digests, key=lambda each: (each.is_subagent, -each.end))
+    ends = (before for each in latest_first if promises for before, _ in each.pauses()[-1:])
+    last = next((each for each in ends if each.ttl_s and rules_of(each).is_lifetime_certain), None)
+    return ClientTotal(
+        *_figures(group, losses),
+        client=group.name,
+        causes=_totals_by(losses, _CAUSE),
+        project=_costliest(losses, _PROJECT) if losses else None,
+        ttl_s=last.ttl_s if last else None,
+        model=last.model if last else None,
+        lifetimes_s=sorted({ttl_s for rules in promises for ttl_s in rules.lifetimes_s}),
+        gaps=_gap_bands(digests, [each for each in losses if isinstance(each, Collapse)]),
+    )
 
 
 def _gap_bands(digests: list[Digest], collapses: list[Collapse]) -> list[GapBand]:
@@ -249,14 +325,18 @@ def _gap_bands(digests: list[Digest], collapses: list[Collapse]) -> list[GapBand
     counts[0] = max(counts[0], all_gaps - sum(counts[1:]))
     edges = zip((0, *GAP_EDGES_S), (*GAP_EDGES_S, None), strict=True)
     return [
-        GapBand(over_s, up_to_s, counts[band], loss_total(by_band[band]), _by_cause(by_band[band]))
-        for band, (over_s, up_to_s) in enumerate(edges)
+        GapBand(*edge, counts[band], loss_total(by_band[band]), _totals_by(by_band[band], _CAUSE))
+        for band, edge in enumerate(edges)
     ]
 
 
 def _sessions_to_chart(sessions: list[SessionTotal], beats: Beats) -> list[str]:
-    """Picks the sessions with the costliest collapses and the most beats, or else the latest."""
-    costliest = [each.session for each in sessions[:COSTLIEST_SESSIONS] if each.toll.collapses]
+    """Picks the costliest sessions, each client's, and the most beaten, or else the latest."""
+    collapsed = [each for each in sessions if each.toll.collapses]
+    worst = collapsed[:COSTLIEST_SESSIONS] + [
+        own[0] for own in grouped(collapsed, _CLIENT).values()
+    ]
+    costliest = list(map(_SESSION, worst))
     known = {each.session for each in sessions}
     lines = sorted(beats.by_thread, key=lambda line: -len(beats.by_thread[line]))
     beaten = [session for session, _ in lines if session in known][:MOST_BEATEN_SESSIONS]
@@ -279,7 +359,9 @@ def anonymous(result: Result) -> Result:
 
     def scrub(field: str, value: Any) -> Any:
         match value:
-            case None | int() | float() | Enum():
+            case None | int() | float() | date() | Enum():
+                return value
+            case _ if field == "clients":  # these are keyed or named by warmline's own words
                 return value
             case str():
                 return alias(field, value)

@@ -1,13 +1,15 @@
 """Describes a page's charts and tables, which `static/charts.js` and `static/tables.js` draw."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from warmline.analysis.audit import LossTotal
 from warmline.analysis.periods import Periods, Unit
-from warmline.core.collapse import Cause
+from warmline.analysis.report import ByCause
+from warmline.clients.registry import CLIENTS
+from warmline.core.collapse import Cause, LeakKind
 from warmline.views.terminal import local_time
 from warmline.wording.quantities import dollars, tokens
 
@@ -20,6 +22,15 @@ _DATES = {
     Unit.WEEK: ("%b %d %Y", "Week of %b %d %Y"),
     Unit.MONTH: ("%b %Y", "%B %Y"),
 }
+
+
+def agent_name(client: str) -> str:
+    """A team's database can hold a client that this release does not know."""
+    return CLIENTS[client].title if client in CLIENTS else client
+
+
+def colour_of(cause: Cause | LeakKind) -> str:
+    return cause if isinstance(cause, Cause) else "leak"
 
 
 class Measure(NamedTuple):
@@ -39,8 +50,9 @@ class Measure(NamedTuple):
     def most(self, tolls: Iterable[LossTotal]) -> float:
         return max(self.of(toll) or 0 for toll in tolls)
 
-    def by_cause(self, causes: Mapping[Cause, LossTotal]) -> dict[Cause, float]:
-        return {cause: self.of(toll) or 0 for cause, toll in causes.items()}
+    def parts(self, causes: ByCause) -> list[tuple[str, float]]:
+        """The colour and the amount of each cause."""
+        return [(colour_of(cause), self.of(toll) or 0) for cause, toll in causes.items()]
 
     def format(self, amount: float | None) -> str:
         return dollars(amount) if self.unit == "dollars" else tokens(amount or 0)
@@ -53,7 +65,7 @@ class Column(Struct, frozen=True):
     title: str
     # The filter searches text and dates. A date is text that sorts by time, as ISO 8601 does.
     kind: Literal["text", "date", "number", "share", "dollars", "tokens"] = "text"
-    is_optional: bool = False  # a phone leaves it out
+    needs: Literal["phone", "tablet", "laptop"] = "phone"  # a narrower screen leaves it out
 
 
 class Table(Struct, frozen=True):
@@ -62,6 +74,8 @@ class Table(Struct, frozen=True):
     rows: list[list[Cell]]
     sorted_by: int  # a column of amounts; the largest comes first
     links: dict[int, str] = {}  # by row: the id of the element that its first cell leads to
+    leads_to: str = ""  # the id of a table, which each row's first cell filters
+    keywords: list[list[str]] = []  # by row: what the filter finds besides its cells
 
 
 class Amounts(NamedTuple):
@@ -81,6 +95,7 @@ class Bar(Struct, omit_defaults=True):
     title: str
     values: list[float] = []  # one for each series; empty if there is nothing to draw
     note: str = ""
+    is_target: bool = False  # a tap beside it selects it
 
 
 class View(Struct, frozen=True):
@@ -139,6 +154,7 @@ def over_time(
         for index, inside in periods.group(amounts, lambda each: each.time).items():
             columns = zip(*(each.values for each in inside), strict=True)
             bars[index].values = [round(sum(column), 6) for column in columns]
+            bars[index].is_target = True
             bars[index].note = inside[0].note if periods is finest else peak_of(inside)[1]
         views.append(View(periods.unit.title(), bars, periods.index(peak_at)))
     return Chart(

@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
+from typing import Any
 
-from warmline.analysis.audit import Group
 from warmline.analysis.realised import Realised
-from warmline.analysis.report import GapBand, Report, SessionTotal
+from warmline.analysis.report import ClientTotal, GapBand, ProjectTotal, Report, Total
+from warmline.analysis.setups import AUTO, Recommendation
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
-from warmline.clients.registry import CLIENTS
 from warmline.core.limits import LimitUnits
 from warmline.core.thread import Return
-from warmline.views.advice import advice, waste_title
+from warmline.views.advice import advice
 from warmline.views.recommendation import sentences
 from warmline.views.report.figures import (
     Amounts,
@@ -22,6 +22,8 @@ from warmline.views.report.figures import (
     Measure,
     Series,
     Table,
+    agent_name,
+    colour_of,
     over_time,
 )
 from warmline.views.report.session_chart import session_chart
@@ -39,16 +41,6 @@ ENDINGS = {
     Return.LATE: "Came back after the beats had stopped",
     None: "Not back so far",
 }
-
-
-def place_labels(projects: set[str]) -> dict[str, str]:
-    """Each project's path, with ~ for a home folder."""
-    return _labels(projects, lambda project: [_place(project)])
-
-
-def folder_labels(projects: set[str]) -> dict[str, str]:
-    """The shortest end of each project's path."""
-    return _labels(projects, _endings)
 
 
 def _labels(projects: set[str], choices: Callable[[str], list[str]]) -> dict[str, str]:
@@ -72,13 +64,19 @@ def _place(project: str) -> str:
     return re.sub(r"^/(home|Users)/[^/]+", "~", project) or "no folder"
 
 
+class _Names:
+    """What the page calls each session and project."""
+
+    def __init__(self, report: Report) -> None:
+        projects = {each.project for each in report.projects}
+        projects |= {each.project for each in report.timelines}
+        self.folders = _labels(projects, _endings)
+        self.places = _labels(projects, lambda project: [_place(project)])
+        self.titles = {s.session: s.given_name or short_id(s.session) for s in report.sessions}
+
+
 def render_page(report: Report) -> str:
-    audit, measure = report.audit, Measure.suiting(report.audit.toll)
-    projects = {group.name for group in audit.groups}
-    projects |= {each.project for each in report.sessions}
-    projects |= {each.project for each in report.timelines}
-    folders = folder_labels(projects)
-    titles = {each.session: each.given_name or short_id(each.session) for each in report.sessions}
+    audit, measure, names = report.audit, Measure.suiting(report.toll), _Names(report)
     units = LimitUnits(percent_per_usd=report.percent_per_usd)
     # Another client's waste does not come out of a Claude subscription.
     is_all_claude = all(group.client == CLAUDE_CODE.name for group in audit.causes)
@@ -89,42 +87,71 @@ def render_page(report: Report) -> str:
         audit=audit,
         realised=report.realised,
         measure=measure,
+        names=names,
         days=day_span(audit.start, audit.end),
         recommendation=sentences(report.recommendation) if report.recommendation else [],
-        wasted_share=share_of_limit(audit.toll.cost_usd, units) if is_all_claude else None,
+        wasted_share=share_of_limit(audit.waste_usd, units) if is_all_claude else None,
         saved_share=report.realised and share_of_limit(report.realised.totals.net_usd, units),
-        waste_chart=_waste_chart(report, titles, measure) if report.waste else None,
+        waste_charts=_waste_charts(report, names, measure) if report.waste else [],
         savings_chart=_savings_chart(report.realised) if report.realised else None,
-        session_table=_session_table(report, titles, folders, measure),
-        project_table=_project_table(audit.groups, place_labels(projects), measure),
+        session_table=_session_table(report, names, measure),
+        project_table=_project_table(report.projects, names, measure),
         session_charts=list(map(session_chart, report.timelines)),
-        titles=titles,
-        folders=folders,
-        advice=advice,
+        advice=lambda waste: advice(waste, report.recommendation),
+        lifetime=lambda agent: _lifetime(agent, report.recommendation),
+        agent_name=agent_name,
         cause_name=cause_name,
-        group_name=waste_title,
+        colour_of=colour_of,
         band_name=_band_name,
         ENDINGS=ENDINGS,
     )
 
 
-def _waste_chart(report: Report, titles: dict[str, str], measure: Measure) -> Chart:
-    totals = measure.by_cause(report.causes)
-    causes = sorted(totals, key=lambda cause: -totals[cause])
-    amounts = []
-    for period in report.waste:
-        lost = measure.by_cause(period.causes)
-        note = f"Costliest session: {titles[period.session]}"
-        amounts.append(Amounts(period.start, [lost.get(cause, 0) for cause in causes], note))
-    return over_time(
-        "Waste by cause",
-        measure.unit,
-        [Series(cause_name(c), c, measure.words(report.causes[c])) for c in causes],
-        amounts,
-        (report.audit.start or 0, report.audit.end or 0),
-        peak_word="Worst",
-        words=measure.format,
-    )
+def _lifetime(agent: ClientTotal, advised: Recommendation | None) -> str:
+    """Which cache lifetime the reader has, and which they should have where that is known."""
+    if advised and advised.client == agent.client and advised.is_judged:
+        now, best = (
+            "warmline's pick for each session" if setup.ttl == AUTO else setup.ttl
+            for setup in (advised.present, advised.advised)
+        )
+        return f"{now}. Keep it." if now == best else f"{now}. It should be {best}."
+    if agent.ttl_s:
+        command = f"`warmline backtest --client {agent.client}`"
+        return f"{duration(agent.ttl_s)} with {agent.model}. {command} says which is best."
+    return "not on record." if agent.lifetimes_s else "the provider promises none."
+
+
+def _waste_charts(report: Report, names: _Names, measure: Measure) -> list[Chart]:
+    """The waste over time by agent, if there are several, and then by cause."""
+    clients = {each.session: agent_name(each.client) for each in report.sessions}
+
+    def chart(title: str, field: str, series: Mapping[Any, Series]) -> Chart:
+        amounts = []
+        for period in report.waste:
+            lost, session = getattr(period, field), period.session
+            values = [(key in lost and measure.of(lost[key])) or 0 for key in series]
+            note = f"Costliest session: {names.titles[session]} ({clients[session]})"
+            amounts.append(Amounts(period.start, values, note))
+        span = (report.audit.start or 0, report.audit.end or 0)
+        legend = list(series.values())
+        return over_time(
+            title, measure.unit, legend, amounts, span, peak_word="Worst", words=measure.format
+        )
+
+    causes = {
+        cause: Series(cause_name(cause), colour_of(cause), measure.words(toll))
+        for cause, toll in report.causes.items()
+    }
+    agents = {
+        each.client: Series(agent_name(each.client), each.client, measure.words(each.toll))
+        for each in report.agents
+    }
+    if len(agents) == 1:
+        return [chart(f"{agent_name(*agents)}'s waste by cause", "causes", causes)]
+    return [
+        chart("Waste by agent", "clients", agents),
+        chart("All agents' waste by cause", "causes", causes),
+    ]
 
 
 def _savings_chart(realised: Realised) -> Chart:
@@ -146,50 +173,61 @@ def _savings_chart(realised: Realised) -> Chart:
 
 def _amount_columns(measure: Measure) -> list[Column]:
     return [
-        Column("Requests", "number", is_optional=True),
-        Column("From cache", "share", is_optional=True),
-        Column("Collapses", "number", is_optional=True),
-        Column("Bill", "dollars"),
+        Column("Requests", "number", "laptop"),
+        Column("From cache", "share", "laptop"),
+        Column("Collapses", "number", "laptop"),
+        Column("Bill", "dollars", "tablet"),
         Column(measure.heading, measure.unit),
     ]
 
 
-def _amounts(row: Group | SessionTotal, measure: Measure) -> list[Cell]:
+def _amounts(row: Total, measure: Measure) -> list[Cell]:
     return [row.requests, row.hit_ratio, row.toll.collapses, row.bill_usd, measure.of(row.toll)]
 
 
-def _session_table(
-    report: Report, titles: dict[str, str], folders: dict[str, str], measure: Measure
-) -> Table:
-    is_mixed = len({each.client for each in report.sessions}) > 1
+def _session_table(report: Report, names: _Names, measure: Measure) -> Table:
     columns = [
         Column("Session"),
+        Column("Agent"),
         Column("Project"),
-        *[Column("Client", is_optional=True)] * is_mixed,
-        Column("Started", "date", is_optional=True),
-        Column("Costliest cause", is_optional=True),
+        Column("Started", "date", "tablet"),
+        Column("Costliest cause", needs="tablet"),
         *_amount_columns(measure),
     ]
-    rows = [
+    rows: list[list[Cell]] = [
         [
-            titles[each.session],
-            folders[each.project],
-            *[CLIENTS[each.client].title] * is_mixed,
+            names.titles[each.session],
+            agent_name(each.client),
+            names.folders[each.project],
             local_time(each.start, "%Y-%m-%d"),
             cause_name(each.cause) if each.cause else None,
             *_amounts(each, measure),
         ]
         for each in report.sessions
     ]
+    keywords = [
+        [each.session, *(names.places[one] for one in each.projects), *map(str, each.days[1:])]
+        for each in report.sessions
+    ]
     charts = {each.session: f"session-{n}" for n, each in enumerate(report.timelines, 1)}
     links = {n: charts[s.session] for n, s in enumerate(report.sessions) if s.session in charts}
-    return Table("sessions", columns, rows, len(columns) - 1, links)
+    return Table("sessions", columns, rows, len(columns) - 1, links, keywords=keywords)
 
 
-def _project_table(groups: list[Group], places: dict[str, str], measure: Measure) -> Table:
-    columns = [Column("Project"), *_amount_columns(measure)]
-    rows = [[places[group.name], *_amounts(group, measure)] for group in groups]
-    return Table("projects", columns, rows, len(columns) - 1)
+def _project_table(projects: list[ProjectTotal], names: _Names, measure: Measure) -> Table:
+    columns = [Column("Project"), Column("Agents"), Column("Costliest cause", needs="tablet")]
+    columns += _amount_columns(measure)
+    rows: list[list[Cell]] = [
+        [
+            names.places[each.project],
+            ", ".join(map(agent_name, each.clients)),
+            each.leading.title if each.leading else None,
+            *_amounts(each, measure),
+        ]
+        for each in projects
+    ]
+    keywords = [list(map(agent_name, each.clients)) for each in projects]
+    return Table("projects", columns, rows, len(columns) - 1, {}, "sessions", keywords)
 
 
 def _band_name(band: GapBand) -> str:

@@ -9,13 +9,15 @@ from heapq import nlargest
 from math import ceil
 from typing import NamedTuple
 
-from warmline.analysis.audit import grouped, loss_total, weight
+from msgspec.structs import replace
+
+from warmline.analysis.audit import grouped, weight
 from warmline.analysis.timeline import Point, ThreadLine, Timeline
 from warmline.core.collapse import Cause, Collapse
 from warmline.core.request import MAIN
 from warmline.core.thread import Beat, BeatOutcome
 from warmline.core.timing import DAY_S
-from warmline.views.report.figures import Bar, Chart, Series, Spot, View
+from warmline.views.report.figures import Bar, Chart, Series, Spot, View, agent_name
 from warmline.views.terminal import local_time
 from warmline.wording.collapses import cause_name
 from warmline.wording.quantities import count, dollars, duration, short_id
@@ -37,7 +39,7 @@ PAID_AGAIN = {cause: Series(cause_name(cause), cause) for cause in Cause}
 class SessionChart(NamedTuple):
     timeline: Timeline
     chart: Chart
-    listed: list[tuple[Collapse, Spot]]
+    listed: list[tuple[Collapse, Spot]]  # the costliest comes first
     beats: int
     is_thinned: bool  # some requests have no bar
 
@@ -65,18 +67,21 @@ def session_chart(timeline: Timeline) -> SessionChart:
     }
     kind = "Conversation" if timeline.client == "api" else "Subagent"
     views = [_view(line, some, series, kind) for line, some in zip(lines, steps, strict=True)]
-    losses = [weight(loss_total(by_thread[line.thread])) for line in lines]
     listed = [(each, spots[each]) for each in costliest[:MOST_LISTED]]
+    worst = listed[0] if listed else None
+    if worst:
+        views[worst[1].view] = replace(views[worst[1].view], marked=worst[1].bar)
     return SessionChart(
         timeline,
         Chart(
-            title="Context size, request by request",
+            title=f"{agent_name(timeline.client)}'s context, request by request",
             unit="tokens",
             series=series,
             views=views,
-            first_view=losses.index(max(losses)),
+            first_view=worst[1].view if worst else 0,
+            peak=worst and (f"Worst collapse: {local_time(worst[0].time)}", worst[1]),
         ),
-        sorted(listed, key=lambda pair: pair[0].time),
+        listed,
         sum(len(line.beats) for line in timeline.threads),
         sum(map(len, drawn)) < timeline.requests,
     )
@@ -140,7 +145,13 @@ def _view(line: ThreadLine, steps: list[_Step], series: list[Series], kind: str)
     return View(
         "Main conversation" if line.thread == MAIN else f"{kind} {subagent}",
         [
-            Bar(local_time(at, clock), title, [tokens.get(each, 0) for each in series], note)
+            Bar(
+                local_time(at, clock),
+                title,
+                [tokens.get(each, 0) for each in series],
+                note,
+                is_target=not tokens.keys() <= {READ, NEW},
+            )
             for at, title, tokens, note, _ in steps
         ],
     )

@@ -1,7 +1,16 @@
 """Lays a team's totals out as charts and tables, for `templates/team.html`."""
 
 from warmline.analysis.realised import TeamReport, TeamTotal
-from warmline.views.report.figures import Amounts, Cell, Chart, Column, Series, Table, over_time
+from warmline.views.report.figures import (
+    Amounts,
+    Cell,
+    Chart,
+    Column,
+    Series,
+    Table,
+    agent_name,
+    over_time,
+)
 from warmline.views.report.shell import render
 from warmline.views.terminal import day_span
 from warmline.wording.collapses import cause_name
@@ -15,7 +24,7 @@ def render_team_page(report: TeamReport) -> str:
         "Users": _table("users", "Name", report.users),
         "Repositories": _table("repositories", "Repository", report.repositories),
         "Services": _table("services", "Service", report.services),
-        "Clients": _table("clients", "Client", report.clients),
+        "Agents": _table("agents", "Agent", {agent_name(c): t for c, t in report.clients.items()}),
     }
     return render(
         "team.html",
@@ -33,7 +42,7 @@ def render_team_page(report: TeamReport) -> str:
 def _waste_chart(report: TeamReport) -> Chart:
     causes = report.causes
     return over_time(
-        "Waste by cause",
+        "Waste by cause, all agents",
         "dollars",
         [Series(cause_name(each), each, dollars(causes[each].waste_usd)) for each in causes],
         [
@@ -72,10 +81,10 @@ def _savings_chart(report: TeamReport) -> Chart:
 def _table(noun: str, heading: str, totals: dict[str, TeamTotal]) -> Table:
     columns = [
         Column(heading),
-        Column("Requests", "number", is_optional=True),
-        Column("Collapses", "number", is_optional=True),
-        Column("Beats", "number", is_optional=True),
-        Column("Bill", "dollars", is_optional=True),
+        Column("Requests", "number", "tablet"),
+        Column("Collapses", "number", "tablet"),
+        Column("Beats", "number", "tablet"),
+        Column("Bill", "dollars", "tablet"),
         Column("Net saving", "dollars"),
         Column("Wasted", "dollars"),
     ]
