@@ -1,7 +1,9 @@
 import json
 import os
 import re
+import sqlite3
 import time
+from contextlib import closing
 from html import unescape
 from pathlib import Path
 
@@ -121,6 +123,14 @@ def test_json_and_a_page_can_be_had_together(tmp_path):
     result = warmline("report", "--demo", "--json", "-o", tmp_path / "r.html")
     assert json.loads(result.stdout)["is_demo"]
     assert (tmp_path / "r.html").exists()
+
+
+def test_collapses_that_only_an_old_ledger_holds_have_their_session_and_agent():
+    named_session(0)
+    ledger_path().parent.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(ledger_path())) as db:
+        db.executescript(Path(__file__).parents[1].joinpath("store/ledger-0.2.0.sql").read_text())
+    assert {row[1] for row in table_rows(page())[0]} == {"Claude Code", "API"}
 
 
 def test_a_damaged_ledger_costs_only_its_part():

@@ -257,8 +257,11 @@ def _session_totals(
             visits[tally.session].append(visit)
     by_session, totals = grouped(losses, _SESSION), []
     for group in groups:
-        own, (start, _, project, client) = by_session[group.name], min(visits[group.name])
-        times, _, projects, _ = zip(*visits[group.name], strict=True)
+        own = by_session[group.name]
+        # An old ledger has collapses of API requests that no log holds.
+        seen = visits[group.name] or [(each.time, False, each.project, each.client) for each in own]
+        start, _, project, client = min(seen)
+        times, _, projects, _ = zip(*seen, strict=True)
         totals.append(
             SessionTotal(
                 *_figures(group, own),

@@ -1,6 +1,6 @@
 """Describes a page's charts and tables, which `static/charts.js` and `static/tables.js` draw."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -59,6 +59,9 @@ class Measure(NamedTuple):
 
     def words(self, toll: LossTotal) -> str:
         return self.format(self.of(toll)) + " tokens" * (self.unit == "tokens")
+
+
+DOLLARS = Measure("dollars")
 
 
 class Column(Struct, frozen=True):
@@ -125,14 +128,13 @@ class Chart(Struct, frozen=True, kw_only=True):
 
 def over_time(
     title: str,
-    unit: Literal["dollars", "tokens"],
+    measure: Measure,
     series: list[Series],
     amounts: Sequence[Amounts],
     span: tuple[float, float],
     *,
     total_name: str = "Total",
-    peak_word: str,
-    words: Callable[[float], str],
+    peak_word: str = "Worst",
 ) -> Chart:
     """A chart by day, week and month, or by hour if the span is short.
 
@@ -144,7 +146,7 @@ def over_time(
     def peak_of(some: Sequence[Amounts]) -> tuple[float, str]:
         at, values, _ = max(some, key=lambda each: sum(each.values))
         day = local_time(finest.starts[finest.index(at)], _DATES[finest.unit][1])
-        return at, f"{peak_word} {finest.unit}: {day}, {words(sum(values))}"
+        return at, f"{peak_word} {finest.unit}: {day}, {measure.format(sum(values))}"
 
     peak_at, peak_words = peak_of(amounts)
     views = []
@@ -159,10 +161,23 @@ def over_time(
         views.append(View(periods.unit.title(), bars, periods.index(peak_at)))
     return Chart(
         title=title,
-        unit=unit,
+        unit=measure.unit,
         total_name=total_name,
         series=series,
         views=views,
         first_view=len(views) - 1,
         peak=(peak_words, Spot(0, finest.index(peak_at))),
+    )
+
+
+def savings_chart(balances: list[tuple[float, float, float]], span: tuple[float, float]) -> Chart:
+    """Each balance is a time, the dollars saved and the dollars spent."""
+    _, saved, spent = zip(*balances, strict=True)
+    series = [
+        Series("saved", "gain", dollars(sum(saved))),
+        Series("spent on beats", "warm", dollars(sum(spent))),
+    ]
+    amounts = [Amounts(at, [saved_usd, -spent_usd]) for at, saved_usd, spent_usd in balances]
+    return over_time(
+        "Saved and spent", DOLLARS, series, amounts, span, total_name="Net", peak_word="Best"
     )

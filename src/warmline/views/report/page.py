@@ -25,13 +25,14 @@ from warmline.views.report.figures import (
     agent_name,
     colour_of,
     over_time,
+    savings_chart,
 )
 from warmline.views.report.session_chart import session_chart
 from warmline.views.report.shell import render
 from warmline.views.terminal import day_span, local_time
 from warmline.wording.collapses import cause_name
 from warmline.wording.decisions import share_of_limit
-from warmline.wording.quantities import dollars, duration, short_id
+from warmline.wording.quantities import duration, short_id
 
 ENDINGS = {
     Return.HIT: "Came back to a cache that beats had kept warm",
@@ -133,10 +134,7 @@ def _waste_charts(report: Report, names: _Names, measure: Measure) -> list[Chart
             note = f"Costliest session: {names.titles[session]} ({clients[session]})"
             amounts.append(Amounts(period.start, values, note))
         span = (report.audit.start or 0, report.audit.end or 0)
-        legend = list(series.values())
-        return over_time(
-            title, measure.unit, legend, amounts, span, peak_word="Worst", words=measure.format
-        )
+        return over_time(title, measure, list(series.values()), amounts, span)
 
     causes = {
         cause: Series(cause_name(cause), colour_of(cause), measure.words(toll))
@@ -155,20 +153,8 @@ def _waste_charts(report: Report, names: _Names, measure: Measure) -> list[Chart
 
 
 def _savings_chart(realised: Realised) -> Chart:
-    totals = realised.totals
-    return over_time(
-        "Saved and spent",
-        "dollars",
-        [
-            Series("saved", "gain", dollars(totals.saved_usd + totals.ttl_usd)),
-            Series("spent on beats", "warm", dollars(totals.spent_usd)),
-        ],
-        [Amounts(each.start, [each.saved_usd, -each.spent_usd]) for each in realised.balances],
-        (realised.start, realised.end),
-        total_name="Net",
-        peak_word="Best",
-        words=dollars,
-    )
+    balances = [(each.start, each.saved_usd, each.spent_usd) for each in realised.balances]
+    return savings_chart(balances, (realised.start, realised.end))
 
 
 def _amount_columns(measure: Measure) -> list[Column]:

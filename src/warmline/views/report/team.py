@@ -2,6 +2,7 @@
 
 from warmline.analysis.realised import TeamReport, TeamTotal
 from warmline.views.report.figures import (
+    DOLLARS,
     Amounts,
     Cell,
     Chart,
@@ -10,6 +11,7 @@ from warmline.views.report.figures import (
     Table,
     agent_name,
     over_time,
+    savings_chart,
 )
 from warmline.views.report.shell import render
 from warmline.views.terminal import day_span
@@ -40,42 +42,21 @@ def render_team_page(report: TeamReport) -> str:
 
 
 def _waste_chart(report: TeamReport) -> Chart:
-    causes = report.causes
-    return over_time(
-        "Waste by cause, all agents",
-        "dollars",
-        [Series(cause_name(each), each, dollars(causes[each].waste_usd)) for each in causes],
-        [
-            Amounts(period.start, [period.waste_usd.get(each, 0) for each in causes])
-            for period in report.periods
-        ],
-        (report.start, report.end),
-        peak_word="Worst",
-        words=dollars,
-    )
+    causes, span = report.causes, (report.start, report.end)
+    series = [Series(cause_name(each), each, dollars(causes[each].waste_usd)) for each in causes]
+    amounts = [
+        Amounts(period.start, [period.waste_usd.get(each, 0) for each in causes])
+        for period in report.periods
+    ]
+    return over_time("All agents' waste by cause", DOLLARS, series, amounts, span)
 
 
 def _savings_chart(report: TeamReport) -> Chart:
-    def balance(total: TeamTotal) -> list[float]:
-        return [(total.saved_usd or 0) + total.ttl_usd, -(total.beats_usd or 0)]
-
-    saved_usd, spent_usd = balance(report.total)
-    amounts = [Amounts(period.start, balance(period.total)) for period in report.periods]
-    series = [
-        Series("saved", "gain", dollars(saved_usd)),
-        Series("spent on beats", "warm", dollars(-spent_usd)),
+    balances = [
+        (each.start, (each.total.saved_usd or 0) + each.total.ttl_usd, each.total.beats_usd or 0)
+        for each in report.periods
     ]
-    span = (report.start, report.end)
-    return over_time(
-        "Saved and spent",
-        "dollars",
-        series,
-        amounts,
-        span,
-        total_name="Net",
-        peak_word="Best",
-        words=dollars,
-    )
+    return savings_chart(balances, (report.start, report.end))
 
 
 def _table(noun: str, heading: str, totals: dict[str, TeamTotal]) -> Table:
