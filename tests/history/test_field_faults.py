@@ -190,7 +190,7 @@ def test_a_known_model_is_priced_under_its_other_names(model, input_usd):
 
 
 @pytest.mark.parametrize(
-    "model", ["claude-opus-4.6-fast", "qwen-27b-claude-4.6-opus", "opus", "openai/gpt-5.4:free"]
+    "model", ["claude-sonnet-4.6-fast", "qwen-27b-claude-4.6-opus", "opus", "openai/gpt-5.4:free"]
 )
 def test_a_name_that_may_have_another_price_gets_none(model):
     assert PriceBook().price(model, provider=maker_of(model).name) is None

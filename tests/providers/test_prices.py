@@ -2,7 +2,7 @@ import pytest
 
 from scripts import generate_prices
 from warmline.core.request import Usage
-from warmline.providers.registry import PriceBook
+from warmline.providers.registry import PriceBook, maker_of
 
 BOOK = PriceBook()
 
@@ -54,3 +54,41 @@ def test_overrides_win_and_may_name_another_model():
 def test_a_model_of_no_known_maker_can_be_priced_as_any_listed_one():
     book = PriceBook({"mine": "gpt-5.4"})
     assert book.price("mine", provider="other").input == 2.5
+
+
+@pytest.mark.parametrize(
+    ("model", "fast", "input_usd"),
+    [
+        ("gpt-6-astra", True, 20),
+        ("gpt-5.3-codex", True, 3.5),
+        ("gpt-5.2-codex", True, 3.5),
+        ("openai/gpt-5.5-fast", False, 12.5),
+        ("gpt-5.4-priority", True, 5),
+        ("gpt-6-astra-ultrafast", False, 60),
+        ("gpt-6.2-sol-ultrafast", False, 6),
+        ("gpt-5.4:flex", False, 1.25),
+        ("claude-opus-4.6-fast", False, 30),
+        ("gpt-5.4-ultrafast", False, None),
+        ("grok-code-fast", False, None),
+    ],
+)
+def test_a_tier_of_service_has_its_own_price(model, fast, input_usd):
+    price = BOOK.price(model, provider=maker_of(model).name, fast=fast)
+    assert (price and price.input) == input_usd
+
+
+@pytest.mark.parametrize("key", ["claude-sonnet-4-6 (fast)", "claude-sonnet-4-6-fast"])
+def test_a_price_for_a_tier_holds_for_that_tier_alone(key):
+    book = PriceBook({key: (7, 8, 1, 9, 9), "gpt-9": "gpt-5.4", "mine (fast)": "gpt-5.5"})
+    assert book.price("claude-sonnet-4-6", fast=True).input == 7
+    assert book.price("claude-sonnet-4-6").input == 3
+    assert book.price("gpt-9", provider="openai", fast=True).input == 5
+    assert book.price("mine", fast=True).input == 5
+
+
+@pytest.mark.parametrize(
+    ("model", "input_usd"), [("gpt-6-astra", 10), ("gpt-5.4(high)", 2.5), ("gemini-2.5-pro", 1.25)]
+)
+def test_another_maker_s_model_behind_a_gateway_has_its_price_and_gets_no_beats(model, input_usd):
+    price = BOOK.price(model, provider="anthropic")
+    assert (price.input, price.rules.read_renews) == (input_usd, False)

@@ -153,3 +153,39 @@ def test_a_hold_is_refused_while_the_settings_are_broken(admin):
     result = warmline("hold", "1h", "--all")
     assert result.exit_code == 2
     assert "max_beats" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "value"),
+    [
+        ("postgres", "OFF", None),
+        ("max_idle", " Off", None),
+        ("exclude", "/a:/b c:*/d:", ("/a", "/b c", "*/d")),
+        ("exclude", "/logs/12:30", ("/logs/12:30",)),
+    ],
+)
+def test_a_variable_is_read_as_people_type_it(key, typed, value, monkeypatch):
+    monkeypatch.setenv(f"WARMLINE_{key.upper()}", typed)
+    assert load_settings()[key] == value
+
+
+def test_a_word_is_no_address_and_hours_that_may_end_at_night_are_no_cap(admin, monkeypatch):
+    admin.write_text('active_hours = "9:00-5:00"')
+    assert f"{admin}: active_hours: 9:00-5:00 would run" in warmline("config").stderr
+    admin.unlink()
+    monkeypatch.setenv("WARMLINE_POSTGRES", "false")
+    assert 'WARMLINE_POSTGRES: Write "off", or a DSN' in warmline("config").stderr
+
+
+@pytest.mark.parametrize("digits", [30, 400, 5000])
+@pytest.mark.parametrize(
+    "line",
+    ["daily_budget_usd = N", "max_beats = N", 'max_idle = "Nh"', 'min_context_tokens = "Nk"'],
+)
+def test_a_huge_number_is_refused_wherever_it_is_written(line, digits):
+    line = line.replace("N", "9" * digits)
+    key, _, typed = line.partition(" = ")
+    results = [warmline("config", "set", key, typed.strip('"'))]
+    write_private(settings_path(), line.encode())
+    results.append(warmline("audit"))
+    assert [(each.exit_code, len(each.stderr) < 600) for each in results] == [(2, True)] * 2

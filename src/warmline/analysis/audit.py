@@ -26,7 +26,7 @@ from warmline.history.collapses import Beats, Leak, Loss, Rebuild, leak_of, rebu
 from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
-from warmline.providers.registry import PROVIDERS, PriceBook
+from warmline.providers.registry import PROVIDERS, PriceBook, cache_key
 from warmline.store.api_log import SHED_SESSION, service_name
 from warmline.wording.collapses import cause_name, fix_for
 
@@ -270,7 +270,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> defaultdict[Ke
 def _namer(by: str, digests: list[Digest]) -> _Namer:
     if by == "model":
         used = {(tally.provider, tally.model) for each in digests for tally in each.tallies}
-        names = {model: PROVIDERS[seller].cache_name(model) for seller, model in used}
+        names = {model: cache_key(PROVIDERS[seller], model)[0] for seller, model in used}
         return lambda project, each: names.get(each.model, each.model)
     if by == "day":
         return lambda project, each: time.strftime("%Y-%m-%d", time.localtime(each.time))

@@ -166,16 +166,16 @@ def find_shortfall(previous: Request, request: Request, left_tokens: int = 0) ->
 def explain(
     shortfall: Shortfall,
     rules: CacheRules,
-    cache_name: Callable[[str], str],
+    cache_key: Callable[[str], tuple[str, str]],
     renewed_at: float | None = None,
     new_day: bool = False,
 ) -> Explanation:
     """Name the cause of a collapse.
 
-    `cache_name` is equal for models that share a cache. `renewed_at` is the gap's last renewal,
-    and `new_day` says that a local midnight fell in the gap.
+    `cache_key` gives a model's canonical name, and the tier if its id names one. `renewed_at` is
+    the gap's last renewal, and `new_day` says that a local midnight fell in the gap.
     """
-    fields = list(_changed_fields(shortfall.previous, shortfall.request, cache_name))
+    fields = list(_changed_fields(shortfall.previous, shortfall.request, cache_key))
     age_s = shortfall.request.start - (renewed_at or shortfall.previous.start)
     if proofs := list(_proofs(shortfall, fields, rules, age_s)):
         return Explanation(proofs[0].cause, proofs[0].basis, proofs)
@@ -217,11 +217,12 @@ def _proofs(
 
 
 def _changed_fields(
-    before: Request, after: Request, cache_name: Callable[[str], str]
+    before: Request, after: Request, cache_key: Callable[[str], tuple[str, str]]
 ) -> Iterator[Field]:
-    if cache_name(before.model) != cache_name(after.first_model):
+    (old_name, old_tier), (name, tier) = cache_key(before.model), cache_key(after.first_model)
+    if old_name != name:
         yield Field.MODEL
-    if before.fast != after.fast:
+    if before.fast != after.fast or old_tier != tier:
         yield Field.SPEED
     if before.effort and after.effort and before.effort != after.effort:
         yield Field.EFFORT

@@ -19,18 +19,24 @@ UNPROMISED = CacheRules(lifetimes_s=(300, 86_400), is_lifetime_certain=False, re
 
 OTHER = Provider(name="other", rules=UNPROMISED, rates=lambda model, prompt_tokens, at: None)
 
-# genai-prices does not carry fast mode, which OpenAI used to call priority processing.
-FAST_FACTORS = {
-    **dict.fromkeys(("gpt-5", "gpt-5-codex", "gpt-5.1", "gpt-5.1-codex", "gpt-5.2"), 2.0),
-    **dict.fromkeys(
-        ("gpt-5.4", "gpt-5.4-mini", "gpt-5.6-sol", "gpt-5.6-terra", "gpt-5.6-luna"), 2.0
-    ),
-    "gpt-5.5": 2.5,
+# genai-prices does not carry the tiers. OpenAI used to call the fast one priority processing.
+TIER_FACTORS: dict[str, dict[str, float]] = {
+    "fast": {
+        "*": 2,
+        "gpt-5.5": 2.5,
+        "gpt-5-mini": 1.8,
+        "o4-mini": 1.82,
+        **dict.fromkeys(("gpt-4.1", "gpt-4.1-mini", "o3"), 1.75),
+    },
+    "ultrafast": {"gpt-6-astra": 6, "gpt-6.1-sol": 6, "gpt-6.2-astra": 3, "gpt-6.2-sol": 3},
+    "flex": {"*": 0.5},
 }
 
 _WRAPPING = re.compile(
     r"^(?:.*/)?(?:(?:[a-z]+\.)?openai\.)?|(?:-\d{4}-\d\d-\d\d)?(?::nitro|:floor)?$"
 )
+# What a gateway or Claude Code puts after the name to choose an effort or a window.
+_OPTIONS = re.compile(r"(?:\(\w+\)|\[\w+\]|-(?:minimal|low|medium|x?high))++$")
 _CODEX_TUNING = re.compile(r"-codex(?:-max)?$")
 
 GOOGLE = Provider(
@@ -43,8 +49,8 @@ GOOGLE = Provider(
 
 @lru_cache(maxsize=512)
 def canonical_model(model: str) -> str:
-    """A model id without a gateway's prefix or routing, or a release date."""
-    return _WRAPPING.sub("", model.strip().lower())
+    """A model id without a gateway's prefix, routing or options, or a release date."""
+    return _WRAPPING.sub("", _OPTIONS.sub("", model.strip().lower()))
 
 
 def listed_rates(name: str, prompt_tokens: int, at: float) -> Rates | None:
@@ -61,5 +67,5 @@ OPENAI = Provider(
     ),
     cache_name=canonical_model,
     rates=listed_rates,
-    fast_factors=FAST_FACTORS,
+    tier_factors=TIER_FACTORS,
 )

@@ -17,7 +17,8 @@ class Provider(Struct, frozen=True, kw_only=True):
     cache_name: Callable[[str], str] = str
     # The list prices for a canonical name, a prompt's size and a time. None for an unknown model.
     rates: Callable[[str, int, float], Rates | None]
-    fast_factors: Mapping[str, float] = {}  # fast mode's multiplier on all rates, by model
+    # By tier of service, its multiplier on all of a model's rates. "*" is any other model.
+    tier_factors: Mapping[str, Mapping[str, float]] = {}
     us_only_factor: float = 1
     # Whether a model id names a regional endpoint, which is priced like `us_only`.
     is_regional: Callable[[str], bool] = lambda model: False

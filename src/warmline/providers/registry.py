@@ -6,8 +6,10 @@ An unknown price is None, never a guess.
 import re
 import time
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from math import inf
+
+from msgspec.structs import replace
 
 from warmline.core.cache import CacheRules, Price
 from warmline.core.collapse import Collapse, Shortfall, explain
@@ -24,6 +26,8 @@ _MODEL_NAMES = {
     r"(?:^|/|openai\.)(?:gpt-\d|codex-|o\d)": OPENAI,
     r"gemini": GOOGLE,
 }
+# OpenCode and gateways name a tier of service after the model, and so does warmline.
+_TIER = re.compile(r"(?i)(?:[-:]| \()(fast|priority|ultrafast|flex)\)?$")
 
 
 @lru_cache(maxsize=512)
@@ -31,6 +35,22 @@ def maker_of(model: str) -> Provider:
     """The provider whose cache rules and list prices hold for a model, whoever resells it."""
     makers = (each for name, each in _MODEL_NAMES.items() if re.search(name, model.lower()))
     return next(makers, OTHER)
+
+
+@lru_cache(maxsize=512)
+def split_tier(model: str) -> tuple[str, str]:
+    """A model's id without its tier, and the tier or "". Other makers call whole models fast."""
+    tier = _TIER.search(model)
+    if not tier or (maker_of(model) is OTHER and not tier[0].endswith(")")):
+        return model, ""
+    return model[: tier.start()], tier[1].lower().replace("priority", "fast")
+
+
+def cache_key(provider: Provider, model: str) -> tuple[str, str]:
+    """The model's canonical name and its tier. Ids with the same key share a cache and a price."""
+    base, tier = split_tier(model)
+    maker = maker_of(base)
+    return (provider if maker is OTHER else maker).cache_name(base), tier
 
 
 def rules_of(request: Request) -> CacheRules:
@@ -54,21 +74,26 @@ class PriceBook:
         us_only: bool = False,
     ) -> Price | None:
         seller = PROVIDERS[provider]
-        name = seller.cache_name(model)
-        override = self._override(seller, name) if self._overrides else None
+        name, tier = cache_key(seller, model)
+        tier = tier or "fast" * fast
+        if tier and (override := self._override(seller, name, tier)):
+            tier = ""  # the user has priced this very tier
+        else:
+            override = self._override(seller, name, "")
+        maker = maker_of(override if isinstance(override, str) else model)
+        maker = seller if maker is OTHER else maker
+        # Through a gateway, nothing says that a read renews another maker's cache.
+        is_foreign = maker is not seller and not override
         if isinstance(override, str):
-            if (maker := maker_of(override)) is not OTHER:
-                seller = maker
-            name = seller.cache_name(override)
-            override = self._override(seller, name)
-        rates = override if isinstance(override, tuple) else seller.rates(name, prompt_tokens, at)
-        if rates is None or (fast and name not in seller.fast_factors):
+            name, named_tier = cache_key(maker, override)
+            tier, override = named_tier or tier, self._override(maker, name, "")
+        rates = override if isinstance(override, tuple) else maker.rates(name, prompt_tokens, at)
+        factors = maker.tier_factors.get(tier, {}) if tier else {"*": 1}
+        if rates is None or not (factor := factors.get(name) or factors.get("*")):
             return None
-        us_only = us_only or (not isinstance(override, tuple) and seller.is_regional(model))
-        factor = (seller.fast_factors[name] if fast else 1) * (
-            seller.us_only_factor if us_only else 1
-        )
-        return _price(rates, factor, provider)
+        if us_only or (not isinstance(override, tuple) and maker.is_regional(model)):
+            factor *= maker.us_only_factor
+        return _price(rates, factor, provider, is_foreign)
 
     def price_of(self, request: Request, one: Pass | None = None) -> Price | None:
         """The price of a request's pass (by default the first) at the time of the request."""
@@ -98,15 +123,19 @@ class PriceBook:
         plain, output, read, short, long = map(max, zip(*known, strict=True))
         return plain, output, read, short, long
 
-    def _override(self, seller: Provider, name: str) -> Rates | str | None:
-        named = reversed(list(self._overrides.items()))
-        return next((each for key, each in named if seller.cache_name(key) == name), None)
+    def _override(self, seller: Provider, name: str, tier: str) -> Rates | str | None:
+        for key, override in reversed(list(self._overrides.items())):
+            if cache_key(seller, key) == (name, tier):
+                return override
+        return None
 
 
 @lru_cache(maxsize=512)
-def _price(rates: Rates, factor: float, provider: str) -> Price:
+def _price(rates: Rates, factor: float, provider: str, is_foreign: bool) -> Price:
     plain, output, read, short, long = (rate * factor for rate in rates)
-    return Price(plain, output, read, short, long, PROVIDERS[provider].rules)
+    rules = PROVIDERS[provider].rules
+    rules = replace(rules, read_renews=False) if is_foreign else rules
+    return Price(plain, output, read, short, long, rules)
 
 
 def collapse_of(
@@ -119,7 +148,7 @@ def collapse_of(
     may_be_foreign = provider is ANTHROPIC and not previous.ttl_s
     rules = (maker_of(previous.model) if may_be_foreign else provider).rules
     new_day = time.localtime(previous.start)[:3] != time.localtime(request.start)[:3]
-    why = explain(shortfall, rules, provider.cache_name, beaten_at, new_day)
+    why = explain(shortfall, rules, partial(cache_key, provider), beaten_at, new_day)
     return Collapse(
         request.session,
         request.thread,

@@ -22,8 +22,9 @@ HOURS_JOINER = r"[-–]| to "
 
 OFF = "off"
 SHORTEST_INTERVAL_S = 60
-_NEXT_FOLDER = re.compile(r"\s*[,;]\s*(?=[/~*])|\s+(?=[~*]?/)")
-_DSN = re.compile(r"postgres(ql)?://|\s*\w+\s*=")
+MOST = 10**18  # of any number; far larger ones overflow a float or SQLite
+_NEXT_FOLDER = re.compile(r"\s*[,;:]\s*(?=[/~*])|\s+(?=[~*]?/)")
+DSN = re.compile(r"postgres(ql)?://|\s*\w+\s*=")
 _PASSWORD = re.compile(r"password\s*=|://[^/@]*:.*@", re.IGNORECASE)
 _PRICE_EXAMPLE = "input, output, cache_read, cache_write_5m and cache_write_1h"
 
@@ -31,19 +32,19 @@ _PRICE_EXAMPLE = "input, output, cache_read, cache_write_5m and cache_write_1h"
 def typed_value(key: str, typed: str) -> object:
     """The value that a settings file would hold."""
     if key.endswith("_tokens"):
-        if re.fullmatch(r"[1-9]\d{0,2}([., ']\d{3})+", typed):
+        if re.fullmatch(r"[1-9]\d{0,2}([., ']\d{3}){1,6}", typed):
             return int(re.sub(r"\D", "", typed))
-        if match := re.fullmatch(r"(\d+(?:\.\d{1,2})?) ?([km])", typed.lower()):
+        if match := re.fullmatch(r"(\d{1,18}(?:\.\d{1,2})?) ?([km])", typed.lower()):
             return round(float(match[1]) * (1e3 if match[2] == "k" else 1e6))
     if match := re.fullmatch(r"([1-9]\d{0,2})\.(\d{3})", typed):
         small, large = f"{float(typed):g}", match[1] + match[2]
         raise WarmlineError(f"{key}: {typed} could be {small} or {large}. Write one of those.")
     try:
         value: object = msgspec.toml.decode(f"value = {typed}")["value"]
-    except msgspec.DecodeError:
+    except (ValueError, RecursionError):  # it is no TOML, or is past what Python reads
         value = typed
     if key == "active_hours":
-        _refuse_twelve_hour_clock(str(value))
+        refuse_twelve_hour_clock(str(value))
     if key == "exclude" and isinstance(value, str) and re.search(r",(?!\s*([/~*]|$))", value):
         raise WarmlineError(
             f"exclude: {typed} has a comma with no whole path after it. Start each folder with "
@@ -52,7 +53,7 @@ def typed_value(key: str, typed: str) -> object:
     return value
 
 
-def _refuse_twelve_hour_clock(typed: str) -> None:
+def refuse_twelve_hour_clock(typed: str) -> None:
     """Refuses 9:00-5:00, which may end in the afternoon or at night. 22:00-6:00 is clear."""
     parts = re.split(HOURS_JOINER, typed)
     start, end = parts[0], parts[-1].strip()
@@ -85,10 +86,9 @@ def _switch(value: object) -> bool:
     return value
 
 
-def _number(fix: str, *, most: float = math.inf, whole: bool = False) -> Callable[[Any], float]:
+def _number(fix: str, *, most: float = MOST, whole: bool = False) -> Callable[[Any], float]:
     def parse(value: Any) -> float:
-        is_number = type(value) in (int, float) and math.isfinite(value)
-        if not is_number or not 0 <= value <= most or (whole and value % 1):
+        if type(value) not in (int, float) or not 0 <= value <= most or (whole and value % 1):
             raise ValueError(fix)
         return int(value) if whole else float(value)
 
@@ -105,7 +105,7 @@ def _percent(value: object) -> float:
 
 def _duration(value: object) -> float:
     seconds = quantities.parse_duration(value) if isinstance(value, str) else None
-    if seconds is None:
+    if seconds is None or seconds > MOST:
         raise ValueError('Write a duration with its unit, such as "4m" or "8h".')
     return seconds
 
@@ -132,7 +132,7 @@ def _hours(value: object) -> Hours:
 
 def _dsn(value: object) -> str:
     # Not a ValueError, whose message would repeat the value.
-    if not isinstance(value, str) or not _DSN.match(value) or _PASSWORD.search(value):
+    if not isinstance(value, str) or not DSN.match(value) or _PASSWORD.search(value):
         raise WarmlineError(
             'postgres: Write a DSN with no password, such as "postgresql://me@host/database". '
             "Put the password in ~/.pgpass."
@@ -145,7 +145,7 @@ def _folders(value: object) -> tuple[str, ...]:
     if not all(isinstance(each, str) and each.startswith(("/", "~", "*")) for each in listed):
         raise ValueError('Write whole paths or patterns, such as ["~/scratch", "*/sandbox-*"].')
     if isinstance(value, str):
-        listed = _NEXT_FOLDER.split(value.strip().rstrip(","))
+        listed = _NEXT_FOLDER.split(value.strip().rstrip(",;:"))
     return tuple(os.path.expanduser(each).rstrip("/") for each in listed)
 
 
@@ -174,7 +174,11 @@ def _user_name(value: object) -> str:
 
 
 def _or_off(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: None if value == OFF else parse(value)
+    return lambda value: None if is_off(value) else parse(value)
+
+
+def is_off(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() == OFF
 
 
 KEYS = {
@@ -334,7 +338,8 @@ def _no_such_key(key: str) -> str:
 
 def quote(key: str, value: object) -> str:
     shown = repr(value) if isinstance(value, float) else msgspec.json.encode(value).decode()
-    return f"{key if key.isprintable() else repr(key)} = {discreet(shown)}"
+    shown = discreet(shown)
+    return f"{key if key.isprintable() else repr(key)} = {shown[:200]}{'…' * (len(shown) > 200)}"
 
 
 def discreet(text: str) -> str:

@@ -23,14 +23,16 @@ from warmline.providers.anthropic.rules import TTL_5M
 from warmline.store.home import ADMIN_VARIABLE, SETTINGS_NAME, SYSTEM_PATH, admin_path
 from warmline.store.paths import home
 from warmline.store.setting_keys import (
+    DSN,
     KEYS,
-    OFF,
     check_table,
     closest_key,
     discreet,
+    is_off,
     parse_value,
     price_book,
     quote,
+    refuse_twelve_hour_clock,
     typed_value,
 )
 from warmline.wording import quantities
@@ -138,7 +140,7 @@ class Settings:
 
     def _take(self, key: str, value: Any, origin: Origin) -> None:
         # Unlike a file, the environment is a fit place for a password.
-        is_secret = (key, origin) == ("postgres", Origin.ENVIRONMENT) and value != OFF
+        is_secret = (key, origin) == ("postgres", Origin.ENVIRONMENT) and not is_off(value)
         self._values[key] = value if is_secret else parse_value(key, value)
         self.in_force[key], self.origins[key] = value, origin
 
@@ -216,6 +218,8 @@ def _parsed(
     """A daemon loads the settings for every decision."""
     with _naming(admin_path()):
         check_table(admin := _decoded(admin_text))
+        # A user's own file is spared this, because `config set` once wrote such hours there.
+        refuse_twelve_hour_clock(str(admin.get("active_hours", "")))
     given: dict[str, Any] = {}
     for name, typed in variables:
         with _naming(name):
@@ -266,9 +270,13 @@ def _decoded(text: str) -> dict[str, Any]:
             f"{error}: {shown}. Write each setting once, as "
             'key = value, with text in straight quotes (max_idle = "8h") and true in lower case.'
         ) from None
+    except (ValueError, RecursionError):
+        raise WarmlineError("A number is too long, or a list too deep. Correct it.") from None
 
 
 def _from_variable(key: str, typed: str) -> dict[str, Any]:
+    if key == "postgres" and not is_off(typed) and not DSN.match(typed):
+        raise WarmlineError('Write "off", or a DSN such as "postgresql://me@host/database".')
     if key in ("postgres", "user_name"):
         return {key: typed}
     if key in (*KEYS, "prices"):

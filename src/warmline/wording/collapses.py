@@ -144,6 +144,8 @@ def _proof(proof: Proof, shortfall: Shortfall, beaten_at: float | None) -> str:
             return _age(shortfall, beaten_at)
         case Field.MODEL:
             return f"model {before.model} → {after.first_model}"
+        case Field.SPEED if before.model != after.first_model:
+            return f"speed {before.model} → {after.first_model}"
         case Field.SPEED:
             return "speed standard → fast" if after.fast else "speed fast → standard"
         case Field.EFFORT:

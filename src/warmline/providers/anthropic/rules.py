@@ -23,7 +23,7 @@ ANTHROPIC = Provider(
     rules=CacheRules(lifetimes_s=(TTL_5M, TTL_1H), lookback_blocks=20),
     cache_name=canonical_model,
     rates=listed_rates,
-    fast_factors=FAST_FACTORS,
+    tier_factors={"fast": FAST_FACTORS},
     us_only_factor=1.1,
     is_regional=is_regional,
 )
