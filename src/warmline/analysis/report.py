@@ -225,7 +225,7 @@ def report(
                 read_whole_beats(now, [], session),
                 None if scope == Scope() else scope,
             )
-            for session in _sessions_to_chart(sessions, beats)
+            for session in _sessions_to_chart([s for s in sessions if s.requests], beats)
         ],
         findings=findings(Week(history, settings.prices, beats, scope), None, None),
         realised=realised(sent, beaten_gaps, ttl_gains, scope, only),
@@ -250,7 +250,7 @@ def _figures(group: Group, losses: list[Loss]) -> tuple[int, float | None, float
 def _session_totals(
     groups: list[Group], digests: list[Digest], losses: list[Loss], names: dict[str, str]
 ) -> list[SessionTotal]:
-    visits = defaultdict(list)
+    visits: defaultdict[str, list[tuple[float, bool, str, str]]] = defaultdict(list)
     for digest in digests:
         for tally in digest.tallies:
             visit = (tally.time, digest.is_subagent, digest.project, tally.client)
