@@ -134,7 +134,7 @@ test("usage limits and background jobs are passed on", async () => {
   await session.fire("session.measure", { changed: "rateLimits", rateLimits })
   await session.fire("classic.Stop", { background_tasks: [job("old")] })
   await session.fire("classic.Stop", { background_tasks: [job("old"), job("new")] })
-  await session.endTurn()
+  await session.pass(16)
 
   const { rate_limits: [limit], jobs } = session.reports.at(-1)
   assert.deepEqual([limit.percent, limit.resets_at], [82, 1_800_003_600])

@@ -109,3 +109,23 @@ test("after an update, one session rebuilds the environment without asking", asy
   await second.endTurn()
   assert.deepEqual(second.commands, [])
 })
+
+test("a working environment is not built again", async () => {
+  const files = { ...AGREED, "/data/venv/built-from": "/plugin/1" }
+  const session = await openShop(undefined, { files })
+  await setUp(session)
+  assert.deepEqual(commandsWith(session, "install"), [])
+})
+
+test("the setup passes on the last line of Python's own error", async () => {
+  const session = await openShop(/warmline.cli.setup/)
+  await setUp(session)
+  assert.match(session.logged.at(-1), /^Not set up\. the details/)
+})
+
+test("a copy that `warmline install` wrote needs no setup", async () => {
+  const session = await open()
+  await setUp(session)
+  assert.deepEqual(session.commands, [])
+  assert.match(session.logged.join(), /^Already set up/)
+})
