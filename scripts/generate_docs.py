@@ -7,9 +7,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, get_args, get_origin
 
 import click
-from msgspec import inspect
+from msgspec import Struct, structs
 
 from warmline.analysis.audit import Audit
 from warmline.analysis.backtest import Backtest
@@ -30,6 +31,7 @@ from warmline.routes.probe import Measurement
 from warmline.store.setting_keys import KEYS
 
 DOCS = Path(__file__).parents[1] / "docs"
+CONTAINER_MARKS = {list: "[]", tuple: "[]", dict: ".*"}
 # What each command prints with --json.
 RESULTS = {
     "audit": Audit,
@@ -102,22 +104,20 @@ def list_of_rules() -> str:
     return "".join(lines)
 
 
-def fields_of(result: type) -> dict[str, inspect.Type]:
-    described = inspect.type_info(result)
-    if hasattr(described, "fields"):
-        return {field.encode_name: field.type for field in described.fields}
-    return dict.fromkeys(result.__annotations__, inspect.AnyType())  # a plain class
+def fields_of(result: type) -> dict[str, Any]:
+    """Each field's name in JSON, with its type."""
+    if issubclass(result, Struct):
+        return {field.encode_name: field.type for field in structs.fields(result)}
+    return result.__annotations__
 
 
-def objects_in(kind: inspect.Type, path: str) -> Iterator[tuple[str, type]]:
+def objects_in(kind: Any, path: str) -> Iterator[tuple[str, type]]:
     """The objects that a field can hold, each with its path."""
-    if isinstance(kind, inspect.StructType | inspect.DataclassType):
-        yield path, kind.cls
-    elif isinstance(kind, inspect.UnionType):
-        for each in kind.types:
-            yield from objects_in(each, path)
-    elif isinstance(kind, inspect.CollectionType):
-        yield from objects_in(kind.item_type, f"{path}[]")
+    container = get_origin(kind)
+    if container is None and isinstance(kind, type) and issubclass(kind, Struct):
+        yield path, kind
+    for inner in get_args(kind):
+        yield from objects_in(inner, path + CONTAINER_MARKS.get(container, ""))
 
 
 def list_of_json() -> str:
