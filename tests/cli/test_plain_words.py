@@ -20,7 +20,7 @@ COMMANDS = "status log top hold pause resume beat probe watch run unenrol status
 def test_help_is_plain(command):
     result = warmline(*command.split(), "--help")
     assert result.exit_code == 0, result.output
-    assert JARGON.findall(result.stdout.partition("See what")[0]) == []
+    assert JARGON.findall(result.stdout) == []
 
 
 def test_screens_are_plain_and_fit():

@@ -134,7 +134,7 @@ def audit_command(
 @histories.demo_option
 @json_option
 def show_command(session: str, show_all: bool, demo: bool, as_json: bool) -> None:
-    """Chart one session, with its gaps, beats and collapses.
+    """Chart one session, with its breaks, beats and collapses.
 
     SESSION is a session's name, the start of its id, or a path. Without it, the latest is shown.
 
