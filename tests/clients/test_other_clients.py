@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import sys
 from contextlib import closing
 
 import pytest
@@ -25,13 +24,9 @@ from tests.support.other_clients import (
     save_pi,
     stamp,
     switch_then_pause,
+    zstd,
 )
 from warmline.clients import opencode
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 GPT = switch_then_pause("gpt-5.5", "gpt-5.4")
 CLAUDE = switch_then_pause("claude-sonnet-4-6", "claude-opus-4-6")
@@ -247,7 +242,166 @@ def test_opencodes_agent_switch_and_pruning_are_suspects():
     with closing(open_opencode()) as db:
         add_opencode(db, messages, session="ses_child", parent="ses_one")
         part = json.dumps({"state": {"time": {"compacted": millis(10)}}})
-        db.execute("INSERT INTO part VALUES ('ses_child', ?)", [part])
+        db.execute("INSERT INTO part (session_id, data) VALUES ('ses_child', ?)", [part])
     (collapse,) = audited()["collapses"]
     assert collapse["suspects"][:2] == ["agent_change", "microcompaction"]
     assert (collapse["session"], collapse["thread"]) == ("ses_one", "ses_child")
+
+
+def found():
+    return [(each["lost_tokens"], each["suspects"]) for each in audited()["collapses"]]
+
+
+def fork_of(parent, turn, without=(), **meta):
+    """A fork that replays its parent's rows, all at the moment of the fork."""
+    first, *own = codex_rows([turn], LATER_THREAD, forked_from_id=THREAD, **meta)
+    replay = [{**row, "timestamp": stamp(turn.at - 1)} for row in (first, *parent)]
+    own[-1]["payload"]["info"]["total_token_usage"]["input_tokens"] += 10**6
+    return [row for row in replay + own if row["payload"].get("type") not in without]
+
+
+@pytest.mark.parametrize("without", [(), ("task_started",)])
+@pytest.mark.parametrize(
+    ("prompt_tokens", "read", "expected"),
+    [(102_000, 3000, [(98_000, ["fork"])]), (102_000, 101_000, []), (30_000, 3000, [])],
+)
+def test_a_codex_fork_that_inherits_the_prompt_should_read_it(
+    without, prompt_tokens, read, expected
+):
+    parent = codex_rows([*GPT[:2], Turn(200, 150_000, 101_000, "gpt-5.5")])
+    save_codex(parent)
+    fork = fork_of(codex_rows(GPT[:2]), Turn(60, prompt_tokens, read, "gpt-5.5"), without)
+    save_codex(fork, LATER_THREAD)
+    assert (audited()["requests"], found()) == (4, expected)
+
+
+@pytest.mark.parametrize("has_records", [False, True])
+def test_codex_rows_that_repeat_far_apart_count_once(has_records):
+    rows = codex_rows(GPT, has_records=has_records)
+    save_codex(rows)
+    whole = audited()
+    save_codex([*rows, *rows[1:]])
+    assert (audited()["tokens"], audited()["collapses"]) == (whole["tokens"], whole["collapses"])
+
+
+@pytest.mark.parametrize(("tier", "factor"), [("priority", 2), ("ultrafast", 6), ("flex", 0.5)])
+def test_a_codex_tier_changes_the_bill_and_is_a_setting(tier, factor):
+    rows = codex_rows([Turn(at, 100_000, 0, "gpt-6-astra") for at in (0, 30)])
+    settings = codex_row(20, "event_msg", thread_settings={"service_tier": tier})
+    save_codex([*rows[:8], settings, *rows[8:]])
+    audit = audited()
+    assert audit["bill_usd"] == pytest.approx(1.005 * (1 + factor))
+    assert causes(audit) == [("setting_changed", pytest.approx(0.9 * factor))]
+
+
+@pytest.mark.parametrize("odd", ["none", 7, []])
+def test_usage_of_a_wrong_type_is_a_damaged_line(odd):
+    codex, pi, messages = codex_rows(GPT), pi_rows(CLAUDE), list(opencode_messages(CLAUDE))
+    codex[-2:] = [codex_row(7300, "event_msg", type="token_count", info={"last_token_usage": odd})]
+    pi[-1]["message"]["usage"] = messages[-1][1]["tokens"] = odd
+    save_codex(codex), save_pi(pi), save_opencode(messages)
+    audit = audited()
+    assert (audit["requests"], audit["skipped_lines"]) == (12, 3)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"type": "compaction"},
+        {"type": "branch_summary"},
+        {"type": "usage", "kind": "title", "model": "claude-sonnet-4-6"},
+    ],
+)
+def test_pis_work_beside_the_conversation_is_billed_and_is_no_collapse(row):
+    rows = pi_rows(CLAUDE[:2], is_tree=False)
+    save_pi(rows)
+    before = audited()["bill_usd"]
+    aside = {**row, "timestamp": stamp(10), "usage": {"input": 100_000, "output": 1000}}
+    save_pi([*rows[:4], aside, *rows[4:]])
+    audit = audited()
+    assert (audit["bill_usd"], audit["waste_usd"]) == (pytest.approx(before + 0.315), 0)
+
+
+def test_each_step_of_an_opencode_message_is_a_request():
+    save_opencode(messages := list(opencode_messages(CLAUDE[1:2])))
+    assert audited()["requests"] == 1
+    last = messages[-1][1]["tokens"]
+    first = {**last, "cache": {"read": 0, "write": 100_000}}
+    with closing(open_opencode()) as db:
+        for at, counts in ((31, first), (32, last)):
+            step = json.dumps({"type": "step-finish", "tokens": counts})
+            db.execute("INSERT INTO part VALUES ('ses_one', ?, 2, ?, NULL)", [step, millis(at)])
+        db.execute("UPDATE message SET time_updated = time_updated + 1")
+    audit = audited()
+    assert (audit["requests"], audit["tokens"]["cache_write"], found()) == (2, 101_000, [])
+
+
+def test_opencode_messages_that_are_deleted_stay_in_the_bill():
+    save_opencode(opencode_messages(CLAUDE))
+    whole = audited()
+    for number in (4, 6, 2, 10):
+        with closing(open_opencode()) as db:
+            db.execute("DELETE FROM message WHERE id = ?", [number])
+        audit = audited()
+        assert (audit["tokens"], audit["collapses"]) == (whole["tokens"], whole["collapses"])
+
+
+@pytest.mark.parametrize("name", ["opencode.db", "moved"])
+def test_a_linked_opencode_database_is_read_with_its_journal(name, tmp_path):
+    link = save_opencode([])
+    link.symlink_to(link.rename(tmp_path / name))
+    with closing(open_opencode()) as db:
+        add_opencode(db, opencode_messages(CLAUDE))
+        assert audited()["requests"] == warmline_json("audit", link.parent)["requests"] == 5
+
+
+def pi_loop(*steps, model="claude-sonnet-4-6"):
+    """Each step is its prompt's size, its read, and the role or the row that came before it."""
+    header, *rows = pi_rows([Turn(20 * n, *step[:2], model) for n, step in enumerate(steps)])
+    for number, (*_, before) in enumerate(steps):
+        given, reply = rows[3 * number + 1 : 3 * number + 3]
+        given["message"]["role"] = "user" if before == "user" else "toolResult"
+        if before not in ("user", "tool"):
+            rows[3 * number]["type"] = before
+        if "claude" not in model:
+            usage = reply["message"]["usage"]
+            usage["input"], usage["cacheWrite"] = usage["cacheWrite"], 0
+    save_pi([header, *rows])
+    return audited()["collapses"]
+
+
+@pytest.mark.parametrize(("before", "suspect"), [("tool", "shrank"), ("context_edit",) * 2])
+def test_a_prompt_that_shrank_says_by_how_much(before, suspect):
+    [collapse] = pi_loop((160_000, 0, "user"), (90_000, 20_000, before))
+    assert collapse["suspects"] == [suspect]
+    assert "the prompt shrank by 70k" in collapse["evidence"]
+
+
+@pytest.mark.parametrize(("step_read", "suspects"), [(None, ["new_prompt"]), (0, [])])
+def test_misses_at_new_prompts_alone_point_to_the_client(step_read, suspects):
+    steps = []
+    for size in range(50_000, 80_000, 1000):
+        is_prompt = size % 6000 == 2000
+        read = 0 if is_prompt else size - 1000 if step_read is None else step_read
+        steps.append((size, read, "user" if is_prompt else "tool"))
+    last_prompt = [each for each in pi_loop(*steps) if each["lost_tokens"] == 73_000]
+    assert [each["suspects"] for each in last_prompt] == [suspects]
+
+
+@pytest.mark.parametrize(("read", "suspects"), [(59_904, ["server"]), (40_000, [])])
+def test_a_lost_prefix_that_is_read_later_points_to_the_server(read, suspects):
+    steps = [(60_000, 0), (70_000, 2432), (80_000, 70_000), (90_000, read)]
+    collapses = pi_loop(*((*step, "tool") for step in steps), model="gpt-5.5")
+    assert [each["suspects"] for each in collapses] == [suspects] * 2
+
+
+@pytest.mark.parametrize(("model", "suspects"), [("gemini-2.5-pro", ["lag"]), ("gpt-5.5", [])])
+def test_only_a_cache_that_is_known_to_lag_is_suspected_of_it(model, suspects):
+    [collapse] = pi_loop((38_000, 0, "user"), (39_000, 31_700, "tool"), model=model)
+    assert collapse["suspects"] == suspects
+
+
+def test_misses_that_leave_only_the_provider_are_set_beside_the_usual_rate():
+    sizes = range(20_000, 220_000, 1000)
+    pi_loop(*((n, 0 if n % 50_000 == 0 else n - 1000, "tool") for n in sizes), model="gpt-5.5")
+    assert "miss 2.0% of the time here, and 2.7% in public" in audited()["causes"][0]["fix"]

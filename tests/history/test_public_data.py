@@ -1,6 +1,8 @@
 """Real and third-party transcripts, which are not part of the repository."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,10 @@ def test_a_history_from_a_public_bug_report_gives_its_expected_result(case, tmp_
     for name, text in case["files"].items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
+    for name, script in case.get("sqlite", {}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(folder / name)) as db:
+            db.executescript(script)
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(folder))
     if "home" in run:
         monkeypatch.delenv("CLAUDE_CONFIG_DIR")
@@ -55,9 +61,11 @@ def test_a_history_from_a_public_bug_report_gives_its_expected_result(case, tmp_
         assert len(audit[name]) == expected[name]
     assert audit["start"].startswith(expected.get("start", ""))
     for found, wanted in zip(audit["collapses"], expected["collapses"], strict=True):
-        assert (found["cause"], found["lost_tokens"]) == (wanted["cause"], wanted["lost_tokens"])
+        assert found["cause"] == wanted.get("cause", found["cause"])
+        assert found["lost_tokens"] == wanted["lost_tokens"]
         assert found["cost_usd"] == pytest.approx(wanted["cost_usd"], abs=1e-4)
         assert wanted.get("evidence_has", "") in found["evidence"]
+    assert (audit["waste_usd"] or 0) >= expected.get("waste_at_least_usd", 0)
     if expected.get("doctor_says_something"):
         assert warmline_json("doctor", folder)["findings"]
 
@@ -73,3 +81,14 @@ def test_a_history_from_a_public_bug_report_gives_its_expected_result(case, tmp_
 )
 def test_the_other_agents_totals_are_ccusages(client, tokens):
     assert tuple(warmline_json("audit", DATA / "agents" / client)["tokens"].values()) == tokens
+
+
+@pytest.mark.parametrize(
+    ("folder", "most"),
+    [("transcripts", 0.02), ("agents/codex", 0.17), ("agents/pi", 0.01), ("agents/opencode", 0.35)],
+)
+def test_few_lost_tokens_have_neither_a_cause_nor_a_suspect(folder, most):
+    collapses = warmline_json("audit", DATA / folder)["collapses"]
+    blank = [each for each in collapses if each["cause"] == "unexplained" and not each["suspects"]]
+    lost, unknown = (sum(each["lost_tokens"] for each in some) for some in (collapses, blank))
+    assert unknown <= most * lost

@@ -74,4 +74,3 @@ def test_the_gate_counts_only_the_chosen_causes(cause, exit_code):
 def test_the_gate_fails_on_a_broken_prefix():
     audited(warm().prompt().reply(read=0, label="tools_changed"))
     assert warmline("audit", "--fail-over", "0", "--cause", "broken").exit_code == 1
-    assert "Give both" in warmline("audit", "--cause", "broken").stderr

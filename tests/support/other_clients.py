@@ -2,10 +2,16 @@
 
 import json
 import sqlite3
+import sys
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
 
 START = 1_798_000_000
 THREAD = "01a2d699-4131-7733-8b3d-1b3955aa1b80"
@@ -133,7 +139,8 @@ def open_opencode(version=1):
     db.executescript(f"""
         PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
         CREATE TABLE IF NOT EXISTS credential (value);
-        CREATE TABLE IF NOT EXISTS part (session_id, data);
+        CREATE TABLE IF NOT EXISTS part
+            (session_id, data, message_id, time_created, id INTEGER PRIMARY KEY);
         CREATE TABLE IF NOT EXISTS {sessions}
             (id PRIMARY KEY, parent_id, directory, version, time_created);
         CREATE TABLE IF NOT EXISTS {messages}

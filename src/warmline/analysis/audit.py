@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from warmline.analysis.lookups import limit_units
 from warmline.core.cache import Price
-from warmline.core.collapse import Cause, Collapse, LeakKind, Suspect
+from warmline.core.collapse import SHORT_PAUSE_S, Cause, Collapse, LeakKind, Suspect
 from warmline.core.limits import LimitUnits
 from warmline.core.request import Usage
 from warmline.errors import WarmlineError
@@ -26,16 +26,24 @@ from warmline.history.collapses import Beats, Leak, Loss, Rebuild, leak_of, rebu
 from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
-from warmline.providers.registry import PROVIDERS, PriceBook, cache_key
+from warmline.providers.registry import PROVIDERS, PriceBook, cache_key, maker_of
 from warmline.store.api_log import SHED_SESSION, service_name
-from warmline.wording.collapses import cause_name, fix_for
+from warmline.wording.collapses import cause_name, fix_for, providers_misses
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Loss], str]  # (project, item) -> the name of its group
 _PRICE_KEY = attrgetter("time", "provider", "model", "prompt_tokens", "fast", "us_only")
 _IN_ORDER = attrgetter("time", "session", "thread")
-_WITHOUT_FIX = (None, Suspect.SERVER, Suspect.API_ERROR, Suspect.PAUSE)
+_WITHOUT_FIX = {
+    None,
+    Suspect.LAG,
+    Suspect.SERVER,
+    Suspect.WEB_SEARCH,
+    Suspect.API_ERROR,
+    Suspect.PAUSE,
+}
+LEAST_REQUESTS_FOR_A_RATE = 100
 
 
 class Tokens(Struct, frozen=True):
@@ -162,7 +170,7 @@ def audit(
     usage = total(usage for bill in bills.values() for usage in bill.usages)
     damage = {path: each.damage for path, each in history.entries.items() if path in history.files}
     bill_usd = _sum_usd([cost for bill in bills.values() for cost in bill.costs_usd])
-    causes = kinds_of_waste(losses)
+    causes = [_beside_others(each, digests, collapses) for each in kinds_of_waste(losses)]
     shown = {group.name for group in groups} | {waste.costliest.session for waste in causes}
     return Audit(
         requests=sum(bill.requests for bill in bills.values()),
@@ -358,6 +366,24 @@ def kinds_of_waste(losses: list[Loss]) -> list[Waste]:
             )
         )
     return sorted(kinds, key=lambda waste: weight(waste.toll), reverse=True)
+
+
+def _beside_others(waste: Waste, digests: list[Digest], collapses: list[Collapse]) -> Waste:
+    """Where nothing is on record, compares the rate of misses with the provider's usual one."""
+    maker = maker_of(waste.costliest.model)
+    if waste.cause is not Cause.UNEXPLAINED or waste.suspect or not maker.usual_miss_share:
+        return waste
+
+    def is_same(each: Tally | Collapse) -> bool:
+        return each.client == waste.client and maker_of(each.model) is maker
+
+    requests = sum(tally.requests for each in digests for tally in each.tallies if is_same(tally))
+    if requests < LEAST_REQUESTS_FOR_A_RATE:
+        return waste
+    quick = (c for c in collapses if c.cause is waste.cause and c.gap_s <= SHORT_PAUSE_S)
+    # The usual rate counts a miss where over a fifth is lost.
+    misses = sum(is_same(each) and 4 * each.lost_tokens > each.read_tokens for each in quick)
+    return replace(waste, fix=providers_misses(misses / requests, maker.usual_miss_share))
 
 
 def _long_gaps(digests: list[Digest], beats: Beats) -> LongGaps:

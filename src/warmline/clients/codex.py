@@ -11,10 +11,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
+from msgspec.structs import replace
 
+from warmline.core.cache import is_miss
 from warmline.core.request import MAIN, Preceding, Request, Usage
-from warmline.history.client import Client, Transcript
+from warmline.history.client import Client, Lead, Transcript
 from warmline.history.lines import RowDecoder, RowLog, seconds
 from warmline.providers.anthropic.rules import Count
 from warmline.providers.automatic import OPENAI, OTHER
@@ -25,14 +27,17 @@ _EVENTS: dict[str | None, int] = {
     "thread_rolled_back": Preceding.REWIND,
     "stream_error": Preceding.API_ERROR,
 }
+_CALL_EVENTS = {"web_search_call": Preceding.WEB_SEARCH, "view_image": Preceding.IMAGE}
 _STATE_EVENTS = {
     **dict.fromkeys(("tools", "top_level_tools"), Preceding.TOOL_LIST),
     **dict.fromkeys(("agents_md", "skills", "host_skills"), Preceding.INSTRUCTIONS),
 }
+_BILLED = re.compile(r"\.type|\.payload(\.(type|info|usage))?|.*\.last_token_usage|.*_tokens")
+_UNBILLED_ROWS = ("response_item", "turn_context", "session_meta", "compacted", "world_state")
 _ID_TIME = slice(13)  # the start of a version 7 UUID is its time
 _ID_VERSION = slice(14, 15)
 _NO_USAGE = Usage()
-LONGEST_REPLAY_S = 5  # a fork writes its parent's rows at once
+REPLAY_PAUSE_S = 1  # a fork writes its parent's rows at once, so a pause ends them
 
 FOLDERS = ("sessions", "archived_sessions")
 
@@ -80,6 +85,7 @@ class Payload(Struct, gc=False):
     info: Info | None = None
     model: str | None = None
     effort: str | None = None
+    service_tier: str | None = None
     thread_settings: ThreadSettings | None = None
     # Of session_meta:
     id: str | None = None
@@ -113,7 +119,9 @@ class CodexRow(Struct, gc=False):
 DECODER = RowDecoder(
     CodexRow,
     is_row=lambda found: "type" in found and "payload" in found,
-    is_billed=lambda record, path: path.endswith("_tokens"),
+    is_billed=lambda record, path: (
+        bool(_BILLED.fullmatch(path)) and record.get("type") not in _UNBILLED_ROWS
+    ),
 )
 
 
@@ -130,8 +138,11 @@ class Rollout(RowLog[CodexRow]):
     model: str = "unknown"
     effort: str | None = None
     appends_effort: bool = False  # so a change of effort keeps the prefix
-    fast: bool = False
-    forked_at: float | None = None  # set while the rows are a replay of the parent's
+    tier: str | None = None
+    fork: Lead | None = None
+    replayed_at: float | None = None  # set while the rows are a replay of the parent's
+    is_in_old_turn: bool = False
+    counted: set[str] = field(default_factory=set)  # a mark of each request, as rows repeat
     total_tokens: int = 0
     has_records: bool = False  # if so, the token_count rows only repeat them
     # What has come in for the next request
@@ -157,6 +168,7 @@ class Rollout(RowLog[CodexRow]):
             elif kind == "turn_context":
                 self._drop_reply()
                 self.model, self.effort = payload.model or self.model, payload.effort
+                self.tier = payload.service_tier or self.tier
             elif kind == "compacted" and not self._is_replay(seconds(row.timestamp)):
                 self._drop_reply()
                 self.events |= Preceding.COMPACTION
@@ -180,25 +192,33 @@ class Rollout(RowLog[CodexRow]):
         self.thread = MAIN if self.session == self.thread_id else self.thread_id
         self.project, self.version = meta.cwd or self.project, meta.cli_version
         self.is_headless = meta.source == "exec"
-        self.forked_at = at if meta.forked_from_id else None
+        if meta.forked_from_id:
+            self.fork, self.replayed_at = Lead(meta.forked_from_id, forked_at=at), at
 
     def _add_event(self, event: Payload, moment: datetime | None) -> None:
         if event.type == "task_started":
             self._drop_reply()
             self.input_at = seconds(moment)
-            if self.forked_at is not None and self._is_own_turn(
-                event.turn_id or "", self.forked_at
-            ):
-                self.forked_at, self.events = None, 0
+            if self.replayed_at is not None:
+                self._judge_turn(event.turn_id or "")
         elif event.thread_settings:
-            self.fast = event.thread_settings.service_tier in ("priority", "fast")
+            self.tier = event.thread_settings.service_tier
         elif event.type in _EVENTS:
             self.events |= _EVENTS[event.type]
 
-    def _is_own_turn(self, turn_id: str, forked_at: float) -> bool:
+    def _judge_turn(self, turn_id: str) -> None:
+        """A turn that is no older than its thread is the fork's own, and ends the replay."""
         if turn_id[_ID_VERSION] == self.thread_id[_ID_VERSION] == "7":
-            return turn_id[_ID_TIME] >= self.thread_id[_ID_TIME]
-        return self.input_at > forked_at + LONGEST_REPLAY_S
+            self.is_in_old_turn = turn_id[_ID_TIME] < self.thread_id[_ID_TIME]
+            if not self.is_in_old_turn:
+                self.replayed_at, self.events = None, 0
+
+    def _is_parents(self, at: float) -> bool:
+        """Whether a fork's usage row at this time is a replay."""
+        if self.replayed_at is not None and not self.is_in_old_turn:
+            is_replay = at < self.replayed_at + REPLAY_PAUSE_S
+            self.replayed_at = max(at, self.replayed_at) if is_replay else None
+        return self.replayed_at is not None
 
     def _add_item(self, item: Payload, at: float) -> None:
         kind = item.type or ""
@@ -208,6 +228,7 @@ class Rollout(RowLog[CodexRow]):
             reply.end = at or reply.end
             if is_call:
                 reply.tools += (item.name or kind,)
+                reply.reply_events |= _CALL_EVENTS.get(item.name or kind, 0)
             elif kind == "reasoning":
                 reply.has_thinking = True
         elif kind.endswith("_output"):
@@ -235,31 +256,50 @@ class Rollout(RowLog[CodexRow]):
         """These rows repeat. One stands for a request only if the thread's total has moved."""
         total = _total_tokens(info.total_token_usage)
         if info.last_token_usage and (not total or total != self.total_tokens):
-            self._add_request(info.last_token_usage, self.model, total or seconds(moment), moment)
+            self._add_request(info.last_token_usage, self.model, "", total, seconds(moment))
         self.total_tokens = total
 
     def _add_record(self, record: Payload, moment: datetime | None) -> None:
         if record.usage and record.thread_id in (None, self.thread_id or record.thread_id):
             self.has_records = True
-            total = _total_tokens(record.thread_token_usage)
-            name = f"{record.response_id} {total or seconds(moment)}"
-            self._add_request(record.usage, record.model or self.model, name, moment)
+            model, total = record.model or self.model, _total_tokens(record.thread_token_usage)
+            self._add_request(record.usage, model, f"{record.response_id} ", total, seconds(moment))
 
     def _add_request(
-        self, counts: CodexCounts, model: str, name: str | float, moment: datetime | None
+        self, counts: CodexCounts, model: str, response: str, total: int, at: float
     ) -> None:
-        message_id = f"{self.thread_id or self.session} {name} {counts.input_tokens}"
-        is_repeat = self.requests and self.requests[-1].message_id == message_id
-        if self.forked_at is not None or not counts.input_tokens or is_repeat:
+        name = f"{total or at} {counts.input_tokens}"
+        if not counts.input_tokens:
             return
-        request, self.reply = self.reply or self._begin_reply(seconds(moment)), None
-        request.model, request.usage, request.provider = model, counts.usage(), _provider(model)
+        # A record that has no total is known by its response's id.
+        mark = name if total or response in ("", "None ") else f"{response}{counts.input_tokens}"
+        is_repeat = mark in self.counted
+        self.counted.add(mark)
+        if is_repeat or self._is_parents(at):
+            ended_at = self.requests[-1].end if self.requests else self.replayed_at or 0
+            if self.reply and self.reply.end <= ended_at:
+                self.reply = None  # its rows were repeated too
+            return
+        request, self.reply = self.reply or self._begin_reply(at), None
+        request.model = f"{model}-{self.tier}" if self.tier in ("flex", "ultrafast") else model
+        request.usage, request.provider = counts.usage(), _provider(model)
         request.version, request.project = self.version, self.project
         request.effort = None if self.appends_effort else self.effort
-        request.fast, request.is_headless = self.fast, self.is_headless
-        request.previous = len(self.requests) - 1 if self.requests else None
-        request.message_id = message_id
+        request.fast, request.is_headless = self.tier in ("priority", "fast"), self.is_headless
+        request.message_id = f"{self.thread_id or self.session} {response}{name}"
+        if self.requests:
+            request.previous = len(self.requests) - 1
+        elif self.fork:
+            request.events |= Preceding.FORK
         self.requests.append(request)
+
+    def linked(self, transcript: Transcript) -> Transcript:
+        """Only a fork that began cold points to its parent, because finding that takes time."""
+        first = transcript.requests[0].usage if transcript.requests else _NO_USAGE
+        if self.fork and is_miss(first.cache_read, first.prompt_tokens):
+            transcript.lead = replace(self.fork, prompt_tokens=first.prompt_tokens)
+        transcript.endings = {self.thread_id: len(transcript.requests) - 1}
+        return transcript
 
 
 def _total_tokens(counts: CodexCounts | None) -> int:
@@ -275,7 +315,7 @@ def _provider(model: str) -> str:
 
 class Codex(Client):
     name, title, suffix = "codex", "Codex", ".jsonl"
-    parser_version = 2
+    parser_version = 3
     usual_name = re.compile(r"rollout-.*")
     opening = re.compile(rb'"type"\s*:\s*"session_meta"')
 

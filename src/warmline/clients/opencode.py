@@ -1,4 +1,4 @@
-"""Reads the history of OpenCode, in which each assistant message with tokens is a request.
+"""Reads the history of OpenCode, in which each step of an assistant message is a request.
 
 Sessions are in an SQLite database, of version 1 or 2, or in an older store with a JSON file for
 each message. Each session is read and indexed as if it were a file of its own.
@@ -12,15 +12,17 @@ import glob
 import os
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Raw, Struct, field, json
+from msgspec.structs import replace
 
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Usage
-from warmline.history.client import Client, StorePart, Transcript
+from warmline.history.client import Client, Damage, StorePart, Transcript
 from warmline.history.lines import RowDecoder, from_milliseconds
 from warmline.providers.anthropic.rules import Count
 from warmline.providers.registry import maker_of
@@ -28,6 +30,7 @@ from warmline.providers.registry import maker_of
 DEEPEST_SUBAGENT = 32  # damaged ids can make a loop
 
 LOCK_WAIT_S = 5
+STEP_BYTES = 4096  # a larger part holds text or a tool's output, and is not opened
 
 _EVENTS: dict[str | None, int] = {
     "user": Preceding.PROMPT,
@@ -72,7 +75,10 @@ class Named(Struct, gc=False):
 
 
 class OpenCodeMessage(Struct, gc=False):
+    """A message, or the part that ends one of its steps."""
+
     role: str | None = None  # OpenCode 2 keeps this in a column
+    type: str | None = None  # of a part
     time: Times | None = None
     tokens: OpenCodeCounts | None = None
     model: Model | None = None
@@ -93,7 +99,8 @@ class StoredSession(Struct):
     directory: str
     version: str | None
     created_ms: float | None
-    messages: list[tuple[str | None, bytes]]  # the type, if a column has it, and the JSON
+    messages: list[tuple[str, str | None, bytes]]  # the id, the type if a column has it, the JSON
+    steps: dict[str, list[tuple[float, bytes]]] = {}  # by message: each one's end in ms, and JSON
     pruned_ms: list[float] = []  # when old tool results were cleared
 
 
@@ -108,7 +115,7 @@ def root_of(session: str, parent_of: Callable[[str], str | None]) -> str:
 DECODER = RowDecoder(
     OpenCodeMessage,
     is_row=lambda found: "role" in found and "time" in found,
-    is_billed=lambda record, path: path.startswith(".tokens."),
+    is_billed=lambda record, path: path.startswith(".tokens"),
 )
 
 
@@ -127,6 +134,12 @@ _READABLE = {"sqlite_master", "part", *(table for each in LAYOUTS for table in e
 _PRUNED = """
     SELECT DISTINCT CAST(json_extract(data, '$.state.time.compacted') AS REAL) FROM part
     WHERE session_id = ? AND instr(data, '"compacted"') AND json_valid(data)
+"""
+
+
+_STEPS = """
+    SELECT CAST(message_id AS TEXT), coalesce(CAST(time_created AS REAL), 0), CAST(data AS BLOB)
+    FROM part WHERE session_id = ? AND instr(data, '"step-finish"') ORDER BY time_created, id
 """
 
 
@@ -151,9 +164,13 @@ def read_database_session(path: str, session: str) -> StoredSession:
     """An upgrade leaves a session in both layouts. The one with more replies is the later."""
     with _opened(path) as db:
         versions = [_read(db, layout, session) for layout in _layouts(db)]
-        stored = max(versions, key=lambda one: sum(b'"tokens"' in data for _, data in one.messages))
+        stored = max(
+            versions, key=lambda one: sum(b'"tokens"' in data for *_, data in one.messages)
+        )
         if "part" in _tables(db):
             stored.pruned_ms = [at for (at,) in db.execute(_PRUNED, [session]) if at]
+            for message, ended_ms, data in db.execute(_STEPS, [session]):
+                stored.steps.setdefault(message, []).append((ended_ms, data))
         return stored
 
 
@@ -168,8 +185,8 @@ def _read(db: sqlite3.Connection, layout: Layout, session: str) -> StoredSession
     root = root_of(session, lambda child: text("parent_id", child))
     created_ms = column("time_created", "REAL", session)
     messages = db.execute(
-        f"SELECT {layout.kind}, CAST(coalesce(data, '') AS BLOB) FROM {layout.messages}"
-        f" WHERE session_id = ? ORDER BY {layout.order}",
+        f"SELECT CAST(id AS TEXT), {layout.kind}, CAST(coalesce(data, '') AS BLOB)"
+        f" FROM {layout.messages} WHERE session_id = ? ORDER BY {layout.order}",
         [session],
     )
     return StoredSession(
@@ -197,6 +214,7 @@ def _layouts(db: sqlite3.Connection) -> list[Layout]:
 
 @contextmanager
 def _opened(path: str) -> Iterator[sqlite3.Connection]:
+    path = os.path.realpath(path)  # its journal is beside the file, and not beside a link to it
     # Even a read-only connection leaves new files beside a closed database, unless it is immutable.
     is_in_use = any(os.path.exists(path + ending) for ending in ("-wal", "-journal"))
     address = f"{Path(path).as_uri()}?mode=ro{'' if is_in_use else '&immutable=1'}"
@@ -240,8 +258,15 @@ def read_old_session(store: str, session: str) -> StoredSession:
         _about(store, root).directory or own.directory,
         own.version,
         own.time.created,
-        [(None, path.read_bytes()) for path in paths],
+        [(path.stem, None, path.read_bytes()) for path in paths],
+        {path.stem: _old_steps(Path(store).with_name("part") / path.stem) for path in paths},
     )
+
+
+def _old_steps(folder: Path) -> list[tuple[float, bytes]]:
+    parts = ((path, path.stat()) for path in sorted(folder.glob("*.json")))
+    small = ((s.st_mtime * 1000, path.read_bytes()) for path, s in parts if s.st_size < STEP_BYTES)
+    return [(ended_ms, data) for ended_ms, data in small if b'"step-finish"' in data]
 
 
 def _about(store: str, session: str) -> _OldSession:
@@ -255,15 +280,16 @@ def _about(store: str, session: str) -> _OldSession:
 def transcript_of(session: StoredSession) -> Transcript:
     transcript, events, agent = Transcript([]), 0, None
     requests, pruned_at = transcript.requests, list(map(from_milliseconds, session.pruned_ms))
-    for kind, data in session.messages:
-        for message in DECODER.decode(data.replace(b"\n", b" "), transcript.damage):
+    for message_id, kind, data in session.messages:
+        for message in _decoded(data, transcript.damage):
             role = kind or message.role
             # The reply that compacts is sent with another prompt, so it is a rebuild too.
             compacts = role == "compaction" or (
                 role == "assistant" and bytes(message.summary) == b"true"
             )
             events |= _EVENTS.get(role, 0)
-            if request := _request(session, message):
+            steps = session.steps.get(message_id, [])
+            for request in _requests(session, message, steps, transcript.damage):
                 if requests:
                     request.previous = len(requests) - 1
                     if any(requests[-1].start < at <= request.start for at in pruned_at):
@@ -281,6 +307,39 @@ def transcript_of(session: StoredSession) -> Transcript:
     created_at = from_milliseconds(session.created_ms)
     transcript.marked_copies = sum(request.start < created_at for request in requests)
     return transcript
+
+
+def _decoded(data: bytes, damage: Damage) -> list[OpenCodeMessage]:
+    return DECODER.decode(data.replace(b"\n", b" "), damage)
+
+
+def _requests(
+    session: StoredSession,
+    message: OpenCodeMessage,
+    parts: list[tuple[float, bytes]],
+    damage: Damage,
+) -> list[Request]:
+    """A message's own tokens are only those of its last step. Most messages have just the one."""
+    whole = _request(session, message)
+    if whole and len(parts) < 2:
+        return [whole]
+    steps = [
+        (from_milliseconds(ended_ms), request)
+        for ended_ms, data in parts
+        for part in _decoded(data, damage)
+        if part.type == "step-finish"
+        if (request := _request(session, replace(message, tokens=part.tokens)))
+    ]
+    names = Counter[str]()
+    for number, (ended_at, request) in enumerate(steps):
+        if number:
+            request.start = steps[number - 1][1].end
+        if number < len(steps) - 1:
+            request.end, request.tools = min(request.end, ended_at) or request.end, UNNAMED_TOOL
+        request.end = max(request.start, request.end)
+        names[request.message_id] += 1  # a step that was tried again has the same size
+        request.message_id += "+" * (names[request.message_id] - 1)
+    return [request for _, request in steps] or ([whole] if whole else [])
 
 
 def _request(session: StoredSession, message: OpenCodeMessage) -> Request | None:
@@ -322,6 +381,7 @@ def _usage(counts: OpenCodeCounts, version: str | None) -> Usage:
 
 class OpenCode(Client):
     name, title, suffix = "opencode", "OpenCode", ".db"
+    parser_version, deletes_requests = 2, True
     opening = re.compile(rb"\ASQLite format 3")
 
     def default_places(self) -> list[Path]:

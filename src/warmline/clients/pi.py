@@ -19,10 +19,13 @@ from warmline.providers.anthropic.rules import Count
 from warmline.providers.registry import maker_of
 
 _INPUTS: dict[str | None, int] = {"user": Preceding.PROMPT, "toolResult": Preceding.TOOL_RESULT}
+ASIDE = "aside"  # the thread of the requests that are no part of the conversation
+_BILLED = re.compile(r"\.type|\.message(\.role)?|(\.message)?\.usage(\..*)?")
 _STOPS: dict[str | None, int] = {"aborted": Preceding.INTERRUPT, "error": Preceding.API_ERROR}
 _ROW_EVENTS: dict[str | None, int] = {
     "compaction": Preceding.COMPACTION,
     "branch_summary": Preceding.REWIND,
+    "context_edit": Preceding.CONTEXT_EDIT,
 }
 
 COPIES = f"{os.sep}subagent-artifacts{os.sep}"  # this folder only repeats sessions
@@ -71,7 +74,8 @@ class PiRow(Struct, gc=False, rename="camel"):
     cwd: str | None = None
     parent_session: str | None = None
     branched_from: str | None = None
-    # Of usage rows:
+    model_id: str | None = None  # of a model_change
+    # Of usage rows, compactions and summaries:
     kind: str | None = None
     model: str | None = None
     usage: PiCounts | None = None
@@ -80,7 +84,7 @@ class PiRow(Struct, gc=False, rename="camel"):
 DECODER = RowDecoder(
     PiRow,
     is_row=lambda found: "type" in found and "timestamp" in found,
-    is_billed=lambda record, path: ".usage." in path,
+    is_billed=lambda record, path: bool(_BILLED.fullmatch(path)),
 )
 
 
@@ -90,6 +94,7 @@ class Branch(Struct, frozen=True, array_like=True, gc=False):
     previous: int | None = None  # the position of the latest request on the path
     events: int = 0  # since that request
     effort: str | None = None
+    model: str | None = None
 
 
 class Session(RowLog[PiRow]):
@@ -125,6 +130,8 @@ class Session(RowLog[PiRow]):
         events, at = _ROW_EVENTS.get(row.type, 0), seconds(row.timestamp)
         if row.type == "thinking_level_change":
             return replace(branch, effort=row.thinking_level)
+        if row.type == "model_change":
+            return replace(branch, model=row.model_id)
         if row.type == "session_info":
             self.names = {self.session: row.name} if row.name else {}
         elif row.type == "usage" and row.kind == "cache_warm":  # one of pi's own beats
@@ -135,10 +142,17 @@ class Session(RowLog[PiRow]):
             start, events = from_milliseconds(message.timestamp), _STOPS.get(message.stop_reason, 0)
             if request := self._add_request(branch, message.model, message.usage, start or at, at):
                 _note_reply(request, message)
-                return Branch(len(self.requests) - 1, events, branch.effort)
+                return Branch(len(self.requests) - 1, events, branch.effort, message.model)
         elif message:
             events = _input_events(message)
-        return Branch(branch.previous, branch.events | events, branch.effort)
+            self._add_aside(message.model, message.usage, at)  # a tool's own work, on any model
+        else:  # the session's model writes summaries
+            self._add_aside(row.model or branch.model, row.usage, at)
+        return Branch(branch.previous, branch.events | events, branch.effort, branch.model)
+
+    def _add_aside(self, model: str | None, counts: PiCounts | None, at: float) -> None:
+        if counts and (request := self._add_request(Branch(), model, counts, at, at)):
+            request.thread = ASIDE
 
     def _add_request(
         self, branch: Branch, model: str | None, counts: PiCounts | None, start: float, end: float
@@ -170,7 +184,9 @@ class Session(RowLog[PiRow]):
 
 def _input_events(message: PiMessage) -> int:
     if message.role != "system":
-        return _INPUTS.get(message.role, Preceding.OTHER_INPUT)
+        blocks = message.content if isinstance(message.content, list) else []
+        has_image = any(block.type == "image" for block in blocks)
+        return _INPUTS.get(message.role, Preceding.OTHER_INPUT) | Preceding.IMAGE * has_image
     changes_tools = bool(message.tools_added or message.tools_removed)
     return Preceding.TOOL_LIST * changes_tools | Preceding.INSTRUCTIONS * bool(message.sections)
 
@@ -184,7 +200,7 @@ def _note_reply(request: Request, message: PiMessage) -> None:
 
 class Pi(Client):
     name, title, suffix = "pi", "pi", ".jsonl"
-    parser_version = 2
+    parser_version = 3
     usual_name = re.compile(r"\d{4}-\d\d-\d\dT[\d-]+Z_.*")
     opening = re.compile(rb'\A\W*type"\s*:\s*"session"')
 

@@ -15,6 +15,7 @@ class CacheRules(Struct, frozen=True, kw_only=True):
     is_lifetime_certain: bool = True  # if not, the cache may last longer, or lapse sooner
     read_renews: bool = True  # if not, no beat can keep the cache
     reports_writes: bool = True  # if not, usage shows only what was read
+    lag_tokens: int = 0  # up to this much of a prompt's end may stay uncached for a while
     lookback_blocks: int | None = None  # how far back a request searches for a cached prefix
 
     @property

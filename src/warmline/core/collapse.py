@@ -12,11 +12,13 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from warmline.core.cache import CacheRules, is_miss
+from warmline.core.cache import MISS_TOKENS, CacheRules, is_miss
 from warmline.core.request import Preceding, Request
 
 # A cache with no known lifetime is seldom lost to a pause shorter than this.
 SHORT_PAUSE_S = 300
+LEAST_IMAGE_TOKENS = 500  # a screenshot adds more than this to a prompt
+LEAST_IMAGES = 3  # requests that brought one, before a client would have any to drop
 
 
 class Cause(StrEnum):
@@ -57,12 +59,16 @@ class Basis(StrEnum):
 class Suspect(StrEnum):
     """What may have caused an unexplained collapse, the most telling first."""
 
+    LAG = "lag"
     SERVER = "server"
     LOGIN = "login"
     AGENT_CHANGE = "agent_change"
     PAUSE = "pause"
     MICROCOMPACTION = "microcompaction"
+    CONTEXT_EDIT = "context_edit"
+    IMAGES = "images"
     UPGRADE = "upgrade"
+    FORK = "fork"
     RESUME = "resume"
     REWIND = "rewind"
     LOOKBACK = "lookback"
@@ -73,9 +79,27 @@ class Suspect(StrEnum):
     MODE_CHANGE = "mode_change"
     SKILL = "skill"
     MIDNIGHT = "midnight"
+    WEB_SEARCH = "web_search"
     API_ERROR = "api_error"
     INTERRUPT = "interrupt"
     THINKING = "thinking"
+    SHRANK = "shrank"
+    NEW_PROMPT = "new_prompt"
+
+
+# Each of these explains why a prompt shrank.
+_REMOVALS = {
+    Suspect.AGENT_CHANGE,
+    Suspect.MICROCOMPACTION,
+    Suspect.CONTEXT_EDIT,
+    Suspect.IMAGES,
+    Suspect.FORK,
+    Suspect.RESUME,
+    Suspect.REWIND,
+    Suspect.TOOL_LIST,
+    Suspect.WEB_SEARCH,
+    Suspect.THINKING,
+}
 
 
 class Field(StrEnum):
@@ -96,6 +120,21 @@ class Change(Struct, frozen=True, array_like=True, gc=False):
     field: Field | None = None  # set if the requests' own fields show the same change
 
 
+class PromptMisses(Struct, frozen=True, array_like=True, gc=False):
+    """How a thread's quick requests fared. No provider can tell a new prompt from a tool's step."""
+
+    missed_prompts: int
+    prompts: int
+    missed_steps: int
+    steps: int
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether several prompts missed, and at five times the rate of the steps."""
+        is_higher = self.missed_prompts * self.steps >= 5 * (self.missed_steps + 1) * self.prompts
+        return self.missed_prompts >= 3 and is_higher
+
+
 class Shortfall(Struct, frozen=True, array_like=True, gc=False):
     """A collapse before it is explained: a request read less than the one before it had cached."""
 
@@ -106,11 +145,25 @@ class Shortfall(Struct, frozen=True, array_like=True, gc=False):
     head_tokens: int = 0  # the size of the thread's tools, system prompt and opening message
     changes: list[Change] | None = None  # None if the two requests could not be compared
     is_branch: bool = False  # the conversation went back to an earlier point
-    old_line_returned: bool = False  # the next request read the lost prefix again
+    old_line_returned: bool = False  # a later request read the lost prefix again
+    is_old_line: bool = False  # it read a prefix that an earlier request had lost
+    thinking_tokens: int = 0  # the output of the replies with thinking in the turn before it
+    turn_start_tokens: int = 0  # the prompt with which that turn began
+    images: int = 0  # the thread's earlier requests that brought an image
+    prompt_misses: PromptMisses | None = None
 
     @property
     def lost_tokens(self) -> int:
         return self.expected_tokens - self.request.usage.cache_read
+
+    @property
+    def growth_tokens(self) -> int:
+        return self.request.usage.prompt_tokens - self.previous.last_usage.prompt_tokens
+
+    @property
+    def has_shrunk(self) -> bool:
+        """Whether the client took something out of the prompt. Two servers may count it apart."""
+        return self.growth_tokens < 0 and not self.is_old_line
 
 
 class Proof(Struct, frozen=True, gc=False):
@@ -182,7 +235,7 @@ def explain(
     suspects = _suspects(shortfall, rules, age_s, new_day)
     is_early = not shortfall.request.usage.cache_read or Suspect.TOOL_LIST in suspects
     likely_cause = Cause.TOOLS_CHANGED if is_early else Cause.HISTORY_REWRITTEN
-    if Suspect.PAUSE in suspects:
+    if Suspect.PAUSE in suspects and suspects[0] is not Suspect.SHRANK:
         likely_cause = Cause.EXPIRED
     return Explanation(Cause.UNEXPLAINED, Basis.NONE, (), suspects, likely_cause)
 
@@ -241,15 +294,37 @@ def _suspects(
     is_lifetime_known = previous.ttl_s and rules.is_lifetime_certain
     if events & Preceding.CANCELLED:
         events &= ~(Preceding.LOGIN | Preceding.RETUNING)
+    growth, read, has_shrunk = (
+        shortfall.growth_tokens,
+        request.usage.cache_read,
+        shortfall.has_shrunk,
+    )
+    is_short_of_reply = growth < previous.usage.output
+    # Older models drop earlier thinking at a new prompt. Thinking is never in the head.
+    is_thinking_dropped = (previous.has_thinking and read >= shortfall.head_tokens) or (
+        shortfall.thinking_tokens
+        and (is_short_of_reply or not is_miss(read, shortfall.turn_start_tokens))
+    )
+    most_thinking = MISS_TOKENS + max(shortfall.thinking_tokens, previous.usage.output)
     seen = {
-        Suspect.SERVER: shortfall.old_line_returned,
+        Suspect.LAG: read and shortfall.lost_tokens <= rules.lag_tokens and not has_shrunk,
+        Suspect.SERVER: (shortfall.old_line_returned or shortfall.is_old_line) and not has_shrunk,
         Suspect.LOGIN: events & Preceding.LOGIN,
         Suspect.AGENT_CHANGE: events & Preceding.AGENT_CHANGE,
         Suspect.PAUSE: not is_lifetime_known and age_s > SHORT_PAUSE_S,
         Suspect.MICROCOMPACTION: events & Preceding.MICROCOMPACTION,
+        Suspect.CONTEXT_EDIT: events & Preceding.CONTEXT_EDIT,
+        Suspect.IMAGES: events & Preceding.IMAGE
+        and shortfall.images >= LEAST_IMAGES
+        and growth < previous.usage.output + LEAST_IMAGE_TOKENS,
         Suspect.UPGRADE: previous.version and request.version not in (None, previous.version),
+        Suspect.FORK: events & Preceding.FORK,
         Suspect.RESUME: events & Preceding.RESUME
-        or (previous.session != request.session and not request.is_api),
+        or (
+            previous.session != request.session
+            and not request.is_api
+            and not events & Preceding.FORK
+        ),
         Suspect.REWIND: shortfall.is_branch or events & Preceding.REWIND,
         Suspect.LOOKBACK: rules.lookback_blocks and new_blocks >= rules.lookback_blocks,
         Suspect.TTL_CHANGE: previous.ttl_s and request.ttl_s not in (None, previous.ttl_s),
@@ -260,11 +335,15 @@ def _suspects(
         Suspect.MODE_CHANGE: events & Preceding.MODE_CHANGE,
         Suspect.SKILL: events & Preceding.SKILL,
         Suspect.MIDNIGHT: events & Preceding.NEW_DAY or new_day,
+        Suspect.WEB_SEARCH: events & Preceding.WEB_SEARCH,
         Suspect.API_ERROR: events & Preceding.API_ERROR,
         Suspect.INTERRUPT: events & Preceding.INTERRUPT,
-        # Older models drop earlier thinking at a new prompt. Thinking is never in the head.
         Suspect.THINKING: events & Preceding.PROMPT
-        and previous.has_thinking
-        and request.usage.cache_read >= shortfall.head_tokens,
+        and is_thinking_dropped
+        and -growth <= most_thinking,
+        Suspect.NEW_PROMPT: events & Preceding.PROMPT and shortfall.prompt_misses,
     }
-    return tuple(suspect for suspect, is_seen in seen.items() if is_seen)
+    suspects = [suspect for suspect, is_seen in seen.items() if is_seen]
+    if has_shrunk and _REMOVALS.isdisjoint(suspects):
+        suspects.insert(0 if -growth >= MISS_TOKENS else len(suspects), Suspect.SHRANK)
+    return tuple(suspects)

@@ -85,6 +85,11 @@ class Preceding:
     AGENT_CHANGE: Final = 1 << 18  # another agent, with its own prompt and tools, took over
     INSTRUCTIONS: Final = 1 << 19  # the client recorded new instructions
     REWIND: Final = 1 << 20  # the client took back the latest turns
+    FORK: Final = 1 << 21  # the thread began as a copy of another
+    CONTEXT_EDIT: Final = 1 << 22  # the client recorded an edit to an earlier message
+    WEB_SEARCH: Final = 1 << 23  # the provider ran a search within the reply
+    IMAGE: Final = 1 << 24
+    CLIENT_BITS: Final = 32  # from this bit on, a client's parser may keep notes of its own
 
     INPUT: Final = PROMPT | TOOL_RESULT | OTHER_INPUT
 
@@ -136,6 +141,7 @@ class Request(Struct, array_like=True, gc=False):
     states_ttl: bool = False  # old clients and gateways do not split writes by lifetime
     message_id: str = ""
     expectation: Expectation | None = None  # set for all API traffic, and for nothing else
+    commands: tuple[str, ...] = ()  # those since the request before it that can change a prefix
 
     @property
     def is_api(self) -> bool:

@@ -32,6 +32,8 @@ class Lead(Struct, frozen=True, array_like=True, gc=False):
 
     name: str  # a key of the other transcript's `endings` or, with `replied_at`, a message id
     replied_at: float = 0  # set if the predecessor was copied here without its usage
+    forked_at: float = 0  # set if the predecessor is the other transcript's last request by then
+    prompt_tokens: int = 0  # of the fork's first request
 
 
 class Transcript(Struct):
@@ -76,6 +78,7 @@ class Client(Protocol):
     # Where clients share a suffix, a file's name decides between them, or else its first bytes.
     usual_name: re.Pattern[str] | None = None
     opening: re.Pattern[bytes] | None = None
+    deletes_requests: bool = False  # its user can delete billed requests from a session
 
     def default_places(self) -> list[Path]:
         """The folders in which the client keeps its history. They need not exist."""

@@ -1,20 +1,31 @@
 """Applies the collapse detector along a transcript, and explains and prices what it finds."""
 
 from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.core.cache import MILLION, MISS_TOKENS, is_miss
-from warmline.core.collapse import Collapse, LeakKind, Shortfall, find_shortfall
-from warmline.core.request import Request, Usage
+from warmline.core.collapse import (
+    SHORT_PAUSE_S,
+    Collapse,
+    LeakKind,
+    PromptMisses,
+    Shortfall,
+    find_shortfall,
+)
+from warmline.core.request import Preceding, Request, Usage
 from warmline.core.thread import Beat, BeatMark, BeatOutcome
 from warmline.history.client import KEY_BYTES, Transcript, keys_of
 from warmline.providers.automatic import OTHER
 from warmline.providers.registry import PROVIDERS, PriceBook, collapse_of, maker_of, rules_of
 from warmline.store.paths import without_worktree
 from warmline.wording.collapses import uncached_evidence
+
+# With more lost prefixes to compare, or more leeway, a read would match one of them by chance.
+LINES_REMEMBERED, ROUNDING_TOKENS = 3, 640
 
 
 def settle_projects(requests: Sequence[Request], project_of: Callable[[str], str]) -> None:
@@ -39,17 +50,16 @@ class Series:
             for each in self.requests
         )
         self.hides_writes: dict[str, bool] = {}  # by model; other transcripts may settle it
-        self._successors: dict[int | None, Request] = {}  # the first to name each as `previous`
-        self._next_in_thread: dict[int, int] = {}
-        self._head_tokens: dict[str, int] = {}
         settle_ttls(self.requests)
         settle_projects(self.requests, without_worktree)
 
     def shortfalls(self, indexes: Iterable[int]) -> Iterator[tuple[int, Shortfall]]:
-        """The shortfalls among the requests at these positions, each with its position."""
-        requests = self.requests
-        for index in indexes:
-            request = requests[index]
+        """The shortfalls among the requests at these positions, each with its position.
+
+        All requests are searched, so that a collapse has the same evidence in any period.
+        """
+        requests, found = self.requests, {}
+        for index, request in enumerate(requests):
             if request.previous is None:
                 continue
             previous = requests[request.previous]
@@ -57,18 +67,66 @@ class Series:
             unread = previous.usage.prompt_tokens - request.usage.cache_read
             if unread < MISS_TOKENS and not previous.passes:
                 continue
-            left_tokens = self._left_tokens(previous)
-            if shortfall := find_shortfall(previous, request, left_tokens):
-                self._map_threads()
-                successor = self._successors.get(index)
-                context = {
-                    "head_tokens": self._head_tokens[request.thread],
-                    "changes": self.changes.get(index),
-                    "is_branch": self._next_in_thread.get(request.previous, index) != index,
-                    "old_line_returned": successor is not None
-                    and successor.usage.cache_read == left_tokens != self._left_tokens(request),
-                }
-                yield index, replace(shortfall, **context)
+            if shortfall := find_shortfall(previous, request, self._left_tokens(previous)):
+                found[index] = shortfall
+        if found:
+            threads = defaultdict(list)
+            for index, request in enumerate(requests):
+                threads[request.thread].append(index)
+            for thread in {each.request.thread for each in found.values()}:
+                self._add_context(threads[thread], found)
+            yield from ((index, found[index]) for index in indexes if index in found)
+
+    def _add_context(self, thread: list[int], found: dict[int, Shortfall]) -> None:
+        """Gives each shortfall in one thread what the thread's other requests show about it."""
+        requests, misses = self.requests, _prompt_misses(self.requests, thread, found)
+        head_tokens = turn_start_tokens = requests[thread[0]].usage.prompt_tokens
+        thinking_tokens = images = 0
+        recent = deque[int](maxlen=LINES_REMEMBERED)  # the positions of the latest shortfalls
+        for before, index, after in zip([None, *thread], thread, [*thread[1:], None], strict=False):
+            request = requests[index]
+            if index in found:
+                found[index] = replace(
+                    found[index],
+                    head_tokens=head_tokens,
+                    changes=self.changes.get(index),
+                    is_branch=before is not None and request.previous != before,
+                    thinking_tokens=thinking_tokens,
+                    turn_start_tokens=turn_start_tokens,
+                    images=images,
+                    prompt_misses=misses if misses.is_telling else None,
+                )
+                for earlier in recent:
+                    if self._has_returned(found[earlier], request, earlier):
+                        found[earlier] = replace(found[earlier], old_line_returned=True)
+                        found[index] = replace(found[index], is_old_line=True)
+                if after is not None and self._has_returned(found[index], requests[after], index):
+                    found[index] = replace(found[index], old_line_returned=True)
+                recent.append(index)
+            if request.events & Preceding.PROMPT:
+                thinking_tokens, turn_start_tokens = 0, request.usage.prompt_tokens
+            if request.has_thinking:
+                thinking_tokens += request.usage.output
+            if (request.events | request.reply_events) & Preceding.IMAGE:
+                images += 1
+
+    def _has_returned(self, lost: Shortfall, later: Request, index: int) -> bool:
+        """Whether a later request read what this one lost, and not what this one had cached.
+
+        Then the prefix was whole all along, on another of the provider's servers.
+        """
+        read, left = later.usage.cache_read, self._left_tokens(lost.previous)
+        is_next, own = later.previous == index, self._left_tokens(lost.request)
+        # At a prompt, the client may itself have cut the prefix there.
+        is_exact = not self.hides_writes.get(later.model) or later.events & Preceding.PROMPT
+        if is_exact or not is_miss(lost.request.usage.cache_read, read):
+            return is_next and read == left != own
+        # An automatic cache may hold the reply too, or lag behind, and it rounds what it reads.
+        before = lost.previous.usage
+        is_old = any(abs(read - end) <= ROUNDING_TOKENS for end in (left, left + before.output))
+        if is_next:
+            is_old |= read <= before.cache_read and not is_miss(read, before.cache_read)
+        return is_old and (is_miss(read, own) or not is_next)
 
     def resendings(self, indexes: Iterable[int]) -> Iterator["Resending"]:
         """The requests that paid again for history that the request before had left uncached.
@@ -106,17 +164,23 @@ class Series:
             )
         return usage.prompt_tokens if self.hides_writes[model] else usage.cached_tokens
 
-    def _map_threads(self) -> None:
-        if self._head_tokens:
-            return
-        latest: dict[str, int] = {}
-        for index, request in enumerate(self.requests):
-            self._successors.setdefault(request.previous, request)
-            if request.thread in latest:
-                self._next_in_thread[latest[request.thread]] = index
-            else:
-                self._head_tokens[request.thread] = request.usage.prompt_tokens
-            latest[request.thread] = index
+
+def _prompt_misses(
+    requests: list[Request], thread: list[int], found: dict[int, Shortfall]
+) -> PromptMisses:
+    """Counts only the requests that came soon, and with the same model and effort."""
+    counts = [0, 0, 0, 0]
+    for index in thread:
+        request = requests[index]
+        if request.previous is None or request.events & Preceding.COMPACTION:
+            continue
+        previous = requests[request.previous]
+        is_soon = request.start - previous.start <= SHORT_PAUSE_S
+        if is_soon and request.model == previous.model and request.effort == previous.effort:
+            place = 0 if request.events & Preceding.PROMPT else 2
+            counts[place] += index in found
+            counts[place + 1] += 1
+    return PromptMisses(*counts)
 
 
 def _billed_between(usage: Usage, start: int, end: int) -> Usage:

@@ -21,7 +21,7 @@ from warmline.history.collapses import Resending, Series
 
 # Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 5
+RULES_VERSION = 6
 # Every long-context price starts above one of these prompt sizes.
 TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
 

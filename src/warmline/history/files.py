@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.msgpack import encode
+from msgspec.structs import replace
 
+from warmline.core.request import Request
 from warmline.errors import WarmlineError
 from warmline.history import lines
 from warmline.history.client import KEY_BYTES, Client, Transcript, pack_transcript, unpack
@@ -115,7 +117,8 @@ def owner_of(path: str, clients: Sequence[Client], is_named: bool = False) -> Cl
     A file that the user named can have any name, and so all clients are asked about it.
     """
     if len(clients) == 1:
-        return clients[0] if clients[0].owns(path) else None
+        is_own = clients[0].owns(path) or (is_named and os.path.isfile(path))
+        return clients[0] if is_own else None
     owners = [client for client in clients if client.owns(path)]
     if len(owners) == 1 or not (owners or is_named):
         return next(iter(owners), None)
@@ -219,6 +222,11 @@ def scan_file(job: Job) -> Scanned:
         transcript = file.client.read(file.path, earlier if job.cursor else None)
     except OSError as error:
         return Scanned(file.size, [], [cannot_read(file.path, error)])
+    except MemoryError:
+        problem = f"{CANNOT_READ} {file.path}: memory ran out. Allow more, or move the file away."
+        return Scanned(file.size, [], [problem])
+    if earlier and file.client.deletes_requests:
+        transcript.requests = _with_deleted(transcript.requests, earlier.requests)
     settle_projects(transcript.requests + transcript.relayed, repository_of)
     records = []
     if earlier and (ended_at := _ended_before(earlier, transcript)):
@@ -230,6 +238,26 @@ def scan_file(job: Job) -> Scanned:
         Record(file.path, *_packed(transcript, file.client), parser, file.stamp, transcript.cursor)
     )
     return Scanned(file.size, records, [])
+
+
+def _with_deleted(requests: list[Request], earlier: list[Request]) -> list[Request]:
+    """Puts back the billed requests that a session has lost, with their places in its chain."""
+    kept = {each.message_id for each in requests}
+    if all(each.message_id in kept for each in earlier):
+        return requests
+    old_links, new_links = _links(earlier), _links(requests)
+    links = old_links | new_links | {id_: to for id_, to in old_links.items() if to not in kept}
+    merged = [each for each in earlier if each.message_id not in kept] + requests
+    merged.sort(key=lambda each: each.start)
+    positions = {each.message_id: index for index, each in enumerate(merged)}
+    return [
+        replace(each, previous=positions.get(links.get(each.message_id, ""))) for each in merged
+    ]
+
+
+def _links(requests: list[Request]) -> dict[str, str]:
+    linked = ((each, each.previous) for each in requests)
+    return {each.message_id: requests[to].message_id for each, to in linked if to is not None}
 
 
 def _ended_before(old: Transcript, new: Transcript) -> float:

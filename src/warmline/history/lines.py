@@ -23,6 +23,9 @@ from warmline.history.client import Damage, Transcript, unpack
 
 MOST_LINE_BYTES = 256 << 20
 MOST_FILE_BYTES = 16 << 30
+# A compressed file may hold this much, and this many times its own size besides.
+FREE_CONTENT_BYTES, MOST_EXPANSION = 32 << 20, 500
+MOST_DAMAGED_LINES = 100_000  # in one file; each takes far longer than a sound one
 MOST_HISTORY_BYTES = 500 << 30
 MOST_HISTORY_FILES = 1_000_000
 
@@ -76,12 +79,21 @@ def blocks(file: OpenFile) -> Iterator[memoryview]:
         if end:
             yield memoryview(buffer)[:end]
         elif size == len(buffer):  # the line is longer than the buffer
-            if size >= MOST_LINE_BYTES:
-                raise too_large("a line", MOST_LINE_BYTES)
-            buffer = bytearray(2 * size)
+            buffer = bytearray(_line_bytes(file) + 1)
         else:
             yield memoryview(buffer)[:size]
             return
+
+
+def _line_bytes(file: OpenFile) -> int:
+    """Measures the next line before any room is made for it, and leaves the file where it was."""
+    start, size = file.tell(), 0
+    while (block := file.read(BLOCK_BYTES)) and NEWLINE not in block and size < MOST_LINE_BYTES:
+        size += len(block)
+    if (size := size + block.find(NEWLINE) + 1) >= MOST_LINE_BYTES:
+        raise too_large("a line", MOST_LINE_BYTES)
+    file.seek(start)
+    return size
 
 
 def checksum(file: OpenFile, end: int) -> int:
@@ -97,7 +109,7 @@ class RowDecoder(Generic[Row]):
     """Decodes one client's rows.
 
     `is_row` tells a row from the objects inside one. `is_billed` says whether a bill depends on a
-    record's field, which is given as a path such as ".usage.input".
+    record's field, or on any inside it. The field is given as a path such as ".usage.input".
     """
 
     def __init__(
@@ -120,6 +132,11 @@ class RowDecoder(Generic[Row]):
                 rows += self._rows.decode_lines(line)
             except _UNDECODABLE:
                 rows += self._recover(line, damage)
+                if damage.skipped_lines > MOST_DAMAGED_LINES:
+                    raise OSError(
+                        errno.EINVAL,
+                        f"over {MOST_DAMAGED_LINES:,} of its lines are no records. Move it away",
+                    ) from None
         return rows
 
     def _recover(self, line: bytes, damage: Damage) -> list[Row]:
@@ -232,9 +249,13 @@ class RowLog(Cursor[Row]):
                     log, resumed.requests = resumed, list(earlier.requests)
                 log.read_on(file)
         requests, log.requests = log.requests, []
-        return Transcript(
-            requests, encode(log), log.damage, names=log.names, marked_copies=log.marked_copies
-        )
+        transcript = Transcript(requests, encode(log), log.damage, names=log.names)
+        transcript.marked_copies = log.marked_copies
+        return log.linked(transcript)
+
+    def linked(self, transcript: Transcript) -> Transcript:
+        """Adds to the transcript what relates it to others."""
+        return transcript
 
 
 def _decompressed_blocks(file: OpenFile) -> Iterator[memoryview]:
@@ -248,8 +269,9 @@ def _decompressed_blocks(file: OpenFile) -> Iterator[memoryview]:
             while block := text.read(BLOCK_BYTES):
                 if len(rest := text.readline(MOST_LINE_BYTES)) == MOST_LINE_BYTES:
                     raise too_large("a line", MOST_LINE_BYTES)
-                if text.tell() > MOST_FILE_BYTES:
-                    raise too_large("its content", MOST_FILE_BYTES)
+                most_bytes = min(MOST_FILE_BYTES, FREE_CONTENT_BYTES + MOST_EXPANSION * file.tell())
+                if text.tell() > most_bytes:
+                    raise too_large("what it expands to", most_bytes)
                 whole = memoryview(block := block + rest)
                 end = block.rfind(b"\n") + 1
                 yield from filter(None, (whole[:end], whole[end:]))

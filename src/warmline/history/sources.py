@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import repeat
 
 from msgspec import Struct
@@ -15,6 +15,8 @@ from warmline.history.collapses import Series
 from warmline.history.digest import Digest, Entry, ending_mark
 
 LONGEST_REPLY_S = 3600
+# A fork with less of its parent's prompt than this was given only a part, or a digest, of it.
+LEAST_INHERITED = 0.9
 
 Outputs = dict[int, int]  # output tokens, by key
 Read = Callable[[str], Transcript]
@@ -63,7 +65,7 @@ def sources_of(entries: Mapping[str, Entry], read: Read) -> Iterator[Source]:
         if digest.is_subagent:
             project = projects().get(digest.sessions[0])
             project = None if project == digest.project else project
-        elif lead := entries[source.path].lead:
+        if (lead := entries[source.path].lead) and (lead.forked_at or not digest.is_subagent):
             predecessor = forerunners().find(source, lead)
         copied = copied_outputs.get(position)
         outputs = _fuller_outputs(digest, copied) if copied else {}
@@ -184,12 +186,13 @@ class _Forerunners:
     """Finds the request in another transcript that a transcript's first request follows."""
 
     def __init__(self, entries: Mapping[str, Entry], read: Read) -> None:
-        self._read = read
+        self._read = lru_cache(4)(read)  # one parent can have many forks
         self._by_folder: defaultdict[str, list[tuple[str, Digest]]] = defaultdict(list)
         self._by_ending: defaultdict[int, list[str]] = defaultdict(list)
         for path, entry in entries.items():
             if (digest := entry.digests[0]) and not digest.is_subagent:
                 self._by_folder[os.path.dirname(path)].append((path, digest))
+            if digest:
                 for mark in entry.ending_marks:
                     self._by_ending[mark].append(path)
 
@@ -209,6 +212,10 @@ class _Forerunners:
     def _named(self, path: str, lead: Lead) -> Request | None:
         transcript = self._read(path)
         requests = Series(transcript).requests
+        if lead.forked_at:
+            last = next((each for each in reversed(requests) if each.end <= lead.forked_at), None)
+            inherits = last and lead.prompt_tokens >= LEAST_INHERITED * last.usage.prompt_tokens
+            return last if inherits else None
         if lead.replied_at:
             return next((each for each in reversed(requests) if each.message_id == lead.name), None)
         return requests[transcript.endings[lead.name]] if lead.name in transcript.endings else None

@@ -41,7 +41,9 @@ _CODEX_TUNING = re.compile(r"-codex(?:-max)?$")
 
 GOOGLE = Provider(
     name="google",
-    rules=replace(UNPROMISED, reports_writes=False),
+    # Reads are seen to advance about 8,000 tokens at a time, and some requests late.
+    rules=replace(UNPROMISED, reports_writes=False, lag_tokens=12_000),
+    usual_miss_share=94 / 570,
     cache_name=lambda model: model.strip().lower().rpartition("/")[2],
     rates=partial(rates_in, GOOGLE_PRICES),
 )
@@ -68,4 +70,5 @@ OPENAI = Provider(
     cache_name=canonical_model,
     rates=listed_rates,
     tier_factors=TIER_FACTORS,
+    usual_miss_share=424 / 15_706,
 )

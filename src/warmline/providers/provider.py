@@ -19,6 +19,9 @@ class Provider(Struct, frozen=True, kw_only=True):
     rates: Callable[[str, int, float], Rates | None]
     # By tier of service, its multiplier on all of a model's rates. "*" is any other model.
     tier_factors: Mapping[str, Mapping[str, float]] = {}
+    # Of the requests in public sessions that came within minutes and with no change on record, the
+    # share that read under 80% of the prompt before.
+    usual_miss_share: float | None = None
     us_only_factor: float = 1
     # Whether a model id names a regional endpoint, which is priced like `us_only`.
     is_regional: Callable[[str], bool] = lambda model: False

@@ -14,6 +14,7 @@ from warmline.core.limits import LimitUnits
 from warmline.store.api_log import CACHEABLE_TOKENS
 from warmline.views.advice import COLOURS, advice, waste_title
 from warmline.views.terminal import day_span, local_time, plain, table
+from warmline.wording.collapses import ONLY_THE_PROVIDER
 from warmline.wording.decisions import share_of_limit
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
@@ -30,6 +31,11 @@ def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None)
         parts += leading_causes(audit, None, with_examples=True)
         if rest:
             parts += [_other_causes(rest[:most_rows]), *_more(len(rest) - most_rows), ""]
+        parts += (
+            Text(f"{waste_title(each)}. {each.fix}", "dim")
+            for each in rest
+            if each.fix.startswith(ONLY_THE_PROVIDER)
+        )
     else:
         parts += [_groups(audit, most_rows), *_more(len(audit.groups) - most_rows), ""]
     return Group(*parts, *_breaks(audit), *notes(audit))

@@ -1,5 +1,6 @@
 """The words for waste: the name of each kind, its fix, and the evidence in one line."""
 
+from warmline.core.cache import MISS_TOKENS
 from warmline.core.collapse import (
     Basis,
     Cause,
@@ -13,6 +14,7 @@ from warmline.core.collapse import (
 from warmline.wording.quantities import count, duration, first_few, tokens
 
 MOST_CHANGES_NAMED = 4
+ONLY_THE_PROVIDER = "Only the provider is left."
 SUSPECT_WORDS = {
     Suspect.SERVER: "the server",
     Suspect.LOGIN: "a new login",
@@ -33,6 +35,13 @@ SUSPECT_WORDS = {
     Suspect.API_ERROR: "a retry after an API error",
     Suspect.INTERRUPT: "an interrupt",
     Suspect.THINKING: "dropped thinking",
+    Suspect.LAG: "the provider's lag",
+    Suspect.CONTEXT_EDIT: "a context edit",
+    Suspect.IMAGES: "evicted images",
+    Suspect.FORK: "a fork",
+    Suspect.WEB_SEARCH: "a web search",
+    Suspect.SHRANK: "a trimmed prompt",
+    Suspect.NEW_PROMPT: "a prefix that changes between turns",
 }
 _LEAK_WORDS = {LeakKind.UNCACHED_HISTORY: "history sent uncached"}
 _FOR_CAUSE: dict[Cause | LeakKind, str] = {
@@ -46,7 +55,7 @@ _FOR_CAUSE: dict[Cause | LeakKind, str] = {
     LeakKind.UNCACHED_HISTORY: "Check that caching is on, and that no gateway drops cache_control.",
 }
 _FOR_SUSPECT = {
-    Suspect.SERVER: "Nothing on your side: the cache was still there a turn later.",
+    Suspect.SERVER: "Nothing on your side: the cache was still there, on another server.",
     Suspect.LOGIN: "Each account has its own cache. Switch accounts between sessions.",
     Suspect.AGENT_CHANGE: "Each agent has its own prompt and tools. Switch early, or not at all.",
     Suspect.PAUSE: "This cache has no known lifetime. Compact a long session before a break.",
@@ -65,6 +74,13 @@ _FOR_SUSPECT = {
     Suspect.API_ERROR: "Little on your side: a retry can reach a server without the cache.",
     Suspect.INTERRUPT: "Queue a correction rather than interrupt, or upgrade the client.",
     Suspect.THINKING: "Older models drop their thinking at each prompt. Newer ones keep it.",
+    Suspect.LAG: "Nothing on your side: this provider caches a prompt's end some requests late.",
+    Suspect.CONTEXT_EDIT: "An extension edited an earlier message. Edit seldom, and much at once.",
+    Suspect.IMAGES: "Each new image pushes out an old one. /compact, or give images to a subagent.",
+    Suspect.FORK: "The fork did not get its parent's cache. Fork early, or give it a short brief.",
+    Suspect.WEB_SEARCH: "Little on your side: a search's results are not cached for the next step.",
+    Suspect.SHRANK: "Something cut earlier messages. Look for a plugin or proxy that prunes them.",
+    Suspect.NEW_PROMPT: "Look for restarts between turns, or a plugin that edits the prompt.",
 }
 # For the other clients. These replace the advice that names Claude Code or its settings.
 _ELSEWHERE: dict[Cause | LeakKind | Suspect, str] = {
@@ -106,6 +122,13 @@ def fix_for(cause: Cause | LeakKind, suspect: Suspect | None, client: str) -> st
     return _FOR_SUSPECT[suspect] if suspect else _FOR_CAUSE[cause]
 
 
+def providers_misses(share: float, usual_share: float) -> str:
+    return (
+        f"{ONLY_THE_PROVIDER} Quick requests miss {share:.1%} of the time here, and "
+        f"{usual_share:.1%} in public sessions with this provider."
+    )
+
+
 def uncached_evidence(requests: int, resent_tokens: int, cached_tokens: int) -> str:
     cached = f"only the first {tokens(cached_tokens)}" if cached_tokens else "nothing"
     return (
@@ -116,13 +139,26 @@ def uncached_evidence(requests: int, resent_tokens: int, cached_tokens: int) -> 
 
 def evidence(shortfall: Shortfall, explanation: Explanation, beaten_at: float | None = None) -> str:
     """Describes a collapse's evidence. `beaten_at` is the time of the gap's last hit, if any."""
+    request, suspects, shrunk = shortfall.request, explanation.suspects, -shortfall.growth_tokens
+    notes = [_proof(each, shortfall, beaten_at) for each in explanation.proofs]
+    notes = notes or [_where_the_read_stopped(shortfall)]
+    if shortfall.has_shrunk and (shrunk >= MISS_TOKENS or not explanation.proofs):
+        notes.append(f"the prompt shrank by {tokens(shrunk)}")
+    if suspects:
+        notes.append("likely " + " or ".join(SUSPECT_WORDS[each] for each in suspects))
+    if request.commands and explanation.cause is not Cause.EXPIRED:
+        notes.append("after " + " and ".join(request.commands))
     if explanation.proofs:
-        return "; ".join([_proof(each, shortfall, beaten_at) for each in explanation.proofs])
-    notes = [_where_the_read_stopped(shortfall)]
-    if explanation.suspects:
-        notes.append("likely " + " or ".join(SUSPECT_WORDS[each] for each in explanation.suspects))
+        return "; ".join(notes)
     if shortfall.old_line_returned:
-        notes.append("the next turn read the old line again")
+        notes.append("a later request read the lost prefix again")
+    if shortfall.is_old_line:
+        notes.append("it read a prefix that an earlier request had lost")
+    if Suspect.NEW_PROMPT in suspects and (seen := shortfall.prompt_misses):
+        notes.append(
+            f"{seen.missed_prompts} of {seen.prompts} new prompts missed, "
+            f"and {seen.missed_steps} of {seen.steps} tool steps"
+        )
     if shortfall.changes == []:
         notes.append("the recorded requests share their prefix")
     if shortfall.request.miss_reason:
