@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -26,15 +26,12 @@ from warmline.wording.quantities import count
 
 
 class Export(NamedTuple):
-    paths: Sequence[Path]
-    demo: bool
-    scope: Scope
+    chosen: histories.Selection
     host: str | None
-    client: str = ""
 
     def to_trace(self, output: Path | None) -> str:
-        scope = self.scope
-        with histories.opened(self.paths, self.demo, self.client) as history:
+        scope = self.chosen.scope
+        with self.chosen.opened() as history:
             rows = trace_rows(history.requests(scope.since, project=scope.project), scope.until)
         with _opened(output, "utf-8") as file:
             write_trace(rows, file)
@@ -44,10 +41,10 @@ class Export(NamedTuple):
         settings, now = load_settings(), time.time()
         with ExitStack() as stack:
             if name in ("requests", "collapses"):
-                history = stack.enter_context(histories.opened(self.paths, self.demo, self.client))
+                history = stack.enter_context(self.chosen.opened())
                 rows = self._rows(settings, read_beats(now, history.warnings))
                 kind, table = history_table(history, rows, name)
-            elif self.demo:
+            elif self.chosen.demo:
                 raise WarmlineError(f"--demo does not export {name}. Leave it out for your own.")
             else:
                 kind, table = ledger_table(self._rows(settings, Beats()), name, now)
@@ -63,10 +60,7 @@ class Export(NamedTuple):
         settings, machine = load_settings(), sync.machine_id()
         dsn = _team_dsn(dsn, settings)
         # The scan forks, so it comes before the connection.
-        with (
-            histories.opened(self.paths, client=self.client) as history,
-            server.connected(dsn, machine) as team,
-        ):
+        with self.chosen.opened() as history, server.connected(dsn, machine) as team:
             rows = self._rows(settings, read_beats(time.time(), history.warnings))
             requests = sync.send_requests(team, history, rows, settings.in_force["prices"])
             beats, returns = sync.send_ledger(team, rows, time.time())
@@ -80,7 +74,7 @@ class Export(NamedTuple):
 
     def _rows(self, settings: Settings, beats: Beats) -> RowMaker:
         host, user_name = self.host or host_name(), settings["user_name"] or _login_name()
-        return RowMaker(host, user_name, self.scope, settings.prices, beats)
+        return RowMaker(host, user_name, self.chosen.scope, settings.prices, beats)
 
 
 def team_report(dsn: str | None, scope: Scope, client: str) -> TeamReport:

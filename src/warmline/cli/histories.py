@@ -4,11 +4,12 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import wraps
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -16,7 +17,7 @@ from warmline.cli.options import Moment
 from warmline.errors import WarmlineError
 
 if TYPE_CHECKING:
-    from warmline.history.reader import History, Progress
+    from warmline.history.reader import History, Progress, Scope
 
 QUIET_BYTES = 200 << 20  # a smaller scan is over before a bar could be read
 
@@ -62,9 +63,34 @@ client_option = click.option(
 demo_option = click.option("--demo", is_flag=True, help="Use a built-in, made-up history.")
 
 
-def check_period(since: float, until: float) -> None:
-    if since >= until:
-        raise click.UsageError("--since is not before --until, so no time is left. Swap them.")
+class Selection(NamedTuple):
+    """The history that a command was asked about, and the part of it that counts."""
+
+    paths: tuple[Path, ...]
+    demo: bool
+    client: str
+    scope: "Scope"
+
+    def opened(self) -> AbstractContextManager["History"]:
+        return opened(self.paths, self.demo, self.client)
+
+
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options that make a `Selection`, which becomes its first argument."""
+
+    @wraps(command)
+    def select(paths: tuple[Path, ...], demo: bool, client: str, **rest: Any) -> None:
+        from warmline.history.reader import Scope
+
+        scope = Scope(rest.pop("since"), rest.pop("until"), rest.pop("project"))
+        if scope.since >= scope.until:
+            raise click.UsageError("--since is not before --until, so no time is left. Swap them.")
+        command(Selection(paths, demo, client, scope), **rest)
+
+    decorated: Callable[..., None] = select
+    for add in (demo_option, client_option, project_option, until_option, since_option):
+        decorated = add(decorated)
+    return paths_argument(decorated)
 
 
 def check_output(output: Path | None, paths: Sequence[Path]) -> None:

@@ -40,11 +40,6 @@ def summary_command(since: float, client: str, demo: bool, as_json: bool) -> Non
 
 
 @click.command("audit")
-@histories.paths_argument
-@histories.since_option
-@histories.until_option
-@histories.project_option
-@histories.client_option
 @click.option(
     "--by",
     type=click.Choice(
@@ -67,19 +62,14 @@ def summary_command(since: float, client: str, demo: bool, as_json: bool) -> Non
     metavar="CAUSE",
     help="List this cause, or count only it toward --fail-over. `broken` is all but expiry.",
 )
-@histories.demo_option
+@histories.selection_options
 @json_option
 def audit_command(
-    paths: tuple[Path, ...],
-    since: float,
-    until: float,
-    project: str,
-    client: str,
+    chosen: histories.Selection,
     by: str,
     most_rows: int | None,
     fail_over: str | None,
     causes: tuple[str, ...],
-    demo: bool,
     as_json: bool,
 ) -> None:
     """Find all cache waste: its causes, their cost and their fixes.
@@ -95,17 +85,15 @@ def audit_command(
     from warmline.analysis.audit import audit, narrowed, read_limits
     from warmline.analysis.gate import breach, parse_causes, parse_limit, unchecked_data
     from warmline.analysis.lookups import read_beats
-    from warmline.history.reader import Scope
     from warmline.store.settings import load_settings
 
-    histories.check_period(since, until)
     listed = parse_causes(causes if fail_over is None else ())
     if listed and by != "cause":
         raise click.UsageError("--cause lists single collapses, and --by groups all. Give one.")
     limit = None if fail_over is None else parse_limit(fail_over, causes)
-    settings, now, scope = load_settings(), time.time(), Scope(since, until, project)
-    with histories.opened(paths, demo, client) as history:
-        beats = read_beats(now, history.warnings, since=since)
+    settings, now, scope = load_settings(), time.time(), chosen.scope
+    with chosen.opened() as history:
+        beats = read_beats(now, history.warnings, since=scope.since)
         result = audit(history, settings.prices, beats, scope, by, lists_rebuilds=as_json)
     if listed:
         result = narrowed(result, listed, history.names)
@@ -121,7 +109,7 @@ def audit_command(
         if listed:
             show(render_losses(result, most_rows or 14))
         else:
-            limits = None if demo else read_limits(now)
+            limits = None if chosen.demo else read_limits(now)
             show(render_audit(result, most_rows or (6 if by == "cause" else 14), limits))
     if failure:
         click.echo(f"Failed: {failure}", err=True)

@@ -13,7 +13,6 @@ TTLS = {"5m": 300, "1h": 3600}
 
 
 @click.command("backtest")
-@histories.paths_argument
 @click.option(
     "--trace",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -27,24 +26,15 @@ TTLS = {"5m": 300, "1h": 3600}
 @click.option("--price-as", metavar="MODEL", help="Price every request as this model.")
 @click.option("--beats", "lists_beats", is_flag=True, help="List each beat of warmline's.")
 @click.option("--compare", "compares", is_flag=True, help="Set warmline beside other keepalives.")
-@histories.since_option
-@histories.until_option
-@histories.project_option
-@histories.client_option
-@histories.demo_option
+@histories.selection_options
 @json_option
 def backtest_command(
-    paths: tuple[Path, ...],
+    chosen: histories.Selection,
     trace: Path | None,
     ttl: str | None,
     price_as: str | None,
     lists_beats: bool,
     compares: bool,
-    since: float,
-    until: float,
-    project: str,
-    client: str,
-    demo: bool,
     as_json: bool,
 ) -> None:
     """See whether keeping warm would pay, and on which cache lifetime.
@@ -69,11 +59,12 @@ def backtest_command(
     from warmline.views.json import show_json
     from warmline.views.terminal import show
 
+    paths, demo, client, scope = chosen
+    since, until, project = scope.since, scope.until, scope.project
     if trace and (paths or project or client or demo):
         raise click.UsageError(
             "--trace is a whole history. Give no path, --project, --client or --demo."
         )
-    histories.check_period(since, until)
     settings, now = load_settings(), time.time()
     question = Question(until=until) if trace else own_question(min(until, now))
     ttl_s = TTLS.get(ttl or "")

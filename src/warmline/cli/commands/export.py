@@ -13,7 +13,6 @@ CONFIGURED = "configured"  # the value of a bare --postgres; never a valid DSN
 
 
 @click.command("export")
-@histories.paths_argument
 @click.option("--csv", "as_csv", is_flag=True, help="One table, safe to open in a spreadsheet.")
 @click.option("--table", type=click.Choice(TABLES), help="Which, for --csv.  [default: requests]")
 @click.option(
@@ -37,24 +36,15 @@ CONFIGURED = "configured"  # the value of a bare --postgres; never a valid DSN
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write this file, gzipped if it ends in .gz, in place of stdout.",
 )
-@histories.since_option
-@histories.until_option
-@histories.project_option
-@histories.client_option
-@histories.demo_option
+@histories.selection_options
 def export_command(
-    paths: tuple[Path, ...],
+    chosen: histories.Selection,
     as_csv: bool,
     table: str | None,
     dsn: str | None,
     trace: bool,
     host: str | None,
     output: Path | None,
-    since: float,
-    until: float,
-    project: str,
-    client: str,
-    demo: bool,
 ) -> None:
     """Write your history to a file or a team's database. It holds no conversation text.
 
@@ -64,26 +54,24 @@ def export_command(
       warmline export --trace --since 90d -o me.csv.gz
     """
     from warmline.cli.exports import Export
-    from warmline.history.reader import Scope
 
     if as_csv + trace + (dsn is not None) != 1:
         raise click.UsageError("Say what to export, one of --csv, --postgres and --trace.")
     if table and not as_csv:
         raise click.UsageError("--table goes with --csv.")
-    if client and table in ("beats", "returns", "ttl_gains"):
+    if chosen.client and table in ("beats", "returns", "ttl_gains"):
         raise click.UsageError(f"--client picks among histories, and {table} come from the ledger.")
-    if dsn is not None and (output or demo):
+    if dsn is not None and (output or chosen.demo):
         raise click.UsageError("--postgres takes neither --output nor --demo.")
     if dsn is not None and not dsn.strip():
         raise click.UsageError(
             "The DSN after --postgres is empty. Is a variable unset? For the configured "
             "database, give --postgres alone."
         )
-    histories.check_period(since, until)
-    histories.check_output(output, paths)
-    for path in paths:
+    histories.check_output(output, chosen.paths)
+    for path in chosen.paths:
         _check_is_history(path)
-    job = Export(paths, demo, Scope(since, until, project), host, client)
+    job = Export(chosen, host)
     if dsn is not None:
         done = job.to_postgres(None if dsn == CONFIGURED else dsn)
     else:

@@ -17,7 +17,6 @@ Result = TypeVar("Result")
 
 
 @click.command("report")
-@histories.paths_argument
 @click.option(
     "-o",
     "--output",
@@ -31,23 +30,14 @@ Result = TypeVar("Result")
 )
 @click.option("--team", is_flag=True, help="Read your team's database, not this machine.")
 @click.option("--postgres", "dsn", metavar="DSN", help="As --team, from this database.")
-@histories.since_option
-@histories.until_option
-@histories.project_option
-@histories.client_option
-@histories.demo_option
+@histories.selection_options
 @json_option
 def report_command(
-    paths: tuple[Path, ...],
+    chosen: histories.Selection,
     output: Path | None,
     hide_names: bool,
     team: bool,
     dsn: str | None,
-    since: float,
-    until: float,
-    project: str,
-    client: str,
-    demo: bool,
     as_json: bool,
 ) -> None:
     """Write one HTML page to read or to send to your team.
@@ -63,14 +53,13 @@ def report_command(
     from msgspec.structs import replace
 
     from warmline.analysis.report import anonymous, report
-    from warmline.history.reader import Scope
     from warmline.store.settings import load_settings
     from warmline.views.report.page import render_page
 
-    histories.check_period(since, until)
+    paths, demo, client, scope = chosen
     histories.check_output(output, paths)
     _check_files(paths, output, as_json)
-    settings, scope = load_settings(), Scope(since, until, project)
+    settings = load_settings()
     if team or dsn is not None:
         if paths or demo or dsn == "":
             raise click.UsageError("A team's report takes no PATH, no --demo and no empty DSN.")
@@ -82,7 +71,7 @@ def report_command(
         return _deliver(
             without_names(totals) if hide_names else totals, render_team_page, output, as_json
         )
-    with histories.opened(paths, demo, client) as history:
+    with chosen.opened() as history:
         result = report(history, settings, scope, time.time(), is_demo=demo, is_own=not paths)
     if not result.audit.requests and result.audit.transcripts and result.is_narrowed:
         histories.warn(["No requests match. Widen --since, --until or --project."])

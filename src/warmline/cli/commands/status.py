@@ -7,6 +7,7 @@ import click
 
 from warmline.cli.histories import since_option, warn
 from warmline.cli.options import json_option, live_sessions, this_session
+from warmline.errors import WarmlineError
 
 
 @click.command("status")
@@ -24,8 +25,6 @@ def status_command(words: tuple[str, ...], everything: bool, as_json: bool) -> N
       warmline status login-fix --json
     """
     from warmline.analysis.status import find_session, status
-    from warmline.cli.histories import warn
-    from warmline.errors import WarmlineError
     from warmline.store.database import damage_notices, reading
 
     session = " ".join(words)
