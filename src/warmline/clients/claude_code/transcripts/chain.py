@@ -27,7 +27,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.clients.claude_code.transcripts.rows import Row, RowMessage
+from warmline.clients.claude_code.transcripts.rows import Row, RowMessage, callee
 from warmline.core.request import MAIN, Preceding, Request, Usage
 from warmline.history.client import Lead
 from warmline.history.lines import seconds
@@ -116,13 +116,15 @@ def _fullest(one: Usage, other: Usage) -> Usage:
     )
 
 
-def note_reply(request: Request, message: RowMessage) -> None:
+def note_reply(request: Request, message: RowMessage, callees: list[str]) -> None:
     if message.diagnostics and message.diagnostics.cache_miss_reason:
         request.miss_reason = message.diagnostics.cache_miss_reason.type
     if isinstance(message.content, list):
         for block in message.content:
             if block.type == "tool_use":
                 request.tools += (block.name or "",)
+                if block.name in ("Skill", "Agent", "Task"):
+                    callees.append(callee(block))
                 if block.name in TOOL_EVENTS:
                     request.reply_events |= TOOL_EVENTS[block.name]
             else:
@@ -152,6 +154,7 @@ class Chain(Struct, array_like=True, dict=True):
     is_trimmed: bool = False
     lead: Lead | None = None
     unchained: int = 0  # requests whose row does not say what its parent is
+    callees: list[str] = []  # the skill or the agent that each call to one asked for
 
     def __post_init__(self) -> None:
         self._orphans: list[int] = []  # requests whose walk met a row that has not been seen
@@ -188,7 +191,7 @@ class Chain(Struct, array_like=True, dict=True):
                 self.lead = Lead(name, seconds(row.timestamp))
             return
         if uuid not in steps:  # else the row was written twice
-            note_reply(request, message)
+            note_reply(request, message, self.callees)
         steps[uuid] = (row.parent_uuid, ~index, None)
         self._latest = (index, counts)
 

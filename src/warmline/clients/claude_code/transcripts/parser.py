@@ -12,6 +12,7 @@ from warmline.clients.claude_code.transcripts.chain import SIDECHAIN, Chain, For
 from warmline.clients.claude_code.transcripts.recorded_requests import RecordedRequests
 from warmline.clients.claude_code.transcripts.rows import (
     DECODER,
+    LISTINGS,
     NO_JSON,
     TELLING_ATTACHMENTS,
     TELLING_HOOKS,
@@ -20,6 +21,7 @@ from warmline.clients.claude_code.transcripts.rows import (
     Row,
     added_size,
     attachment_events,
+    listed_sizes,
     system_events,
     user_events,
 )
@@ -50,6 +52,8 @@ class DoctorFacts(Struct):
     request_shapes: list[str | None] = []  # the hash for each request, if any was recorded
     attachments: set[str | None] = set()  # the kinds that were seen
     hook_texts: list[HookText] = []
+    listed: dict[str, dict[str, int]] = {}  # bytes in the fixed prefix, by kind and then by name
+    callees: list[str] = []  # a skill's or an agent's name for each call to one
 
 
 class Parser(Cursor[Row], array_like=True):
@@ -70,6 +74,7 @@ class Parser(Cursor[Row], array_like=True):
     hook_texts: list[HookText] = field(default_factory=list)
     recapped_at: float = 0
     naming: Naming = field(default_factory=Naming)
+    listed: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def read_on(self, file: OpenFile) -> None:
         super().read_on(file)
@@ -88,13 +93,12 @@ class Parser(Cursor[Row], array_like=True):
         sent = (recorded.sent.get(ids.recorded or "") for ids in own.ids)
         request_shapes = [each.shape if each else None for each in sent] if recorded.sent else []
         session = own.requests[-1].session if own.requests else self.session
+        seen = (self.attachments, self.hook_texts, self.listed, own.callees)
         transcript = Transcript(
             own.requests,
             damage=self.damage,
             changes=dict(self._changes()) if recorded.sent else {},
-            facts=encode(
-                DoctorFacts(recorded.shapes, request_shapes, self.attachments, self.hook_texts)
-            ),
+            facts=encode(DoctorFacts(recorded.shapes, request_shapes, *seen)),
             names={session: self.naming.name} if self.naming.name else {},
             relayed=relayed.requests,
             keys=keys_of(own.key_names() + relayed.key_names()),
@@ -186,6 +190,8 @@ class Parser(Cursor[Row], array_like=True):
     def _add_attachment(self, row: Row, uuid: str, detail: Detail) -> None:
         if detail.hook_event and (size := added_size(detail)) and not self._is_replay(row, uuid):
             self.hook_texts.append(HookText(seconds(row.timestamp), detail.hook_event, size))
+        if detail.type in LISTINGS:
+            self.listed.setdefault(LISTINGS[detail.type], {}).update(listed_sizes(detail))
         self.own.steps[uuid] = (row.parent_uuid, attachment_events(detail), None)
 
     def _is_replay(self, row: Row, uuid: str) -> bool:

@@ -34,8 +34,16 @@ _ATTACHMENT_EVENTS: dict[str | None, int] = {
     "plan_mode_reentry": Preceding.MODE_CHANGE,
     "auto_mode_exit": Preceding.MODE_CHANGE,
 }
-# No other attachment implies an event or adds a hook's text.
-TELLING_ATTACHMENTS = {*_ATTACHMENT_EVENTS, "hook_additional_context"}
+# What each of these attachments lists in the fixed prefix.
+LISTINGS: dict[str | None, str] = {
+    "skill_listing": "skill",
+    "agent_listing_delta": "agent",
+    "deferred_tools_delta": "tool name",
+    "mcp_instructions_delta": "MCP instructions",
+    "instructions": "memory",
+}
+# No other attachment implies an event, lists something or adds a hook's text.
+TELLING_ATTACHMENTS = {*_ATTACHMENT_EVENTS, *LISTINGS, "hook_additional_context"}
 TELLING_HOOKS = ("SessionStart", "UserPromptSubmit")
 _COMMANDS = {
     **dict.fromkeys(("model", "effort", "fast"), Preceding.RETUNING),
@@ -82,6 +90,7 @@ class Block(Struct, gc=False):
     type: str | None = None
     name: str | None = None
     text: Raw = NO_JSON
+    input: Raw = NO_JSON
 
 
 class RowMessage(Struct, gc=False):
@@ -105,6 +114,13 @@ class Detail(Struct, gc=False, rename="camel"):
     content: Raw = NO_JSON
     agent_id: str | None = None
     message: "Row | str | None" = None
+    # Of the attachments that list something in the fixed prefix:
+    names: Raw = NO_JSON
+    added_names: Raw = NO_JSON
+    added_types: Raw = NO_JSON
+    added_lines: Raw = NO_JSON
+    added_blocks: Raw = NO_JSON
+    files: Raw = NO_JSON
 
 
 class Row(Struct, gc=False, rename="camel"):
@@ -199,6 +215,45 @@ def added_size(detail: Detail) -> int:
     is_output = detail.type == "hook_success" and detail.hook_event == "UserPromptSubmit"
     is_added = is_output or detail.type == "hook_additional_context"
     return len(detail.content) if is_added and len(detail.content) > len(b"null") else 0
+
+
+class _MemoryFile(Struct):
+    path: str
+    content: Raw
+
+
+class _Callee(Struct):
+    skill: str = ""
+    subagent_type: str = ""
+
+
+def listed_sizes(detail: Detail) -> dict[str, int]:
+    """The size of each thing in a listing, by name. A skill's is that of its description."""
+    decode = msgspec.json.decode
+    try:
+        if detail.type == "instructions":
+            files = decode(detail.files, type=list[_MemoryFile])
+            return {file.path: len(file.content) for file in files}
+        if detail.type == "skill_listing":
+            names = decode(detail.names, type=set[str])
+            entries = ("\n" + decode(detail.content, type=str)).split("\n- ")
+            described = (entry.partition(": ") for entry in entries)
+            return {name: len(text) for name, _, text in described if name in names}
+        named = detail.added_types if detail.type == "agent_listing_delta" else detail.added_names
+        texts = detail.added_lines if detail.added_blocks is NO_JSON else detail.added_blocks
+        sizes = map(len, decode(texts, type=list[Raw]))
+        return dict(zip(decode(named, type=list[str]), sizes, strict=True))
+    except (msgspec.DecodeError, ValueError):  # older clients log less
+        return {}
+
+
+def callee(block: Block) -> str:
+    """The name of the skill or the agent that a tool call asks for."""
+    try:
+        called = msgspec.json.decode(block.input, type=_Callee)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return ""
+    return called.skill.removeprefix("/") or called.subagent_type
 
 
 def _opening(text: bytes) -> bytes:
