@@ -20,20 +20,22 @@ from warmline.core.cache import Price
 from warmline.core.collapse import SHORT_PAUSE_S, Cause, Collapse, LeakKind, Suspect
 from warmline.core.limits import LimitUnits
 from warmline.core.request import Usage
+from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
 from warmline.history.client import Damage
 from warmline.history.collapses import Beats, Leak, Loss, Rebuild, leak_of, rebuild_of
 from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
-from warmline.providers.registry import PROVIDERS, PriceBook, cache_key, maker_of
+from warmline.providers.registry import PriceBook, cache_key, maker_of
 from warmline.store.api_log import SHED_SESSION, service_name
+from warmline.store.database import ledger_path
 from warmline.wording.collapses import cause_name, fix_for, providers_misses
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Loss], str]  # (project, item) -> the name of its group
-_PRICE_KEY = attrgetter("time", "provider", "model", "prompt_tokens", "fast", "us_only")
+_PRICE_KEY = attrgetter("provider", "model", "prompt_tokens", "fast", "us_only")
 _IN_ORDER = attrgetter("time", "session", "thread")
 _WITHOUT_FIX = {
     None,
@@ -142,7 +144,7 @@ _Bills = defaultdict[tuple[str, str], _Bill]  # by client and by the name of the
 def read_limits(now: float) -> LimitUnits | None:
     """None if the ledger cannot be read, of which `read_beats` warns."""
     try:
-        return limit_units(now)
+        return limit_units(now) if ledger_path().exists() else None
     except (WarmlineError, OSError):
         return None
 
@@ -278,7 +280,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> defaultdict[Ke
 def _namer(by: str, digests: list[Digest]) -> _Namer:
     if by == "model":
         used = {(tally.provider, tally.model) for each in digests for tally in each.tallies}
-        names = {model: cache_key(PROVIDERS[seller], model)[0] for seller, model in used}
+        names = {model: cache_key(seller, model)[0] for seller, model in used}
         return lambda project, each: names.get(each.model, each.model)
     if by == "day":
         return lambda project, each: time.strftime("%Y-%m-%d", time.localtime(each.time))
@@ -300,10 +302,11 @@ def _bills(digests: list[Digest], prices: PriceBook, name_of: _Namer) -> tuple[_
 
     @cache
     def price_at(
-        time: int, provider: str, model: str, tokens: int, fast: bool, us_only: bool
+        day: int, provider: str, model: str, tokens: int, fast: bool, us_only: bool
     ) -> Price | None:
+        at = day * DAY_S  # prices change only at midnight UTC
         price = prices.price(
-            model, provider=provider, prompt_tokens=tokens, at=time, fast=fast, us_only=us_only
+            model, provider=provider, prompt_tokens=tokens, at=at, fast=fast, us_only=us_only
         )
         if price is None:
             unpriced_models.add(model + " (fast)" * fast)
@@ -314,7 +317,7 @@ def _bills(digests: list[Digest], prices: PriceBook, name_of: _Namer) -> tuple[_
             bill = bills[tally.client, name_of(digest.project, tally)]
             bill.requests += tally.requests
             bill.usages.append(tally.usage)
-            if price := price_at(*_PRICE_KEY(tally)):
+            if price := price_at(tally.time // DAY_S, *_PRICE_KEY(tally)):
                 bill.costs_usd.append(price.cost_usd(tally.usage))
     return bills, unpriced_models
 

@@ -12,7 +12,7 @@ from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats
 from warmline.routes import VISIBLE_ROUTES
 from warmline.store import ledger
-from warmline.store.database import reading
+from warmline.store.database import ledger_path, reading
 from warmline.store.paths import client_config_dirs
 from warmline.store.rate_limits import estimated_rates, recorded_accounts, subscription_levels
 
@@ -36,6 +36,8 @@ def read_whole_beats(
 
 
 def _read(query: Callable[[Connection], list[Found]], warnings: list[str]) -> list[Found]:
+    if not ledger_path().exists():  # even an empty one takes time to make
+        return []
     try:
         with reading() as db:
             return query(db)

@@ -15,7 +15,7 @@ from warmline.history.files import default_places
 from warmline.history.index import Index, index_path
 from warmline.history.reader import History, Progress, load_history
 from warmline.store.api_traffic import unlogged_collapses
-from warmline.store.database import reading
+from warmline.store.database import ledger_path, reading
 
 CLIENTS: dict[str, Client] = {each.name: each for each in (CLAUDE_CODE, CODEX, OPENCODE, PI, API)}
 
@@ -35,7 +35,7 @@ def open_history(
         # The request log deletes its oldest files to bound its size, so the index must follow.
         index.forget_deleted(*default_places(API))
         history = load_history(list(CLIENTS.values()), index, paths, progress, CLIENTS.get(client))
-        if not paths and client in ("", API.name):
+        if not paths and client in ("", API.name) and ledger_path().exists():
             with suppress(WarmlineError, OSError), reading() as db:  # `read_beats` warns of these
                 history.ledger_collapses = unlogged_collapses(db)
         yield history

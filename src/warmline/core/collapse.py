@@ -18,6 +18,7 @@ from warmline.core.request import Preceding, Request
 # A cache with no known lifetime is seldom lost to a pause shorter than this.
 SHORT_PAUSE_S = 300
 LEAST_IMAGE_TOKENS = 500  # a screenshot adds more than this to a prompt
+LEAST_MISSED_PROMPTS = 3
 LEAST_IMAGES = 3  # requests that brought one, before a client would have any to drop
 
 
@@ -132,7 +133,18 @@ class PromptMisses(Struct, frozen=True, array_like=True, gc=False):
     def is_telling(self) -> bool:
         """Whether several prompts missed, and at five times the rate of the steps."""
         is_higher = self.missed_prompts * self.steps >= 5 * (self.missed_steps + 1) * self.prompts
-        return self.missed_prompts >= 3 and is_higher
+        return self.missed_prompts >= LEAST_MISSED_PROMPTS and is_higher
+
+
+class Diagnosis(Struct, frozen=True, array_like=True, gc=False):
+    """What a collapse's record says of its cause."""
+
+    cause: Cause
+    evidence: str
+    basis: Basis
+    suspects: tuple[Suspect, ...]
+    likely_cause: Cause | None
+    is_likely: bool
 
 
 class Shortfall(Struct, frozen=True, array_like=True, gc=False):
@@ -151,6 +163,7 @@ class Shortfall(Struct, frozen=True, array_like=True, gc=False):
     turn_start_tokens: int = 0  # the prompt with which that turn began
     images: int = 0  # the thread's earlier requests that brought an image
     prompt_misses: PromptMisses | None = None
+    diagnosis: Diagnosis | None = None  # the index keeps this, for a gap with no beat or midnight
 
     @property
     def lost_tokens(self) -> int:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from warmline.core.cache import MILLION, MISS_TOKENS, is_miss
 from warmline.core.collapse import (
+    LEAST_MISSED_PROMPTS,
     SHORT_PAUSE_S,
     Collapse,
     LeakKind,
@@ -64,7 +65,9 @@ class Series:
                 continue
             previous = requests[request.previous]
             # This quick test clears nearly every request, and saves calling the detector.
-            unread = previous.usage.prompt_tokens - request.usage.cache_read
+            left = previous.usage
+            cached = left.cache_read + left.cache_write_short + left.cache_write_long
+            unread = left.input + cached - request.usage.cache_read
             if unread < MISS_TOKENS and not previous.passes:
                 continue
             if shortfall := find_shortfall(previous, request, self._left_tokens(previous)):
@@ -80,35 +83,32 @@ class Series:
     def _add_context(self, thread: list[int], found: dict[int, Shortfall]) -> None:
         """Gives each shortfall in one thread what the thread's other requests show about it."""
         requests, misses = self.requests, _prompt_misses(self.requests, thread, found)
-        head_tokens = turn_start_tokens = requests[thread[0]].usage.prompt_tokens
-        thinking_tokens = images = 0
+        head_tokens, images = requests[thread[0]].usage.prompt_tokens, list[int]()
         recent = deque[int](maxlen=LINES_REMEMBERED)  # the positions of the latest shortfalls
-        for before, index, after in zip([None, *thread], thread, [*thread[1:], None], strict=False):
-            request = requests[index]
-            if index in found:
-                found[index] = replace(
-                    found[index],
-                    head_tokens=head_tokens,
-                    changes=self.changes.get(index),
-                    is_branch=before is not None and request.previous != before,
-                    thinking_tokens=thinking_tokens,
-                    turn_start_tokens=turn_start_tokens,
-                    images=images,
-                    prompt_misses=misses if misses.is_telling else None,
-                )
-                for earlier in recent:
-                    if self._has_returned(found[earlier], request, earlier):
-                        found[earlier] = replace(found[earlier], old_line_returned=True)
-                        found[index] = replace(found[index], is_old_line=True)
-                if after is not None and self._has_returned(found[index], requests[after], index):
+        for place in [place for place, index in enumerate(thread) if index in found]:
+            request = requests[index := thread[place]]
+            is_prompt = request.events & Preceding.PROMPT
+            turn = _turn_before(requests, thread, place) if is_prompt else []
+            if not images and (_brings_image(request) or _brings_image(found[index].previous)):
+                images = [each for each in thread if _brings_image(requests[each])]
+            found[index] = replace(
+                found[index],
+                head_tokens=head_tokens,
+                changes=self.changes.get(index),
+                is_branch=place > 0 and request.previous != thread[place - 1],
+                thinking_tokens=sum(each.usage.output for each in turn if each.has_thinking),
+                turn_start_tokens=turn[-1].usage.prompt_tokens if turn else 0,
+                images=bisect_left(images, index),
+                prompt_misses=misses,
+            )
+            for earlier in recent:
+                if self._has_returned(found[earlier], request, earlier):
+                    found[earlier] = replace(found[earlier], old_line_returned=True)
+                    found[index] = replace(found[index], is_old_line=True)
+            for after in thread[place + 1 : place + 2]:
+                if self._has_returned(found[index], requests[after], index):
                     found[index] = replace(found[index], old_line_returned=True)
-                recent.append(index)
-            if request.events & Preceding.PROMPT:
-                thinking_tokens, turn_start_tokens = 0, request.usage.prompt_tokens
-            if request.has_thinking:
-                thinking_tokens += request.usage.output
-            if (request.events | request.reply_events) & Preceding.IMAGE:
-                images += 1
+            recent.append(index)
 
     def _has_returned(self, lost: Shortfall, later: Request, index: int) -> bool:
         """Whether a later request read what this one lost, and not what this one had cached.
@@ -165,12 +165,26 @@ class Series:
         return usage.prompt_tokens if self.hides_writes[model] else usage.cached_tokens
 
 
+def _brings_image(request: Request) -> bool:
+    return bool((request.events | request.reply_events) & Preceding.IMAGE)
+
+
+def _turn_before(requests: list[Request], thread: list[int], place: int) -> list[Request]:
+    """The thread's requests before this place, back to the latest prompt."""
+    turn = []
+    for earlier in range(place - 1, -1, -1):
+        turn.append(request := requests[thread[earlier]])
+        if request.events & Preceding.PROMPT:
+            break
+    return turn
+
+
 def _prompt_misses(
     requests: list[Request], thread: list[int], found: dict[int, Shortfall]
-) -> PromptMisses:
-    """Counts only the requests that came soon, and with the same model and effort."""
+) -> PromptMisses | None:
+    """The counts, if they are telling, of the requests that came soon with no change of model."""
     counts = [0, 0, 0, 0]
-    for index in thread:
+    for index in thread if len(found) >= LEAST_MISSED_PROMPTS else ():
         request = requests[index]
         if request.previous is None or request.events & Preceding.COMPACTION:
             continue
@@ -180,7 +194,8 @@ def _prompt_misses(
             place = 0 if request.events & Preceding.PROMPT else 2
             counts[place] += index in found
             counts[place + 1] += 1
-    return PromptMisses(*counts)
+    misses = PromptMisses(*counts)
+    return misses if misses.is_telling else None
 
 
 def _billed_between(usage: Usage, start: int, end: int) -> Usage:

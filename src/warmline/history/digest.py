@@ -8,23 +8,27 @@ from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from zlib import crc32
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from warmline.core.collapse import Shortfall
-from warmline.core.request import MAIN, Pass, Preceding, Request, Usage
+from warmline.core.request import MAIN, Preceding, Request, Usage
 from warmline.core.timing import QUARTER_S, QUIET_S
-from warmline.history.client import Damage, Lead, Transcript
+from warmline.history.client import KEY_BYTES, Damage, Lead, Transcript
 from warmline.history.collapses import Resending, Series
+from warmline.providers.registry import diagnose
 
 # Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 6
+RULES_VERSION = 7
 # Every long-context price starts above one of these prompt sizes.
 TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
 
+_SHARED = attrgetter("session", "provider", "us_only", "client", "version")  # by a request's passes
+_Shared = tuple[str, str, bool, str, str | None]
 # The requests on the two sides of a gap. The second is None if the thread has not come back.
 GapSides = tuple[Request, Request | None]
 
@@ -146,9 +150,10 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
             beaten = opener if opener.is_api else request  # a program can change processes
             long_gaps.append(LongGap(beaten.session, beaten.thread, *gap))
     # A compaction can cut the chain, so a thread's last request is found by order instead.
-    latest = {each.thread: index for index, each in enumerate(requests)}
-    own = set(indexes)
-    pauses += [(_kept(_before_beats(requests, i)), None) for i in latest.values() if i in own]
+    own = range(len(series.keys) // KEY_BYTES)  # a predecessor from another file comes after these
+    latest = {requests[index].thread: index for index in own}
+    ends = sorted(set(latest.values()).intersection(indexes))
+    pauses += [(_kept(_before_beats(requests, index)), None) for index in ends]
     starts, tallies = [request.start for request in chosen], _tallies(chosen)
     return Digest(
         min(starts),
@@ -158,10 +163,7 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
         requests[0].project,
         requests[0].thread != MAIN,
         tallies,
-        [
-            replace(each, request=_kept(each.request), previous=_kept(each.previous))
-            for each in shortfalls.values()
-        ],
+        list(map(_kept_shortfall, shortfalls.values())),
         _resendings(series, indexes),
         msgpack.encode(rebuilds),
         long_gaps,
@@ -191,6 +193,11 @@ def _kept(request: Request) -> Request:
     return replace(request, message_id="")
 
 
+def _kept_shortfall(shortfall: Shortfall) -> Shortfall:
+    request, previous = _kept(shortfall.request), _kept(shortfall.previous)
+    return replace(shortfall, request=request, previous=previous, diagnosis=diagnose(shortfall))
+
+
 def _before_beats(requests: Sequence[Request], index: int) -> Request:
     """The request that opened a gap. A beat that is a turn neither ends a gap nor opens one."""
     while (request := requests[index]).is_beat and request.previous is not None:
@@ -201,31 +208,22 @@ def _before_beats(requests: Sequence[Request], index: int) -> Request:
 
 
 def _tallies(requests: list[Request]) -> list[Tally]:
-    groups: defaultdict[tuple[str, float, str, str, int, bool, bool, str, str | None], list[Usage]]
-    groups, later_passes = defaultdict(list), Counter[object]()
+    groups: defaultdict[tuple[_Shared, float, str, int, bool], list[Usage]] = defaultdict(list)
+    later_passes = Counter[object]()  # these are billed, but are no further requests
     for request in requests:
-        passes: Sequence[Pass | Request] = request.passes or (request,)
-        for each in passes:
-            model, usage = each.model, each.usage
-            quarter, tier = request.start // QUARTER_S, bisect_left(TIER_TOPS, usage.prompt_tokens)
-            fast = request.fast and request.is_fast(model)
-            group = (
-                request.session,
-                quarter,
-                request.provider,
-                model,
-                tier,
-                fast,
-                request.us_only,
-                request.client,
-                request.version,
-            )
-            groups[group].append(usage)
-            if each is not passes[0]:  # a later pass is billed, but is not a further request
-                later_passes[group] += 1
+        shared, quarter = _SHARED(request), request.start // QUARTER_S
+        if not request.passes:
+            tier = bisect_left(TIER_TOPS, request.usage.prompt_tokens)
+            groups[shared, quarter, request.model, tier, request.fast].append(request.usage)
+            continue
+        for number, each in enumerate(request.passes):
+            tier = bisect_left(TIER_TOPS, each.usage.prompt_tokens)
+            group = (shared, quarter, each.model, tier, request.is_fast(each.model))
+            groups[group].append(each.usage)
+            later_passes[group] += number > 0
     tallies = []
     for group, usages in groups.items():
-        session, quarter, provider, model, tier, fast, us_only, client, version = group
+        (session, provider, us_only, client, version), quarter, model, tier, fast = group
         price_key = (int(quarter) * QUARTER_S, provider, model, TIER_TOPS[tier], fast, us_only)
         count = len(usages) - later_passes.get(group, 0)
         tallies.append(Tally(session, *price_key, count, total(usages), client, version))

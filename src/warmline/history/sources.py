@@ -90,13 +90,13 @@ def _split_by_shared_keys(entries: Mapping[str, Entry]) -> tuple[list[Source], l
     ]
     seen, shared = set[int](), set[int]()
     for source in sources:
-        keys = numbers(source.digest.keys)
-        if not seen.isdisjoint(keys):
-            shared |= seen.intersection(keys)
+        keys, known = memoryview(source.digest.keys).cast("q"), len(seen)
         seen.update(keys)
+        if len(seen) - known < len(keys):
+            shared.update(keys)
     related, alone = list[Source](), list[Source]()
     for source in sources:
-        is_alone = not shared or shared.isdisjoint(numbers(source.digest.keys))
+        is_alone = not shared or shared.isdisjoint(memoryview(source.digest.keys).cast("q"))
         (alone if is_alone else related).append(source)
     return related, alone
 

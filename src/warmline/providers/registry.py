@@ -5,14 +5,15 @@ An unknown price is None, never a guess.
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache, partial
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from warmline.core.cache import CacheRules, Price
-from warmline.core.collapse import Collapse, Shortfall, explain
+from warmline.core.collapse import Cause, Collapse, Diagnosis, Shortfall, explain
 from warmline.core.request import Pass, Request
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.automatic import GOOGLE, OPENAI, OTHER
@@ -38,23 +39,25 @@ def maker_of(model: str) -> Provider:
 
 
 @lru_cache(maxsize=512)
-def split_tier(model: str) -> tuple[str, str]:
-    """A model's id without its tier, and the tier or "". Other makers call whole models fast."""
-    tier = _TIER.search(model)
-    if not tier or (maker_of(model) is OTHER and not tier[0].endswith(")")):
-        return model, ""
-    return model[: tier.start()], tier[1].lower().replace("priority", "fast")
-
-
-def cache_key(provider: Provider, model: str) -> tuple[str, str]:
-    """The model's canonical name and its tier. Ids with the same key share a cache and a price."""
-    base, tier = split_tier(model)
-    maker = maker_of(base)
-    return (provider if maker is OTHER else maker).cache_name(base), tier
+def cache_key(provider: str, model: str) -> tuple[str, str]:
+    """A model's canonical name, and its tier if any. Equal keys share a cache and a price."""
+    maker, tier = maker_of(model), _TIER.search(model)
+    canonical = (PROVIDERS[provider] if maker is OTHER else maker).cache_name
+    if not tier or (maker is OTHER and not tier[0].endswith(")")):  # others call models "-fast"
+        return canonical(model), ""
+    return canonical(model[: tier.start()]), tier[1].lower().replace("priority", "fast")
 
 
 def rules_of(request: Request) -> CacheRules:
     return PROVIDERS[request.provider].rules
+
+
+class _Listing(NamedTuple):
+    """Where one model's price comes from."""
+
+    rates_at: Callable[[int, float], Rates | None]  # for a prompt's size and a time
+    factor: float
+    is_foreign: bool  # another maker's model behind a gateway, where a read may renew nothing
 
 
 class PriceBook:
@@ -62,6 +65,7 @@ class PriceBook:
 
     def __init__(self, overrides: Mapping[str, Rates | str] | None = None) -> None:
         self._overrides = overrides or {}
+        self._listing = lru_cache(maxsize=512)(self._look_up)
 
     def price(
         self,
@@ -73,27 +77,34 @@ class PriceBook:
         fast: bool = False,
         us_only: bool = False,
     ) -> Price | None:
+        if not (listing := self._listing(model, provider, fast, us_only)):
+            return None
+        rates_at, factor, is_foreign = listing
+        rates = rates_at(prompt_tokens, at)
+        return _price(rates, factor, provider, is_foreign) if rates else None
+
+    def _look_up(self, model: str, provider: str, fast: bool, us_only: bool) -> _Listing | None:
         seller = PROVIDERS[provider]
-        name, tier = cache_key(seller, model)
+        name, tier = cache_key(provider, model)
         tier = tier or "fast" * fast
-        if tier and (override := self._override(seller, name, tier)):
+        if tier and (override := self._override(provider, name, tier)):
             tier = ""  # the user has priced this very tier
         else:
-            override = self._override(seller, name, "")
+            override = self._override(provider, name, "")
         maker = maker_of(override if isinstance(override, str) else model)
         maker = seller if maker is OTHER else maker
-        # Through a gateway, nothing says that a read renews another maker's cache.
         is_foreign = maker is not seller and not override
         if isinstance(override, str):
-            name, named_tier = cache_key(maker, override)
-            tier, override = named_tier or tier, self._override(maker, name, "")
-        rates = override if isinstance(override, tuple) else maker.rates(name, prompt_tokens, at)
+            name, named_tier = cache_key(maker.name, override)
+            tier, override = named_tier or tier, self._override(maker.name, name, "")
         factors = maker.tier_factors.get(tier, {}) if tier else {"*": 1}
-        if rates is None or not (factor := factors.get(name) or factors.get("*")):
+        if not (factor := factors.get(name) or factors.get("*")):
             return None
         if us_only or (not isinstance(override, tuple) and maker.is_regional(model)):
             factor *= maker.us_only_factor
-        return _price(rates, factor, provider, is_foreign)
+        if isinstance(rates := override, tuple):
+            return _Listing(lambda prompt_tokens, at: rates, factor, is_foreign)
+        return _Listing(partial(maker.rates, name), factor, is_foreign)
 
     def price_of(self, request: Request, one: Pass | None = None) -> Price | None:
         """The price of a request's pass (by default the first) at the time of the request."""
@@ -123,9 +134,9 @@ class PriceBook:
         plain, output, read, short, long = map(max, zip(*known, strict=True))
         return plain, output, read, short, long
 
-    def _override(self, seller: Provider, name: str, tier: str) -> Rates | str | None:
+    def _override(self, provider: str, name: str, tier: str) -> Rates | str | None:
         for key, override in reversed(list(self._overrides.items())):
-            if cache_key(seller, key) == (name, tier):
+            if cache_key(provider, key) == (name, tier):
                 return override
         return None
 
@@ -138,17 +149,28 @@ def _price(rates: Rates, factor: float, provider: str, is_foreign: bool) -> Pric
     return Price(plain, output, read, short, long, rules)
 
 
-def collapse_of(
-    shortfall: Shortfall, prices: PriceBook, beaten_at: float | None = None
-) -> Collapse:
-    """Explains and prices a shortfall. `beaten_at` is the last renewal in its gap, if any."""
-    request, previous = shortfall.request, shortfall.previous
+def diagnose(
+    shortfall: Shortfall, beaten_at: float | None = None, new_day: bool = False
+) -> Diagnosis:
+    previous = shortfall.previous
     provider = PROVIDERS[previous.provider]
     # A gateway can serve another maker's model through Anthropic's API, with another lifetime.
     may_be_foreign = provider is ANTHROPIC and not previous.ttl_s
     rules = (maker_of(previous.model) if may_be_foreign else provider).rules
-    new_day = time.localtime(previous.start)[:3] != time.localtime(request.start)[:3]
-    why = explain(shortfall, rules, partial(cache_key, provider), beaten_at, new_day)
+    why = explain(shortfall, rules, partial(cache_key, provider.name), beaten_at, new_day)
+    words, is_likely = evidence(shortfall, why, beaten_at), any(p.is_likely for p in why.proofs[:1])
+    return Diagnosis(why.cause, words, why.basis, why.suspects, why.likely_cause, is_likely)
+
+
+def collapse_of(
+    shortfall: Shortfall, prices: PriceBook, beaten_at: float | None = None
+) -> Collapse:
+    """Explains and prices a shortfall. `beaten_at` is the last renewal in its gap, if any."""
+    request, previous, why = shortfall.request, shortfall.previous, shortfall.diagnosis
+    if not why or beaten_at:
+        why = diagnose(shortfall, beaten_at)
+    if why.cause is Cause.UNEXPLAINED and _day(previous.start) != _day(request.start):
+        why = diagnose(shortfall, beaten_at, new_day=True)
     return Collapse(
         request.session,
         request.thread,
@@ -156,7 +178,7 @@ def collapse_of(
         why.cause,
         shortfall.lost_tokens,
         prices.overpaid_usd(shortfall.lost_tokens, request),
-        evidence(shortfall, why, beaten_at),
+        why.evidence,
         why.basis,
         why.suspects,
         why.likely_cause,
@@ -167,5 +189,9 @@ def collapse_of(
         previous.ttl_s,
         request.client,
         request.version,
-        bool(why.proofs) and why.proofs[0].is_likely,
+        why.is_likely,
     )
+
+
+def _day(at: float) -> tuple[int, ...]:
+    return time.localtime(at)[:3]
