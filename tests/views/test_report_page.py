@@ -311,7 +311,7 @@ def test_the_page_says_which_lifetime_the_reader_should_have(browser, page):
         script.prompt(1500).reply(read=0)
     save(script)
     browser.open(page())
-    assert "Cache lifetime: 5m. It should be 1h." in browser.texts(".agent p")
+    assert re.search(r"Cache lifetime: 5m\. .*should be 1h\.", browser.texts(".agent")[0])
     assert browser.texts(".lifetime") == ["your 5m cache expires", "a 1h cache expires"]
 
 

@@ -115,7 +115,8 @@ def _lifetime(agent: ClientTotal, advised: Recommendation | None) -> str:
             "warmline's pick for each session" if setup.ttl == AUTO else setup.ttl
             for setup in (advised.present, advised.advised)
         )
-        return f"{now}. Keep it." if now == best else f"{now}. It should be {best}."
+        should = "With warmline on, it should" if advised.advised.is_on else "It should"
+        return f"{now}. Keep it." if now == best else f"{now}. {should} be {best}."
     if agent.ttl_s:
         command = f"`warmline backtest --client {agent.client}`"
         return f"{duration(agent.ttl_s)} with {agent.model}. {command} says which is best."
