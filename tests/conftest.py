@@ -55,3 +55,11 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("no_skips") and "shared" not in report.longrepr[2]:
         report.outcome, report.longrepr = "failed", report.longrepr[2]
     return report
+
+
+@pytest.fixture(scope="module")
+def with_cursors():
+    """Even a small file is then read on from where the last reading ended."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("warmline.history.lines.LEAST_RESUMED_BYTES", 0)
+        yield

@@ -25,6 +25,8 @@ from tests.support.other_clients import (
 from warmline.clients.registry import CLIENTS
 from warmline.history.client import Transcript, pack_transcript, unpack
 
+pytestmark = pytest.mark.usefixtures("with_cursors")
+
 quick = settings(
     max_examples=int(os.environ.get("WARMLINE_FUZZ", 25)), suppress_health_check=list(HealthCheck)
 )

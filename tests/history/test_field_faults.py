@@ -248,3 +248,38 @@ def test_doctor_gives_no_all_clear_while_pauses_waste_much():
     said = " ".join(warmline("doctor", config()).stdout.split())
     assert "lost caches wasted 44%" in said
     assert "kind to the cache" not in said
+
+
+def screenshot(script, is_pasted):
+    image = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
+    if is_pasted:
+        script.prompt(text=[{"type": "text", "text": "look"}, image])
+    else:
+        script.tool_result(text=[{"type": "text", "text": "taken"}, image])
+    return script
+
+
+@pytest.mark.parametrize("is_pasted", [False, True])
+@pytest.mark.parametrize(("adds", "suspects"), [(0, ["images"]), (3000, [])])
+def test_a_new_image_that_adds_no_tokens_has_pushed_out_an_old_one(is_pasted, adds, suspects):
+    script = warm()
+    for _ in range(5):
+        screenshot(script, is_pasted).reply(3000)
+    [collapse] = audited(screenshot(script, is_pasted).reply(adds, read=20_000))["collapses"]
+    assert collapse["suspects"] == suspects
+
+
+@pytest.mark.parametrize("command", ["/reload-plugins", "/add-dir", "/mcp"])
+def test_a_collapse_names_the_command_that_came_before_it(command):
+    script = warm().prompt(text=f"<command-name>{command}</command-name>").prompt().reply(read=0)
+    first, second = audited(script.prompt().reply(read=0))["collapses"]
+    assert f"after {command};" in first["evidence"]
+    assert command not in second["evidence"]
+
+
+@pytest.mark.parametrize("odd", ["none", 7, [1]])
+def test_a_reply_whose_usage_has_a_wrong_type_is_a_damaged_line(odd):
+    script = warm()
+    script.rows[-1]["message"]["usage"] = odd
+    audit = audited(script)
+    assert (audit["requests"], audit["skipped_lines"]) == (1, 1)

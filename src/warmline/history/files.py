@@ -27,7 +27,7 @@ from warmline.store.paths import repository_of
 CANNOT_READ = "Cannot read"
 OPENING_BYTES = 1 << 16
 
-BATCH_BYTES = 8 << 20
+BATCH_BYTES = 16 << 20
 # Below this, starting workers costs more than it saves.
 PARALLEL_BYTES = (32 if sys.platform == "linux" else 256) << 20
 FILE_BYTES = 64 << 10  # any file takes as long as this many more bytes would

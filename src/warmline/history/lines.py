@@ -36,6 +36,7 @@ BLOCK_BYTES = 256 << 10  # a block and its rows then stay in the processor's cac
 # Each failed try can read the rest of the line, so these keep a hopeless line's cost linear.
 MOST_FALSE_STARTS = 100
 MOST_ODD_FIELDS = 50
+LEAST_RESUMED_BYTES = 1 << 20  # a smaller file is read again for less than its cursor costs
 SAMPLES, SAMPLE_BYTES = 4, 4096
 NEWLINE = ord("\n")
 
@@ -75,7 +76,8 @@ def blocks(file: OpenFile) -> Iterator[memoryview]:
     buffer = bytearray(min(BLOCK_BYTES, os.fstat(file.fileno()).st_size + 1))
     while size := file.readinto(buffer):
         end = buffer.rfind(b"\n", 0, size) + 1
-        file.seek(end - size, os.SEEK_CUR)
+        if end < size:
+            file.seek(end - size, os.SEEK_CUR)
         if end:
             yield memoryview(buffer)[:end]
         elif size == len(buffer):  # the line is longer than the buffer
@@ -215,10 +217,14 @@ class Cursor(Struct, Generic[Row]):
             return None
         return cursor if cursor.checksum == checksum(file, cursor.offset) else None
 
+    def packed(self) -> bytes | None:
+        return None if self.checksum is None else encode(self)
+
     def read_on(self, file: OpenFile) -> None:
         file.seek(self.offset)
         ends_a_line = self._add_blocks(blocks(file))
-        self.checksum = checksum(file, self.offset) if ends_a_line else None
+        can_go_on = ends_a_line and self.offset >= LEAST_RESUMED_BYTES
+        self.checksum = checksum(file, self.offset) if can_go_on else None
 
     def _add_blocks(self, blocks: Iterator[memoryview]) -> bool:
         """False if the last row that was read has no newline yet."""
@@ -249,7 +255,7 @@ class RowLog(Cursor[Row]):
                     log, resumed.requests = resumed, list(earlier.requests)
                 log.read_on(file)
         requests, log.requests = log.requests, []
-        transcript = Transcript(requests, encode(log), log.damage, names=log.names)
+        transcript = Transcript(requests, log.packed(), log.damage, names=log.names)
         transcript.marked_copies = log.marked_copies
         return log.linked(transcript)
 

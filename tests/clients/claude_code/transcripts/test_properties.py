@@ -11,6 +11,7 @@ from random import Random
 from unittest.mock import patch
 
 import msgspec
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -24,6 +25,8 @@ from warmline.history.reader import Scope
 from warmline.providers.registry import PriceBook
 from warmline.views.audit import render_audit
 from warmline.views.timeline import render_timeline
+
+pytestmark = pytest.mark.usefixtures("with_cursors")
 
 thorough = settings(max_examples=int(os.environ.get("WARMLINE_FUZZ", 60)))
 seeds = st.integers(0, 2**32)

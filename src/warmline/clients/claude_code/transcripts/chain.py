@@ -27,12 +27,13 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.clients.claude_code.transcripts.rows import Row, RowMessage, callee
+from warmline.clients.claude_code.transcripts.rows import COMMAND_BITS, Row, RowMessage, callee
 from warmline.core.request import MAIN, Preceding, Request, Usage
 from warmline.history.client import Lead
 from warmline.history.lines import seconds
 from warmline.providers.anthropic.rules import ANTHROPIC, Counts, adopt_passes, states_ttl, usage_of
 
+_USUAL_IDS = re.compile(r"(?:msg_(?=[A-Za-z]*+\d)[0-9A-Za-z]{8,}+ ?)*+")
 _RANDOM_RUN = re.compile(r"(?:^|[_-])(?![A-Za-z]+(?:[_-]|$))[0-9A-Za-z]{8}")
 # What a call to one of the client's own tools does to the request that follows.
 TOOL_EVENTS = {
@@ -51,12 +52,19 @@ SIDECHAIN = "sidechain"  # the thread of a subagent that has no id
 STEPS_KEPT = 32  # in a cursor; if a new row reaches back further, the file is read again
 ENDINGS_KEPT = 8  # another transcript can continue from any of this many last rows
 _NO_USAGE = Usage()
+_SHARED_BITS = (1 << Preceding.CLIENT_BITS) - 1
 _SAID = Preceding.PROMPT | Preceding.OTHER_INPUT
 
 
 def is_random(name: str | None) -> bool:
     """Whether an id can tell requests apart. A gateway's word, counter or zeros cannot."""
     return bool(name and "000000" not in name and _RANDOM_RUN.search(name))
+
+
+def _are_random(names: list[str]) -> bool:
+    """One quick test for many ids of the usual form. False proves nothing."""
+    joined = " ".join(names)
+    return "000000" not in joined and bool(_USUAL_IDS.fullmatch(joined))
 
 
 def same_prompt(one: Usage, other: Usage) -> bool:
@@ -158,7 +166,7 @@ class Chain(Struct, array_like=True, dict=True):
 
     def __post_init__(self) -> None:
         self._orphans: list[int] = []  # requests whose walk met a row that has not been seen
-        self._latest: tuple[int, Counts] | None = None
+        self._latest: tuple[str, str | None, Counts] | None = None  # the last row's ids and counts
         self.restore(self.requests)
 
     def restore(self, requests: list[Request]) -> None:
@@ -173,8 +181,8 @@ class Chain(Struct, array_like=True, dict=True):
             steps[uuid] = (row.parent_uuid, 0, None)
             return
         name = message.id or uuid
-        index = self._by_id.get(name)
-        if index is not None and self._merge(index, row, counts):
+        index, seen = self._by_id.get(name), (name, row.request_id, counts)
+        if index is not None and (seen == self._latest or self._merge(index, row, counts)):
             request = self.requests[index]
             if self.is_trimmed and self.ids[index].row not in steps:
                 raise ForgottenRowError
@@ -193,20 +201,18 @@ class Chain(Struct, array_like=True, dict=True):
         if uuid not in steps:  # else the row was written twice
             note_reply(request, message, self.callees)
         steps[uuid] = (row.parent_uuid, ~index, None)
-        self._latest = (index, counts)
+        self._latest = seen if row.request_id else None
 
     def cancel_command(self, uuid: str | None) -> bool:
         """Takes back what the command in this row would have changed. False if it holds none."""
         parent, mark, at = self.steps.get(uuid or "", (None, 0, None))
         if is_command := mark > 0 and bool(mark & Preceding.RETUNING):
-            self.steps[uuid or ""] = (parent, mark & ~(Preceding.RETUNING | Preceding.LOGIN), at)
+            kept = mark & _SHARED_BITS & ~(Preceding.RETUNING | Preceding.LOGIN)
+            self.steps[uuid or ""] = (parent, kept, at)
         return is_command
 
     def _merge(self, index: int, row: Row, counts: Counts) -> bool:
         """Adds a row's counts to an earlier request. False if the row is not part of it."""
-        is_same_call = row.request_id and row.request_id == self.ids[index].request
-        if is_same_call and self._latest == (index, counts):
-            return True
         usage = usage_of(counts)
         if usage == _NO_USAGE or not self._continues(index, row, usage):
             return False
@@ -286,9 +292,9 @@ class Chain(Struct, array_like=True, dict=True):
         steps, events, inputs, start = self.steps, 0, 0, None
         steps_left = len(steps)  # damaged ids can make a loop
         while uuid is not None:
-            if uuid not in steps or not steps_left:
+            if (step := steps.get(uuid)) is None or not steps_left:
                 return -1, events, inputs, start
-            uuid, mark, at = steps[uuid]
+            uuid, mark, at = step
             if mark:
                 if mark < 0:
                     return ~mark, events, inputs, start
@@ -309,7 +315,10 @@ class Chain(Struct, array_like=True, dict=True):
 
     def endings(self) -> dict[str, int]:
         """For each of the last rows, the position of the request whose cache it would continue."""
-        walks = ((uuid, *self._walk(uuid)[:2]) for uuid in list(self.steps)[-ENDINGS_KEPT:])
+        if self.requests and self.requests[0].thread != MAIN:  # nothing continues a subagent
+            return {}
+        last = reversed(list(islice(reversed(self.steps), ENDINGS_KEPT)))
+        walks = ((uuid, *self._walk(uuid)[:2]) for uuid in last)
         return {
             uuid: index
             for uuid, index, events in walks
@@ -318,19 +327,21 @@ class Chain(Struct, array_like=True, dict=True):
 
     def key_names(self) -> list[str]:
         """A request shares its name with its copies in forks, side questions and progress rows."""
-        names, seen = [], set()
-        for request, ids in zip(self.requests, self.ids, strict=True):
-            # Even an id that looks random can be a gateway's constant, so the size must agree too.
-            name = f"{request.message_id} {request.usage.prompt_tokens}"
-            if name in seen or not is_random(request.message_id):
-                name = request.message_id + ids.row
-            seen.add(name)
-            names.append(name)
+        message_ids = [request.message_id for request in self.requests]
+        # Even an id that looks random can be a gateway's constant, so the size must agree too.
+        names = [f"{each.message_id} {each.usage.prompt_tokens}" for each in self.requests]
+        if len(self._by_id) == len(names) and _are_random(message_ids):  # as nearly always
+            return names
+        seen = set()
+        for index, (name, message_id) in enumerate(zip(names, message_ids, strict=True)):
+            if name in seen or not is_random(message_id):
+                names[index] = message_id + self.ids[index].row
+            seen.add(names[index])
         return names
 
     def finish(self) -> None:
-        """Links the orphans. Where a parent row never came, the row above it stands in."""
-        if not self.absent.isdisjoint(self.steps):
+        """Links the orphans and names the commands. The row above stands in for a lost parent."""
+        if self.absent and not self.absent.isdisjoint(self.steps):
             raise ForgottenRowError
         if self._orphans:
             self._bridge_holes()
@@ -345,6 +356,12 @@ class Chain(Struct, array_like=True, dict=True):
                 if before is not request and before.thread == request.thread:
                     request.previous = previous
         self._orphans.clear()
+        for request in self.requests:
+            if (events := request.events) > _SHARED_BITS:
+                request.commands = tuple(
+                    f"/{name}" for name, b in COMMAND_BITS.items() if events & b
+                )
+                request.events &= _SHARED_BITS
 
     def _bridge_holes(self) -> None:
         before = None

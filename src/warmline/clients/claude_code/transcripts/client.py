@@ -15,7 +15,7 @@ MOST_KEPT_BY_COMPACTION = 0.8
 
 class ClaudeCode(Client):
     name, title, suffix = "claude", "Claude Code", SUFFIX
-    parser_version = 4
+    parser_version = 5
     usual_name = re.compile(r"(?:[0-9a-f-]{36}|agent-.*)\.jsonl")
     opening = re.compile(rb'"(?:parentUuid|sessionId|leafUuid|messageId|shapeHash|uuid)"\s*:')
 

@@ -81,6 +81,7 @@ class Parser(Cursor[Row], array_like=True):
         for chain in (self.own, self.relayed):
             if chain.steps:
                 chain.finish()
+            if self.checksum is not None:
                 chain.trim()
         if recorded := self.recorded.sent:
             for request, ids in zip(self.own.requests, self.own.ids, strict=True):
@@ -108,7 +109,7 @@ class Parser(Cursor[Row], array_like=True):
             is_unchained=0 < own.unchained == len(own.requests),
         )
         own.requests, relayed.requests, recorded.shapes = [], [], {}
-        transcript.cursor = encode(self)
+        transcript.cursor = self.packed()
         return transcript
 
     def _changes(self) -> Iterator[tuple[int, list[Change]]]:

@@ -56,6 +56,10 @@ _COMMANDS = {
     ),
     "resume": Preceding.RESUME,
 }
+# Each of these commands also has a bit of its own, so that a collapse can name it.
+COMMAND_BITS = {name: 1 << Preceding.CLIENT_BITS + n for n, name in enumerate(_COMMANDS)}
+_IMAGE = re.compile(rb'\[.{0,600}?"(?:image|base64)"\s*[,}]', re.DOTALL)
+_BILLED = re.compile(r"\.message(\.usage)?|.*_tokens")
 _NO_CHANGE = ("Cancelled", "Kept ", "Login interrupted")  # their answers to Esc, on 2.1.358
 # How the user rows that the client itself writes begin. Older clients give no other sign of them.
 _OPENINGS = {
@@ -66,7 +70,7 @@ _OPENINGS = {
     "<teammate-message": 0,
     **{f"<local-command-stdout>{words}": Preceding.CANCELLED for words in _NO_CHANGE},
     "<local-command-": 0,
-    **{f"<command-name>/{name}<": events for name, events in _COMMANDS.items()},
+    **{f"<command-name>/{name}<": _COMMANDS[name] | bit for name, bit in COMMAND_BITS.items()},
     "<command-name>": 0,  # a built-in command; one that prompts opens with <command-message>
     "<bash-": 0,
     "<channel ": 0,
@@ -91,6 +95,7 @@ class Block(Struct, gc=False):
     name: str | None = None
     text: Raw = NO_JSON
     input: Raw = NO_JSON
+    content: Raw = NO_JSON  # of a tool's result
 
 
 class RowMessage(Struct, gc=False):
@@ -166,7 +171,9 @@ class Row(Struct, gc=False, rename="camel"):
 DECODER = RowDecoder(
     Row,
     is_row=lambda found: "type" in found and not _ROW_KEYS.isdisjoint(found),
-    is_billed=lambda record, path: path.endswith("_tokens") and record.get("type") == "assistant",
+    is_billed=lambda record, path: (
+        bool(_BILLED.fullmatch(path)) and record.get("type") == "assistant"
+    ),
 )
 
 
@@ -175,8 +182,16 @@ def user_events(row: Row) -> int:
     if isinstance(content, list):
         for block in content:
             if block.type == "tool_result":
-                return Preceding.TOOL_RESULT
-        content = msgspec.json.decode(_opening(bytes(content[0].text))) if content else None
+                return Preceding.TOOL_RESULT | (
+                    Preceding.IMAGE if _IMAGE.match(block.content) else 0
+                )
+        image = Preceding.IMAGE * any(block.type == "image" for block in content)
+        text = msgspec.json.decode(_opening(bytes(content[0].text))) if content else None
+        return _said_events(row, text) | image
+    return _said_events(row, content)
+
+
+def _said_events(row: Row, content: object) -> int:
     if row.is_compact_summary:
         return Preceding.OTHER_INPUT | Preceding.COMPACTION
     is_typed = row.origin and row.origin.kind == "human"
