@@ -17,6 +17,8 @@ from warmline.history import collapses, digest, files, index
 from warmline.history.collapses import Series
 from warmline.history.index import index_path
 
+pytestmark = pytest.mark.usefixtures("with_cursors")
+
 
 @pytest.fixture
 def bytes_parsed(monkeypatch):
@@ -210,8 +212,6 @@ def test_workers_end_with_a_parent_that_is_killed():
 import os
 from warmline.clients.registry import open_history
 from warmline.history import files
-
-pytestmark = pytest.mark.usefixtures("with_cursors")
 files.PARALLEL_BYTES, files.BATCH_BYTES, files._cores = 0, 1, lambda: 2
 open_history(progress=lambda done, total: done and os.kill(os.getpid(), 9)).__enter__()
 """

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from sqlite3 import Connection
 from typing import TypeVar
 
-from warmline.clients.claude_code.behaviour import account_of
 from warmline.core.limits import LimitUnits
 from warmline.core.thread import Beat
 from warmline.core.timing import DAY_S
@@ -14,7 +13,6 @@ from warmline.routes import VISIBLE_ROUTES
 from warmline.store import ledger
 from warmline.store.database import ledger_path, reading
 from warmline.store.paths import client_config_dirs
-from warmline.store.rate_limits import estimated_rates, recorded_accounts, subscription_levels
 
 # A gap that ends in a period may have had beats before the period began.
 LOOK_BACK_S = DAY_S
@@ -53,6 +51,9 @@ def limit_units(now: float) -> LimitUnits:
 
 def read_limit_units(db: Connection, now: float) -> LimitUnits:
     """Plans differ, so of several accounts only the one in use here gives the estimate."""
+    from warmline.clients.claude_code.behaviour import account_of
+    from warmline.store.rate_limits import estimated_rates, recorded_accounts, subscription_levels
+
     accounts = recorded_accounts(db, now)
     if len(accounts) > 1:
         accounts &= set(map(account_of, client_config_dirs()))
