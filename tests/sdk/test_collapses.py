@@ -41,7 +41,8 @@ def test_an_edited_history_is_still_the_same_conversation(world, say):
     agent.answer()
     world.sleep(600)
     [collapse] = world.collapses
-    assert (collapse.cause, collapse.evidence) == ("history_rewritten", "message 1 rewritten")
+    assert collapse.cause == "history_rewritten"
+    assert collapse.evidence.startswith("message 1 rewritten")
     assert collapse.lost_tokens == pytest.approx(60_000, rel=0.01)
     assert not world.api.beats
 

@@ -87,8 +87,8 @@ def test_conversations_that_mark_only_their_system_prompt_share_one_line(world):
     world.sleep(400)
     for agent in agents:
         agent.answer()
-    world.sleep(600)
     [beat] = world.api.beats
+    assert beat.body["messages"] == [{"role": "user", "content": "."}]
     cost = beat.read * PRICE.cache_read + beat.usage["input_tokens"] * PRICE.input
     assert world.totals.spent_usd == pytest.approx(cost / 1e6)
     assert world.totals.saved_usd == pytest.approx(PRICE.rewrite_usd(beat.read, 300))
@@ -282,8 +282,8 @@ def test_only_a_warm_lines_latest_request_is_held_in_memory(world):
     assert held() == []
 
 
-def test_requests_that_nothing_waits_for_are_held_only_up_to_a_limit(world, monkeypatch):
-    monkeypatch.setattr("warmline.sdk.route.MOST_SPARE_BYTES", 25_000)
+def test_requests_that_nothing_waits_for_are_held_only_up_to_a_limit(world):
+    current_worker().route.most_spare_bytes = 25_000
     client, held = watched(world)
     for say in ("Use build.", "Hello.", "Hello.", "Hello.", "Hello."):
         Agent(client, say=say, system="x" * 10_000).ask()
@@ -323,14 +323,14 @@ def test_a_tool_call_in_a_reply_that_was_cut_off_is_not_waited_for(world, stop_r
     assert not world.api.beats
 
 
-def test_a_job_that_comes_round_after_the_beats_give_up_stops_getting_them(world):
+@pytest.mark.parametrize(("every_min", "pays"), [(30, True), (73, False), (200, False)])
+def test_a_job_that_comes_round_gets_beats_only_while_they_reach_it(world, every_min, pays):
     job, beats = Agent(world.client, say="Hello."), []
-    for _ in range(8):
+    for _ in range(6):
         job.ask()
-        world.sleep(30 * 60)
+        world.sleep(every_min * 60)
         beats.append(len(world.api.beats))
-    assert world.totals.saved_usd == 0
-    assert 0 < beats[3] == beats[-1]
+    assert world.totals.net_usd > 1 if pays else beats[2] == beats[-1]
 
 
 def ask_aside(agent, **options):

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from tests.support.agents import PERIOD_S, Agent
 from tests.support.command import warmline
 from warmline.errors import WarmlineError
-from warmline.sdk import conversation, hold, keep_warm, label, unused
+from warmline.sdk import conversation, faults, hold, keep_warm, label
 
 
 def said(text):
@@ -38,7 +38,7 @@ def test_budget_thinking_is_warned_of_before_the_pause_with_the_way_out(world, c
 @pytest.mark.parametrize("is_used", [False, True])
 def test_a_copy_that_is_dropped_unused_is_warned_of(world, caplog, monkeypatch, is_used):
     gc.collect()
-    monkeypatch.setattr(unused, "_has_had_call", False)
+    monkeypatch.setattr(faults, "_has_had_call", False)
     with anthropic.Anthropic(**world.options) as client:
         copy = keep_warm(client)
         Agent(copy if is_used else client, say="Hello.").ask()
@@ -55,14 +55,14 @@ def python(program):
 def test_a_copy_that_is_kept_unused_is_warned_of_in_time(world, caplog, monkeypatch, is_used):
     """A framework whose async calls bypass its wrapped sync client looks like this."""
     gc.collect()
-    assert unused.PATIENCE_S < PERIOD_S
-    monkeypatch.setattr(unused, "_has_had_call", False)
-    monkeypatch.setattr(unused, "_timer", None)
-    monkeypatch.setattr(unused, "PATIENCE_S", 120 if is_used else 0)
+    assert faults.PATIENCE_S < PERIOD_S
+    monkeypatch.setattr(faults, "_has_had_call", False)
+    monkeypatch.setattr(faults, "_timer", None)
+    monkeypatch.setattr(faults, "PATIENCE_S", 120 if is_used else 0)
     with keep_warm(anthropic.Anthropic(**world.options)) as client:
         if is_used:
             Agent(client, say="Hello.").ask()
-        unused._timer.join()
+        faults._timer.join()
         assert caplog.text.count("needs both wrapped") == (not is_used)
 
 

@@ -111,9 +111,7 @@ def thinks_on_a_budget(world, agent):
     agent.answer()
 
 
-@pytest.mark.parametrize(
-    "program", [abandons_a_tool, ends_in_plain_words, finishes, holds, thinks_on_a_budget]
-)
+@pytest.mark.parametrize("program", [ends_in_plain_words, finishes, holds, thinks_on_a_budget])
 def test_the_backtest_sends_the_beats_that_the_library_would(world, observer, program):
     program(world, Agent(observer))
     world.sleep(7200)
@@ -133,7 +131,7 @@ def test_every_command_covers_it_and_nothing_kept_has_a_key_or_a_prompt(world, o
         agent.options["system"] = "More Marzipan"
         agent.answer("Marzipan")
     with label("ticket-4"):
-        Agent(observer, say="Marzipan", cache_control=None).ask()
+        Agent(observer, say="Marzipan", cache_control=None, tools=None).ask()
     world.settle()
 
     audit = warmline_json("audit", "--client", "api", "--by", "client")

@@ -199,6 +199,7 @@ def test_an_hours_system_prompt_neither_delays_the_beat_nor_counts_as_saved(worl
 
 
 def test_a_crowd_is_beaten_once_each_and_warm(world):
+    world.agent(20_000).answer()  # or nothing would show that the tool is ever answered
     agents = [world.agent(20_000) for _ in range(40)]
     world.sleep(400)
     assert all(agent.answer().usage.cache_read_input_tokens > 20_000 for agent in agents)

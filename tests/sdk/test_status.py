@@ -54,9 +54,9 @@ def test_doctor_knows_a_proxy_that_has_had_no_request(world):
 
 @pytest.mark.parametrize("options", [{}, {"cache_control": None}])
 def test_doctor_says_when_nothing_is_cached(world, options):
-    world.agent(**options)
+    world.agent(**options).answer()
     world.settle()
-    assert ("Nothing is cached" in doctor()) == bool(options)
+    assert ("history sent uncached" in doctor()) == bool(options)
 
 
 def test_doctor_names_the_budget_that_has_stopped_beats_until_the_next_day(world):
@@ -86,4 +86,4 @@ def test_a_cap_that_stops_every_beat_is_named(world, monkeypatch, tmp_path, capl
 def test_the_audit_says_when_nothing_is_cached(world):
     world.agent(cache_control=None).answer()
     world.settle()
-    assert "Nothing was read from the cache" in warmline("audit").stdout
+    assert "there was no cache_control marker" in warmline("audit").stdout

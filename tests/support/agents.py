@@ -3,7 +3,6 @@
 import asyncio
 import time
 import uuid
-from queue import SimpleQueue
 
 import anthropic
 
@@ -77,14 +76,10 @@ def settle_library():
     worker = current_worker()
     while True:
         assert flush()
-        seen = SimpleQueue()
-        route = worker.route
-        worker.post(
-            lambda _, r=route, put=seen.put: put((bool(r.sending or r.has_news), r.wake_at))
-        )
-        is_busy, wake_at = seen.get()
-        if not is_busy and wake_at > time.time():
-            return wake_at
+        was_sending = bool(worker.route.sending)
+        assert flush()
+        if not (was_sending or worker.route.sending) and worker.wake_at > time.time():
+            return worker.wake_at
 
 
 class World:

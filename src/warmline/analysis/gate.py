@@ -40,7 +40,7 @@ def parse_limit(text: str, causes: Sequence[str] = ()) -> Limit:
 def parse_causes(texts: Sequence[str]) -> frozenset[str]:
     """Each text may list several names, with commas between them."""
     meanings = {str(each): frozenset[str]([each]) for each in (*Cause, *LeakKind)}
-    meanings["broken"] = _CAUSES - {Cause.EXPIRED}
+    meanings["broken"] = _CAUSES - {Cause.EXPIRED, LeakKind.PREFIX_EXPIRED}
     names = [name.strip().lower().replace("-", "_") for text in texts for name in text.split(",")]
     for name in names:
         if name not in meanings:

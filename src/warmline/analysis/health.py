@@ -10,6 +10,7 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
+from warmline.analysis.audit import kinds_of_waste
 from warmline.clients.api import read_log
 from warmline.clients.claude_code.doctor.week import WEEK_S, Week
 from warmline.clients.claude_code.hook_files import installed_hook_routes
@@ -23,6 +24,7 @@ from warmline.clients.claude_code.plugin_files import (
 )
 from warmline.clients.claude_code.program import Version, dotted
 from warmline.clients.claude_code.settings import ClientSettings, short
+from warmline.core.collapse import Cause
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Request
@@ -31,16 +33,26 @@ from warmline.engine.budget import budget_day, team_days
 from warmline.engine.processes import is_running, running_proxies
 from warmline.engine.service import is_watching
 from warmline.errors import WarmlineError
+from warmline.history.client import Transcript
+from warmline.history.collapses import Loss, Series, leak_of
+from warmline.history.digest import digest_of
+from warmline.providers.registry import PriceBook, collapse_of
 from warmline.routes.plugin import mod
 from warmline.store import ledger, threads
-from warmline.store.api_log import CACHEABLE_TOKENS, log_files
-from warmline.store.api_traffic import latest_api_threads, unused_client_sign
+from warmline.store.api_log import log_files
+from warmline.store.api_traffic import (
+    latest_api_threads,
+    lessons_paths,
+    load_lessons,
+    unused_client_sign,
+)
 from warmline.store.controls import Control, Mode, Target, TargetKind, controls
 from warmline.store.database import check_ledger, damage_notices, reading
 from warmline.store.enrolments import enrolment_paths
 from warmline.store.paths import home
 from warmline.store.settings import Settings, load_settings
 from warmline.store.threads import find_grant
+from warmline.wording.collapses import why_losing
 from warmline.wording.decisions import remedy, why
 from warmline.wording.quantities import (
     count,
@@ -61,6 +73,7 @@ REPORTS_WITHIN_S = 60
 INSTALL = "Run `warmline install`."
 
 MOST_PROCESSES = 5
+NOTABLE_WASTE_SHARE = 0.05
 
 
 def team_outage(db: Connection, now: float) -> Decision | None:
@@ -300,6 +313,7 @@ def check_api(now: float) -> Iterator[Check]:
         yield Check("api", Verdict.OK, f"{detail}, a proxy that has had no request yet")
     with suppress(OSError):
         yield from _check_caching(now)
+        yield from _check_stopped_pauses(now)
     with suppress(OSError):
         if unused_client_sign().stat().st_mtime > max([now - WEEK_S, *times]):
             detail = "A program called keep_warm, but made no call through it."
@@ -310,15 +324,26 @@ def check_api(now: float) -> Iterator[Check]:
 def _check_caching(now: float) -> Iterator[Check]:
     """Reads only the file of the request log that was written last, since each can be large."""
     path = max(log_files(), key=os.path.getmtime, default=None)
-    requests = read_log(str(path)).requests if path else []
-    usages = [request.usage for request in requests if request.start > now - WEEK_S]
-    is_cacheable = any(usage.input >= CACHEABLE_TOKENS for usage in usages)
-    if is_cacheable and not any(usage.cached_tokens for usage in usages):
-        detail = (
-            f"Nothing is cached, so nothing can be kept warm ({count(len(usages), 'request')})."
-        )
-        fix = 'Add `cache_control={"type": "ephemeral"}` to your requests.'
-        yield Check("api", Verdict.WARN, detail, fix)
+    series = Series(read_log(str(path)) if path else Transcript([]))
+    recent = [index for index, each in enumerate(series.requests) if each.start > now - WEEK_S]
+    if not recent:
+        return
+    digest, prices = digest_of(series, recent), PriceBook()
+    requests = (series.requests[index] for index in recent)
+    bill_usd = sum(price.cost_usd(r.usage) for r in requests if (price := prices.price_of(r)))
+    losses: list[Loss] = [collapse_of(each, prices) for each in digest.shortfalls]
+    for waste in kinds_of_waste([*losses, *(leak_of(each, prices) for each in digest.resendings)]):
+        share = (waste.toll.cost_usd or 0) / (bill_usd or 1)
+        if share >= NOTABLE_WASTE_SHARE and waste.cause is not Cause.EXPIRED:
+            detail = f"{share:.0%} of the recent bill was {waste.title}: {waste.evidence}."
+            yield Check("api", Verdict.WARN, detail, waste.fix)
+
+
+def _check_stopped_pauses(now: float) -> Iterator[Check]:
+    records = (each for path in lessons_paths() for each in load_lessons(path).records.values())
+    stopped = (each for each in records if each.stopped and each.stopped_at > now - WEEK_S)
+    for why_stopped in dict.fromkeys(map(why_losing, stopped)):
+        yield Check("api", Verdict.OK, f"Beats that were losing have stopped: {why_stopped}")
 
 
 def checks_for_api_alone(week: Week, now: float) -> list[Check]:

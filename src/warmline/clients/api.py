@@ -7,9 +7,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from warmline.core.collapse import find_shortfall
+from warmline.core.prefix_cache import Sending, WasteFinder, slips_in_hindsight
 from warmline.core.request import Expectation, Request
 from warmline.history import lines
 from warmline.history.client import Client, Damage, Transcript
+from warmline.providers.anthropic.models import least_cached_tokens
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.store.api_log import API_CLIENT, FILE_NAME, ApiRow, begun_at, log_folder
 
@@ -35,6 +38,7 @@ def read_log(path: str) -> Transcript:
     # An older file has the originals of the `earlier` copies, so it must count as having fewer.
     transcript = Transcript(requests, damage=damage, marked_copies=begun_at(path))
     _link(transcript, list(rows.values()))
+    _find_slips(transcript, list(rows.values()))
     return transcript
 
 
@@ -68,8 +72,33 @@ def _link(transcript: Transcript, rows: list[ApiRow]) -> None:
                 transcript.changes[position] = row.changes
 
 
+def _find_slips(transcript: Transcript, rows: list[ApiRow]) -> None:
+    """Replays the provider's cache on the requests of all processes."""
+    requests, finder = transcript.requests, WasteFinder(ANTHROPIC.rules)
+    sendings: dict[int, Sending] = {}
+    for position in sorted(range(len(rows)), key=lambda each: requests[each].end):
+        request, path = requests[position], rows[position].path
+        if not (path and path.points):
+            continue
+        before = request.previous
+        lost = None if before is None else find_shortfall(requests[before], request)
+        least_tokens = least_cached_tokens(request.first_model)
+        slips, sendings[position] = finder.add(
+            request, path, least_tokens, lost.expected_tokens if lost else 0
+        )
+        if slips:
+            transcript.slips[position] = slips
+        if (
+            before is not None and before in sendings and not path.is_opening
+        ):  # it went on, whatever became of its write
+            sendings[before].is_opening = False
+    for position, slip in slips_in_hindsight(sendings):
+        transcript.slips.setdefault(position, []).append(slip)
+
+
 class Api(Client):
     name, title, suffix = API_CLIENT, "API", ".jsonl"
+    parser_version = 2
     usual_name = FILE_NAME
     opening = re.compile(rb'\A\W*api_request"\s*:')
 

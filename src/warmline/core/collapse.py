@@ -36,6 +36,15 @@ class LeakKind(StrEnum):
     """The kinds of waste that are no collapse: nothing was lost, but caching could have paid."""
 
     UNCACHED_HISTORY = "uncached_history"
+    # Only the log of API traffic shows the others.
+    UNMARKED_PREFIX = "unmarked_prefix"
+    VARYING_PREFIX = "varying_prefix"
+    PREFIX_EXPIRED = "prefix_expired"
+    PREFIX_MISSED = "prefix_missed"
+    PARALLEL_WRITES = "parallel_writes"
+    UNREAD_WRITES = "unread_writes"
+    NEEDLESS_HOUR = "needless_hour"
+    MARKERS_IGNORED = "markers_ignored"
 
 
 # The cause that each `Request.miss_reason` proves. Any other reason proves nothing.

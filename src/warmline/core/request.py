@@ -36,6 +36,12 @@ class Usage(Struct, frozen=True, gc=False):
     def prompt_tokens(self) -> int:
         return self.input + self.cache_read + self.cache_write_short + self.cache_write_long
 
+    def between(self, start: int, end: int) -> "Usage":
+        """How the prompt was billed from one token to another, both beyond what was read."""
+        long = max(0, min(end, self.cache_read + self.cache_write_long) - start)
+        written = max(0, min(end, self.cached_tokens) - start)
+        return Usage(end - start - written, 0, written - long, long)
+
 
 class Pass(Struct, frozen=True, array_like=True, gc=False):
     """One of several runs of a model that were billed as one request."""
@@ -94,6 +100,17 @@ class Preceding:
     INPUT: Final = PROMPT | TOOL_RESULT | OTHER_INPUT
 
 
+class SharedPause(Struct, frozen=True, array_like=True, gc=False):
+    """A pause in the use of a prefix that a program's conversations share."""
+
+    tokens: int
+    ttl_s: int
+    most_beats: int
+    returned_at: float = 0
+    is_hit: bool = False
+    renewed_at: float = 0
+
+
 class Expectation(Struct, frozen=True, array_like=True, gc=False):
     """What the library or the proxy knew of the pause after a program's request."""
 
@@ -102,6 +119,11 @@ class Expectation(Struct, frozen=True, array_like=True, gc=False):
     is_certain: bool = False
     held_until: float = 0
     renewed_at: float = 0  # the start of the last real beat
+    most_beats: int | None = None  # set if the program's record stopped an awaited pause's beats
+    is_trimmed: bool = False  # a beat would leave out what follows the last marker
+    is_proven: bool = False  # the program's record says that such pauses end
+    is_broken: bool = False  # this request could not have read what the one before it cached
+    shared: SharedPause | None = None  # set if this was the last request to use such a prefix
 
 
 class Request(Struct, array_like=True, gc=False):

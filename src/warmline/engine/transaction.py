@@ -291,9 +291,11 @@ class Transaction:
 
 
 @contextmanager
-def transaction(owner: Owner, clock: Callable[[], float]) -> Iterator[Transaction]:
+def transaction(
+    owner: Owner, clock: Callable[[], float], wait_s: float | None = None
+) -> Iterator[Transaction]:
     """The clock is read once the ledger's lock is held, since the wait for that can be long."""
-    with writing() as db:
+    with writing(wait_s) as db:
         yield (work := Transaction(db, owner, clock()))
         if work.has_learned:
             threads.save_habits(db, work.situations.habits(owner))

@@ -13,6 +13,7 @@ from msgspec import DecodeError, Struct, field, msgpack
 from msgspec.structs import replace
 
 from warmline.core.collapse import Change
+from warmline.core.prefix_cache import Slip
 from warmline.core.request import Request
 
 KEY_BYTES = 8
@@ -58,6 +59,7 @@ class Transcript(Struct):
     lead: Lead | None = None
     endings: dict[str, int] = {}  # for each of the last row ids, the request that the row follows
     is_unchained: bool = False  # its rows do not name their parents, as in a log of a session
+    slips: dict[int, list[Slip]] = {}  # by position, if the client can replay the provider's cache
 
 
 class StorePart(Struct, frozen=True, gc=False):

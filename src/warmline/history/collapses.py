@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.core.cache import MILLION, MISS_TOKENS, is_miss
+from warmline.core.cache import MISS_TOKENS, is_miss
 from warmline.core.collapse import (
     LEAST_MISSED_PROMPTS,
     SHORT_PAUSE_S,
@@ -17,13 +17,14 @@ from warmline.core.collapse import (
     Shortfall,
     find_shortfall,
 )
+from warmline.core.prefix_cache import Slip
 from warmline.core.request import Preceding, Request, Usage
 from warmline.core.thread import Beat, BeatMark, BeatOutcome
 from warmline.history.client import KEY_BYTES, Transcript, keys_of
 from warmline.providers.automatic import OTHER
 from warmline.providers.registry import PROVIDERS, PriceBook, collapse_of, maker_of, rules_of
 from warmline.store.paths import without_worktree
-from warmline.wording.collapses import uncached_evidence
+from warmline.wording.collapses import slip_evidence, uncached_evidence
 
 # With more lost prefixes to compare, or more leeway, a read would match one of them by chance.
 LINES_REMEMBERED, ROUNDING_TOKENS = 3, 640
@@ -44,6 +45,7 @@ class Series:
     def __init__(self, transcript: Transcript, number: int = 0) -> None:
         self.requests = transcript.relayed if number else transcript.requests
         self.changes = {} if number else transcript.changes
+        self.slips = {} if number else transcript.slips
         self.facts = b"" if number else transcript.facts
         own = len(transcript.requests) * KEY_BYTES
         self.keys = (transcript.keys[own:] if number else transcript.keys[:own]) or keys_of(
@@ -131,11 +133,13 @@ class Series:
     def resendings(self, indexes: Iterable[int]) -> Iterator["Resending"]:
         """The requests that paid again for history that the request before had left uncached.
 
-        API traffic is left out, because its log shows far more than usage does.
+        API traffic's log shows far more than usage does, so its client has found its slips.
         """
         requests, resent = self.requests, dict[int, int]()
         for index in indexes:
             request = requests[index]
+            if index in self.slips:
+                yield from (Resending(request, 0, 1, slip) for slip in self.slips[index])
             if request.previous is None or requests[request.previous].usage.input < MISS_TOKENS:
                 continue
             previous, usage = requests[request.previous], request.usage
@@ -146,8 +150,8 @@ class Series:
             if cached or maker_of(request.model) is not OTHER:  # else it may have no cache
                 resent[index] = repeated - cached
                 new_tokens = max(0, resent[index] - resent.get(request.previous, 0))
-                billed = _billed_between(usage, cached, repeated)
-                yield Resending(request, cached, 1, billed, new_tokens)
+                slip = Slip(LeakKind.UNCACHED_HISTORY, usage.between(cached, repeated), new_tokens)
+                yield Resending(request, cached, 1, slip)
 
     def _left_tokens(self, request: Request) -> int:
         """The size of the prefix that the next request should find.
@@ -198,13 +202,6 @@ def _prompt_misses(
     return misses if misses.is_telling else None
 
 
-def _billed_between(usage: Usage, start: int, end: int) -> Usage:
-    """How the prompt was billed from one token to another, both beyond what was read."""
-    long = max(0, min(end, usage.cache_read + usage.cache_write_long) - start)
-    written = max(0, min(end, usage.cached_tokens) - start)
-    return Usage(end - start - written, 0, written - long, long)
-
-
 def settle_ttls(requests: Sequence[Request]) -> None:
     """Give each request the lifetime of the latest write on its chain that stated one."""
     for index, request in enumerate(requests):
@@ -253,13 +250,12 @@ Loss = Collapse | Leak
 
 
 class Resending(Struct, frozen=True, array_like=True, gc=False):
-    """A leak before it is priced: a run of requests, at one price, that sent history uncached."""
+    """A leak before it is priced: a run of requests, at one price, with one kind of slip."""
 
     last: Request
-    cached_tokens: int  # where that history began, for the last of them
+    cached_tokens: int  # where uncached history began, for the last of them
     requests: int
-    billed: Usage  # for that history alone
-    new_tokens: int  # which perfect caching would have had to write, once
+    slip: Slip  # their sum
 
 
 class Rebuild(Struct, frozen=True, gc=False):
@@ -304,19 +300,18 @@ class Beats:
 
 
 def leak_of(run: Resending, prices: PriceBook) -> Leak:
-    last, lost_tokens, cost_usd = run.last, run.billed.prompt_tokens, None
-    if price := prices.price_of(last):
-        surcharge = price.cache_write(last.ttl_s or 0) - price.input
-        overpaid_usd = price.overpaid_usd(lost_tokens, run.billed)
-        cost_usd = round(max(0, overpaid_usd - run.new_tokens * surcharge / MILLION), 6)
+    last, slip, price = run.last, run.slip, prices.price_of(run.last)
+    lost_tokens = slip.billed.prompt_tokens
     return Leak(
         last.session,
         last.thread,
         last.start,
-        LeakKind.UNCACHED_HISTORY,
+        slip.cause,
         lost_tokens,
-        cost_usd,
-        uncached_evidence(run.requests, lost_tokens, run.cached_tokens),
+        round(slip.cost_usd(price, last.ttl_s or 0), 6) if price else None,
+        slip_evidence(run.requests, slip)
+        if last.is_api
+        else uncached_evidence(run.requests, lost_tokens, run.cached_tokens),
         last.project,
         last.first_model,
         last.client,

@@ -23,7 +23,7 @@ from warmline.providers.registry import diagnose
 
 # Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 7
+RULES_VERSION = 8
 # Every long-context price starts above one of these prompt sizes.
 TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
 
@@ -178,13 +178,16 @@ def _resendings(series: Series, indexes: Sequence[int]) -> list[Resending]:
     """Sums them by thread, quarter hour and price. With caching off, every request is one."""
     runs: dict[object, Resending] = {}
     for one in series.resendings(indexes):
-        request = one.last
+        request, slip = one.last, one.slip
         tier = bisect_left(TIER_TOPS, request.usage.prompt_tokens)
-        key = (request.thread, request.start // QUARTER_S, request.model, tier, request.fast)
-        if run := runs.get(key):
-            billed, new_tokens = total((run.billed, one.billed)), run.new_tokens + one.new_tokens
-            one = Resending(request, one.cached_tokens, run.requests + 1, billed, new_tokens)
-        runs[key] = one
+        # Each of a program's calls can be a thread, and its session is what reports group by.
+        place = request.session if request.is_api else request.thread
+        key = (place, request.start // QUARTER_S, request.model, tier, request.fast)
+        if run := runs.get((key, slip.cause)):
+            billed = total((run.slip.billed, slip.billed))
+            slip = replace(slip, billed=billed, new_tokens=run.slip.new_tokens + slip.new_tokens)
+            one = Resending(request, one.cached_tokens, run.requests + 1, slip)
+        runs[key, slip.cause] = one
     return list(runs.values())
 
 

@@ -8,10 +8,14 @@ from contextlib import suppress
 from typing import Protocol
 
 import httpx2
+from msgspec import Struct
 
 from warmline.core.events import Answer
+from warmline.core.prefix_cache import Section
+from warmline.providers.anthropic.outline import blocks_of
 from warmline.providers.anthropic.rules import usage_of
-from warmline.sdk.prompts import Json, forces_output
+from warmline.sdk.prompts import Block, Json, forces_output
+from warmline.sdk.repair import Edit
 from warmline.sdk.replies import read_rate_limit, read_reply
 from warmline.store.rate_limits import RateLimitReading
 
@@ -50,25 +54,47 @@ class RepeatableRequest(Protocol):
     async def send_async(self, body: Json, within_s: float) -> httpx2.Response: ...
 
 
-def beat_body(body: Json) -> Json:
-    """The API refuses `max_tokens: 0` with a stream, an output format or a forced tool.
+class BeatSource(Struct, frozen=True):
+    """The request that a prefix's beats repeat."""
 
-    A fallback has a cache of its own, and may have a `max_tokens` that makes a whole turn.
-    """
-    kept = {name: value for name, value in body.items() if name not in ("stream", "fallbacks")}
-    return {**kept, "max_tokens": 1 if forces_output(body) else 0}
+    repeat: RepeatableRequest
+    size: int  # in bytes
+    edit: Edit | None = None  # its repair
+    last: Block | None = None  # set if what follows this block is left out
+
+    def body(self) -> Json:
+        """The API refuses `max_tokens: 0` with a stream, an output format or a forced tool.
+
+        A fallback has a cache of its own, and may have a `max_tokens` that makes a whole turn.
+        """
+        body = self.edit.apply(self.repeat.body()) if self.edit else self.repeat.body()
+        kept = {name: value for name, value in body.items() if name not in ("stream", "fallbacks")}
+        if last := self.last:
+            kept.pop("cache_control", None)
+            content = blocks_of(body["messages"][0]["content"])[: last.index + 1]
+            is_in_message = last.section == Section.MESSAGES
+            kept["messages"] = [{"role": "user", "content": content if is_in_message else "."}]
+            if last.section == Section.SYSTEM:
+                kept["system"] = body["system"][: last.index + 1]
+            elif last.section == Section.TOOLS:
+                kept.pop("system", None)
+        return {**kept, "max_tokens": 1 if forces_output(body) else 0}
 
 
 class BeatAttempt:
     """One attempt to send a beat. It calls `report` exactly once."""
 
     def __init__(
-        self, deadline: float, report: Callable[[Answer, RateLimitReading | None], None]
+        self,
+        source: BeatSource,
+        deadline: float,
+        report: Callable[[Answer, RateLimitReading | None], None],
     ) -> None:
-        self._deadline, self._report = deadline, report
+        self._source, self._deadline, self._report = source, deadline, report
         self._claim = threading.Lock()
 
-    def start(self, repeat: RepeatableRequest) -> None:
+    def start(self) -> None:
+        repeat = self._source.repeat
         try:
             if repeat.loop:
                 repeat.loop.call_soon_threadsafe(self._start_task, repeat)
@@ -93,7 +119,7 @@ class BeatAttempt:
         if self._begin(repeat):
             start = time.time()
             try:
-                response = repeat.send(*self._order(repeat))
+                response = repeat.send(*self._order())
             except Exception as error:
                 self._fail(start, error)
             else:
@@ -103,15 +129,15 @@ class BeatAttempt:
         if self._begin(repeat):
             start = time.time()
             try:
-                response = await repeat.send_async(*self._order(repeat))
+                response = await repeat.send_async(*self._order())
             except (Exception, asyncio.CancelledError) as error:
                 self._fail(start, error)
             else:
                 self._answer(start, response)
 
-    def _order(self, repeat: RepeatableRequest) -> tuple[Json, float]:
+    def _order(self) -> tuple[Json, float]:
         try:
-            return beat_body(repeat.body()), self._deadline + WRITING_S - time.time()
+            return self._source.body(), self._deadline + WRITING_S - time.time()
         except Exception as error:
             raise NeverLeftError from error
 

@@ -1,8 +1,7 @@
-"""One attempt at a request, from its start to the last byte of its response."""
+"""One attempt at a request, from its start to the last byte of its response, and its events."""
 
 import re
 from functools import cached_property
-from hashlib import blake2b
 
 import httpx2
 from msgspec import Struct
@@ -10,10 +9,10 @@ from msgspec import Struct
 from warmline.core.reasons import Reason
 from warmline.core.request import Preceding, Request
 from warmline.providers.anthropic.rules import ANTHROPIC, TTL_5M, adopt_passes, states_ttl, usage_of
-from warmline.sdk.baseline import UnaidedRead
-from warmline.sdk.beats import RepeatableRequest
-from warmline.sdk.lines import ConversationBlock
-from warmline.sdk.prompts import Prompt
+from warmline.sdk.beats import BeatSource, RepeatableRequest
+from warmline.sdk.conversations import ConversationBlock
+from warmline.sdk.prompts import Json, Prompt
+from warmline.sdk.repair import Repair
 from warmline.sdk.replies import Reply
 from warmline.store.api_log import API_CLIENT
 
@@ -49,45 +48,53 @@ class Call:
         tenant: str = "",
         is_shed: bool = False,
     ) -> None:
-        """`obstacle` is why the caller can send no beat. Tenants never share a line."""
-        self.repeat, self.intent, self.start = repeat, intent, start
-        self._obstacle, self._tenant = obstacle, tenant
-        self.is_shed = is_shed  # its body is not read, and only its usage is logged
+        """`obstacle` is why the caller can send no beat. Tenants never share a line.
+
+        The body of a call that is shed is never read, and only its usage is logged.
+        """
+        headers = repeat.headers()
+        named = dict(headers)
+        credentials = [value for name, value in headers if name in CREDENTIAL_HEADERS]
+        is_subscription = any(SUBSCRIPTION_TOKEN in value for value in credentials)
+        self.repeat, self.intent, self.start = None if is_shed else repeat, intent, start
+        self.sender_obstacle = Reason.SUBSCRIPTION_TOKEN if is_subscription else obstacle
+        self.credential = hash(tuple(credentials))
+        self.has_own_history = named.get("user-agent", "").startswith(AUDITED_AGENTS)
+        # A user profile's customer may be the one who pays, so profiles share no beats.
+        self._tenant = f"{tenant} {named.get('anthropic-user-profile-id', '')}"
+        self._betas = ",".join(value for name, value in headers if name == "anthropic-beta")
+        self._version = named.get("x-stainless-package-version", "")  # every Anthropic SDK sends it
+        self.repair: Repair | None = None
+        # These are the worker's.
+        self.has_begun = False  # stays false if it is shed, or its body is no Messages request
         self.touched: list[int] = []  # the keys of the prefixes that it renews if it succeeds
         self.clock_steps = 0  # how often the clock had been set back when it began
-        self.unaided = UnaidedRead()
-        self.has_begun = False  # stays false if its body is no Messages request
+        self.unaided_end: int | None = None  # the last block that it could read without beats
+
+    def read(self, body: Json) -> Prompt:
+        betas = [beta.strip() for beta in self._betas.split(",")]
+        return Prompt(body, list(filter(None, betas)), self._tenant)
 
     @cached_property
     def prompt(self) -> Prompt:
-        listed = (value for name, value in self.repeat.headers() if name == "anthropic-beta")
-        betas = [beta.strip() for each in listed for beta in each.split(",")]
-        # A user profile's customer may be the one who pays, so profiles share no beats.
-        tenant = f"{self._tenant} {self._header('anthropic-user-profile-id')}"
-        return Prompt(self.repeat.body(), list(filter(None, betas)), tenant)
+        assert self.repeat
+        return self.repair.prompt if self.repair else self.read(self.repeat.body())
 
     @property
     def obstacle(self) -> Reason | None:
         """Why no beat can repeat this call, whatever its reply."""
-        credentials = (v for name, v in self.repeat.headers() if name in CREDENTIAL_HEADERS)
-        if any(SUBSCRIPTION_TOKEN in value for value in credentials):
-            return Reason.SUBSCRIPTION_TOKEN
-        return self.prompt.obstacle or self._obstacle
+        if self.sender_obstacle is Reason.SUBSCRIPTION_TOKEN:
+            return self.sender_obstacle
+        return self.prompt.obstacle or self.sender_obstacle
 
-    @property
-    def has_own_history(self) -> bool:
-        return self._header("user-agent").startswith(AUDITED_AGENTS)
+    def source(self, position: int | None, size: int) -> BeatSource:
+        """What a beat of the prefix up to this block repeats."""
+        assert self.repeat
+        is_trimmed = position is not None and self.prompt.can_end_at(position)
+        last = self.prompt.blocks[position] if position is not None and is_trimmed else None
+        return BeatSource(self.repeat, size, self.repair.edit if self.repair else None, last)
 
-    @property
-    def sdk_version(self) -> str | None:
-        """Anthropic's SDKs state their version in every request."""
-        version = self._header("x-stainless-package-version")
-        return version if _VERSION.fullmatch(version) else None
-
-    def _header(self, wanted: str) -> str:
-        return next((value for name, value in self.repeat.headers() if name == wanted), "")
-
-    def as_request(self, reply: Reply, end: float) -> Request:
+    def as_request(self, reply: Reply, end: float, project: str) -> Request:
         """The call as a `Request`. Its line gives it a session and a thread later."""
         counts = reply.usage
         reason = reply.diagnostics and reply.diagnostics.cache_miss_reason
@@ -100,17 +107,17 @@ class Call:
             usage=usage_of(counts),
             provider=ANTHROPIC.name,
             client=API_CLIENT,
-            version=self.sdk_version,
+            project=self.intent.project or project,
+            version=self._version if _VERSION.fullmatch(self._version) else None,
             fast=counts.speed == "fast",
             us_only=counts.inference_geo == "us",
             is_headless=True,
             events=Preceding.PROMPT,  # a program's call resets the caps, as a person's prompt does
-            inputs=self.prompt.new_blocks,
+            inputs=self.prompt.new_blocks if self.has_begun else 0,
             miss_reason=reason.type if reason else None,
             tools=reply.awaited_tools,
             states_ttl=states_ttl(counts),
-            # The usage is part of the id because some gateways give every reply the same id.
-            message_id=blake2b(ascii((reply.id, counts)).encode(), digest_size=8).hexdigest(),
+            message_id=reply.log_id,
         )
         if counts.iterations and (len(counts.iterations) > 1 or is_from_fallback(reply)):
             adopt_passes(request, counts.iterations)
@@ -131,22 +138,48 @@ def is_from_fallback(reply: Reply) -> bool:
 class Received(Struct):
     """A successful response, as far as the caller read it."""
 
-    end: float
     host: str
     request_bytes: int
     headers: httpx2.Headers
-    chunks: list[bytes]
-    is_encoded: bool
+    begun_at: float
+    end: float = 0
+    reply: Reply | None = None
 
     @property
     def account(self) -> str:
-        """Identifies the cache's owner from the response headers, so the API key is never read."""
+        """Identifies the cache's owner, which several API keys can share."""
         names = ("anthropic-organization-id", "anthropic-workspace-id")
         return " ".join([self.host, *(self.headers.get(name, "") for name in names)])
 
     @property
-    def content(self) -> bytes:
-        content = b"".join(self.chunks)
-        if self.is_encoded and "content-encoding" in self.headers:
-            return httpx2.Response(200, headers=self.headers, content=content).content
-        return content
+    def is_stream(self) -> bool:
+        return "event-stream" in self.headers.get("content-type", "")
+
+
+# What a caller's thread tells the worker.
+
+
+class Begun(Struct, frozen=True):
+    call: Call
+
+
+class Failed(Struct, frozen=True):
+    call: Call
+
+
+class Answered(Struct, frozen=True):
+    call: Call
+    received: Received
+
+
+class Held(Struct, frozen=True):
+    reply_id: str
+    until: float
+    is_over: bool = False
+
+
+class Finished(Struct, frozen=True):
+    what: str | ConversationBlock  # a reply's id, or a whole block
+
+
+CallEvent = Begun | Failed | Answered | Held | Finished

@@ -13,7 +13,8 @@ from datetime import timedelta
 from typing import Protocol
 
 from warmline.errors import WarmlineError
-from warmline.sdk.lines import ConversationBlock
+from warmline.sdk.calls import Finished, Held
+from warmline.sdk.conversations import ConversationBlock
 from warmline.sdk.worker import current_worker
 
 current_scope: ContextVar[ConversationBlock | None] = ContextVar(
@@ -39,11 +40,11 @@ def hold(reply: Message | str, *, up_to: timedelta | None = None) -> Iterator[No
         if not isinstance(up_to, timedelta) or up_to <= timedelta(0):
             raise WarmlineError(f"up_to is {up_to!r}. Give a length, such as timedelta(hours=2).")
         until = time.time() + up_to.total_seconds()
-    current_worker().post(lambda traffic: traffic.hold(reply_id, until))
+    current_worker().post(Held(reply_id, until))
     try:
         yield
     finally:
-        current_worker().post(lambda traffic: traffic.release(reply_id, until))
+        current_worker().post(Held(reply_id, until, is_over=True))
 
 
 @contextmanager
@@ -59,7 +60,7 @@ def conversation(name: str = "") -> Iterator[None]:
         yield
     finally:
         current_scope.set(outer)  # a reset would raise if a generator ends in another context
-        current_worker().post(lambda traffic: traffic.close(scope))
+        current_worker().post(Finished(scope))
 
 
 @contextmanager
@@ -78,8 +79,7 @@ def label(name: str) -> Iterator[None]:
 
 def finish(reply: Message | str) -> None:
     """Nothing will follow this reply: stop its beats, and let go of its request."""
-    reply_id = _id_of(reply)
-    current_worker().post(lambda traffic: traffic.finish(reply_id))
+    current_worker().post(Finished(_id_of(reply)))
 
 
 def checked_name(name: str) -> str:

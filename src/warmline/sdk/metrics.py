@@ -11,8 +11,8 @@ from warmline import __version__
 from warmline.core.collapse import Cause
 from warmline.core.reasons import BEATING, Reason
 from warmline.core.thread import BeatOutcome
+from warmline.sdk.entries import TEAM_UNREACHABLE
 from warmline.sdk.faults import logging_errors
-from warmline.sdk.stops import TEAM_UNREACHABLE
 from warmline.store.api_traffic import ApiTotals
 
 

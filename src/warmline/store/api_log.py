@@ -1,7 +1,7 @@
 """The request log: files of JSON lines that hold the requests of API traffic, and no text.
 
 The library and the proxy append to it, and clients/api reads it as a history. A file holds one
-project's requests, from every process. Writers must hold the ledger's write lock.
+project's requests, from every process. Writers must hold the folder's lock.
 """
 
 import os
@@ -13,8 +13,9 @@ from zlib import crc32
 from msgspec import Struct, json
 
 from warmline.core.collapse import Change
+from warmline.core.prefix_cache import PromptPath
 from warmline.core.request import Expectation, Request
-from warmline.store.paths import home, touch_private
+from warmline.store.paths import home, touch_private, write_private
 
 API_CLIENT = "api"  # as in `Request.client`
 SDK_ROUTE = "sdk"  # the library's route, with which the id of each of its owners begins
@@ -22,7 +23,6 @@ FILE_NAME = re.compile(r"api-([0-9a-f]{8})-(\d{10})\.jsonl")  # a project, and w
 FULL_FILE_BYTES = 4 << 20  # a report reads a file again whole whenever it has grown
 MOST_BYTES = 128 << 20
 MOST_FILES = 1000
-CACHEABLE_TOKENS = 4096  # every model can cache a prompt of this size
 SERVICE_PREFIX = "service:"  # a service behind the proxy is a project, with this before its name
 SHED_SESSION = "(shed)"  # the session of each request of which only the usage was logged
 
@@ -39,6 +39,7 @@ class ApiRow(Struct, omit_defaults=True, gc=False):
     awaits: str = ""
     answers: str = ""
     expectation: Expectation | None = None
+    path: PromptPath | None = None  # keyed digests and sizes, by which the cache is replayed
 
 
 def service_project(name: str) -> str:
@@ -51,6 +52,19 @@ def service_name(project: str) -> str:
 
 def log_folder() -> Path:
     return home() / "api"
+
+
+def digest_secret() -> bytes:
+    """The key of the log's digests, which all processes share. The first to ask makes it."""
+    path, secret = log_folder() / "digest-secret", os.urandom(32)
+    with suppress(OSError):
+        if not path.exists():
+            write_private(draft := path.with_suffix(f".{os.getpid()}"), secret)
+            with suppress(FileExistsError):
+                os.link(draft, path)
+            draft.unlink()
+        return path.read_bytes()[:64]
+    return secret
 
 
 def log_files() -> list[Path]:

@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
+from zlib import crc32
 
 from msgspec import DecodeError, Struct, convert, json
 from msgspec.structs import asdict
 
 from warmline.core.collapse import Collapse
+from warmline.core.program_pauses import Lessons
 from warmline.core.request import Request
 from warmline.core.thread import Thread
 from warmline.core.timing import DAY_S
-from warmline.store.api_log import SDK_ROUTE
+from warmline.store.api_log import SDK_ROUTE, log_folder
 from warmline.store.paths import home, write_private
 
 # A collapse's other fields are in the column `details`, as JSON.
@@ -157,3 +159,23 @@ def answered(db: Connection, session: str, thread: str) -> dict[str, float]:
 
 def forget_old_tool_calls(db: Connection, now: float) -> None:
     db.execute("DELETE FROM tool_calls WHERE time < ?", (now - DAY_S,))
+
+
+def lessons_path(project: str) -> Path:
+    return log_folder() / f"pauses-{crc32(project.encode()):08x}.json"
+
+
+def lessons_paths() -> list[Path]:
+    return sorted(log_folder().glob("pauses-*.json"))
+
+
+def load_lessons(path: Path) -> Lessons:
+    """They can be learned again, so a file that cannot be read is as good as none."""
+    with suppress(OSError, DecodeError):
+        return json.decode(path.read_bytes(), type=Lessons)
+    return Lessons()
+
+
+def save_lessons(path: Path, lessons: Lessons) -> None:
+    with suppress(OSError):  # the request log warns of the same folder
+        write_private(path, json.encode(lessons))

@@ -125,6 +125,10 @@ def _take(file: BinaryIO, alone: bool) -> bool:
     return True
 
 
+class LedgerBusyError(WarmlineError):
+    """Another process has the write lock."""
+
+
 class DamagedLedgerError(WarmlineError):
     def __init__(self, why: object) -> None:
         super().__init__(
@@ -138,7 +142,7 @@ def ledger_path() -> Path:
 
 
 @contextmanager
-def writing() -> Iterator[sqlite3.Connection]:
+def writing(wait_s: float | None = None) -> Iterator[sqlite3.Connection]:
     """Open a transaction that holds the write lock from its first read, so sums cannot go stale."""
     try:
         with _translating_errors():
@@ -146,6 +150,7 @@ def writing() -> Iterator[sqlite3.Connection]:
                 with ledger_lock(alone=True, unless=ledger_path().exists):
                     _create()
             with ledger_lock(), _opened() as db:
+                db.execute(f"PRAGMA busy_timeout = {1000 * (wait_s or LOCK_WAIT_S):.0f}")
                 db.execute("BEGIN IMMEDIATE")
                 _migrate(db)
                 yield db
@@ -262,7 +267,8 @@ def _translating_errors() -> Iterator[None]:
             raise DamagedLedgerError(describe(error)) from error
         if not isinstance(error, sqlite3.OperationalError):
             raise
-        raise WarmlineError(
+        is_busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+        raise (LedgerBusyError if is_busy else WarmlineError)(
             f"Cannot use {ledger_path()}: {error}. Check that its folder is writable and its disk "
             "not full."
         ) from error

@@ -11,7 +11,6 @@ from rich.text import Text
 from warmline.analysis.audit import Audit, LossTotal, Waste, weight
 from warmline.analysis.setups import Recommendation
 from warmline.core.limits import LimitUnits
-from warmline.store.api_log import CACHEABLE_TOKENS
 from warmline.views.advice import COLOURS, advice, waste_title
 from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.wording.collapses import ONLY_THE_PROVIDER
@@ -90,9 +89,7 @@ def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType
 
 def _loss(audit: Audit) -> Text:
     totals = [waste.toll for waste in audit.causes]
-    is_uncached = audit.tokens.input >= CACHEABLE_TOKENS and not audit.tokens.cache_write
-    has_had_chances = audit.requests >= (2 if is_uncached else LEAST_UNREAD_REQUESTS)
-    if not audit.causes and audit.hit_ratio == 0 and has_had_chances:
+    if not audit.causes and audit.hit_ratio == 0 and audit.requests >= LEAST_UNREAD_REQUESTS:
         return Text("Nothing was read from the cache. `warmline doctor` looks for why.", "bold red")
     if not audit.causes:
         return Text("No waste: every request read what could be cached for it.", "bold green")

@@ -11,6 +11,8 @@ from warmline.core.collapse import (
     Shortfall,
     Suspect,
 )
+from warmline.core.prefix_cache import Section, Slip
+from warmline.core.program_pauses import PauseRecord, Verdict
 from warmline.wording.quantities import count, duration, first_few, tokens
 
 MOST_CHANGES_NAMED = 4
@@ -43,7 +45,39 @@ SUSPECT_WORDS = {
     Suspect.SHRANK: "a trimmed prompt",
     Suspect.NEW_PROMPT: "a prefix that changes between turns",
 }
-_LEAK_WORDS = {LeakKind.UNCACHED_HISTORY: "history sent uncached"}
+_LEAK_WORDS = {
+    LeakKind.UNCACHED_HISTORY: "history sent uncached",
+    LeakKind.UNMARKED_PREFIX: "shared prefix with no marker",
+    LeakKind.VARYING_PREFIX: "shared prefix varies",
+    LeakKind.PREFIX_EXPIRED: "shared prefix expired",
+    LeakKind.PREFIX_MISSED: "shared prefix not found",
+    LeakKind.PARALLEL_WRITES: "parallel calls wrote one prefix",
+    LeakKind.UNREAD_WRITES: "writes that nothing read",
+    LeakKind.NEEDLESS_HOUR: "1h writes where 5m would do",
+    LeakKind.MARKERS_IGNORED: "markers ignored upstream",
+}
+# Each follows "N requests" and a number of tokens, in that order.
+_LEAK_EVIDENCE = {
+    LeakKind.UNCACHED_HISTORY: "sent {} tokens again uncached",
+    LeakKind.UNMARKED_PREFIX: "wrote {} tokens again, as no marker was at or near their end",
+    LeakKind.VARYING_PREFIX: "could not read {} tokens",
+    LeakKind.PREFIX_EXPIRED: "wrote {} tokens again after their entry had expired",
+    LeakKind.PREFIX_MISSED: "wrote {} tokens again, though their entry was warm and unchanged",
+    LeakKind.PARALLEL_WRITES: "wrote {} tokens that another call was still writing",
+    LeakKind.UNREAD_WRITES: "wrote {} tokens that no later request began with",
+    LeakKind.NEEDLESS_HOUR: "wrote {} tokens for an hour, which no read after 5m paid for",
+    LeakKind.MARKERS_IGNORED: "had markers, but {} repeated tokens were neither read nor written",
+}
+_LAST_MARKERS = {
+    None: "there was no cache_control marker",
+    Section.TOOLS: "only the tools had a marker",
+    Section.SYSTEM: "the last marker was on the system prompt",
+    Section.MESSAGES: "the last marker had not moved to the newest message",
+}
+_SAME_PROMPT = (
+    "The prompt was the same. Check for a gateway that rotates accounts or workspaces, and send "
+    "`diagnostics` to have the API name the cause."
+)
 _FOR_CAUSE: dict[Cause | LeakKind, str] = {
     Cause.EXPIRED: "/compact before a long break. `warmline backtest` says if beats would pay.",
     Cause.MODEL_CHANGED: "Each model has its own cache. Switch early, or use a subagent.",
@@ -53,6 +87,14 @@ _FOR_CAUSE: dict[Cause | LeakKind, str] = {
     Cause.SETTING_CHANGED: "Choose effort, thinking and fast mode at the start of a session.",
     Cause.UNEXPLAINED: "No cause is on record. `warmline show` charts what came before.",
     LeakKind.UNCACHED_HISTORY: "Check that caching is on, and that no gateway drops cache_control.",
+    LeakKind.UNMARKED_PREFIX: "Put a marker on the last block that requests share, or use repair.",
+    LeakKind.VARYING_PREFIX: "Keep the tools and system prompt fixed. Put what varies last.",
+    LeakKind.PREFIX_EXPIRED: 'Let beats keep it warm, or give its marker a "ttl" of "1h".',
+    LeakKind.PREFIX_MISSED: _SAME_PROMPT,
+    LeakKind.PARALLEL_WRITES: "Start the others once the first reply has begun, or use repair.",
+    LeakKind.UNREAD_WRITES: "Mark only what requests share, and not the end, or use repair.",
+    LeakKind.NEEDLESS_HOUR: 'Take the "ttl" out of cache_control, or use repair.',
+    LeakKind.MARKERS_IGNORED: "A gateway strips your markers, or the endpoint has no cache.",
 }
 _FOR_SUSPECT = {
     Suspect.SERVER: "Nothing on your side: the cache was still there, on another server.",
@@ -93,6 +135,12 @@ _ELSEWHERE: dict[Cause | LeakKind | Suspect, str] = {
     Suspect.SKILL: "Load skills early in a session.",
 }
 _FOR_CLIENT: dict[tuple[str, Cause | LeakKind | Suspect], str] = {
+    ("api", LeakKind.UNCACHED_HISTORY): (
+        'Add cache_control={"type": "ephemeral"} to each request, or use repair.'
+    ),
+    ("api", Cause.UNEXPLAINED): _SAME_PROMPT,
+    ("api", Suspect.SERVER): _SAME_PROMPT,
+    ("api", Suspect.LOOKBACK): "One turn added over 20 blocks. Mark its start too, or use repair.",
     ("api", Cause.EXPIRED): "`warmline backtest --client api` says if beats or a 1h TTL would pay.",
     ("api", Cause.MODEL_CHANGED): "Each model has its own cache. Keep one for a conversation.",
     ("api", Cause.TOOLS_CHANGED): "Send the same tools, in the same order, with every request.",
@@ -135,6 +183,20 @@ def uncached_evidence(requests: int, resent_tokens: int, cached_tokens: int) -> 
         f"{count(requests, 'request')} sent {tokens(resent_tokens)} tokens of history again, "
         f"as {cached} had been cached"
     )
+
+
+def slip_evidence(requests: int, slip: Slip) -> str:
+    what = _LEAK_EVIDENCE[slip.cause].format(tokens(slip.billed.prompt_tokens))
+    is_unmarked = slip.cause is LeakKind.UNCACHED_HISTORY
+    why = _LAST_MARKERS[slip.marked_section] if is_unmarked else slip.variation
+    return f"{count(requests, 'request')} {what}" + f": {why}" * bool(why)
+
+
+def why_losing(record: PauseRecord) -> str:
+    what = f"calls to {record.name}" if record.name.isidentifier() else "open conversations"
+    if record.stopped is Verdict.BROKEN:
+        return f"the requests that follow {what} cannot read the cache; see `warmline audit`"
+    return f"too few {what} have come back from a long pause; use a hold for one that will"
 
 
 def evidence(shortfall: Shortfall, explanation: Explanation, beaten_at: float | None = None) -> str:

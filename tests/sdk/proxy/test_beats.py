@@ -228,7 +228,8 @@ def test_traffic_is_history_unless_its_program_keeps_one(world, start, headers, 
     assert [each["name"] for each in groups] == versions
 
 
-def test_a_request_through_both_the_library_and_the_proxy_is_one_request(world, start):
+def test_a_request_through_both_the_library_and_the_proxy_is_one_request(world, start, monkeypatch):
+    monkeypatch.setattr("warmline.sdk.replies._repeats", lambda _: iter([0]))  # as in two processes
     agent = asked(world, keep_warm(start(observe_only=True)))
     world.sleep(480)
     answered(world, agent)

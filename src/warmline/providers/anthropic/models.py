@@ -18,6 +18,14 @@ FAST_FACTORS = {
     "claude-mythos-5-2": 2,
 }
 
+# The smallest prompt that each model caches, in tokens, where that is not the newest models' 512.
+_LEAST_CACHED = {
+    4096: re.compile(r"claude-(?:opus-4-[56]|haiku-4-5)"),
+    2048: re.compile(r"claude-(?:opus-4-7|3(?:-5)?-haiku)"),
+    1024: re.compile(r"claude-(?:opus-4(?:-[18])?|sonnet-(?:5|4(?:-\d)?)|3.*)"),
+}
+_DROPS_THINKING = re.compile(r"claude-(?:(?:haiku|sonnet)-4(?:-5)?|opus-4(?:-1)?|3.*)")
+
 # What clouds and gateways put before and after a model's name. "-fast" stays, as it costs more.
 _PREFIX = re.compile(
     r"(?:.*(?:[/:.]|--)|databricks-)?(?:claude[-_ ]|(?=(?:opus|sonnet|haiku|fable|mythos)[-_ ]\d))"
@@ -67,3 +75,14 @@ def may_be_fast(model: str) -> bool:
     """False only for a model that is known to have no fast mode."""
     name = canonical_model(model)
     return name in FAST_FACTORS or name not in ANTHROPIC_PRICES
+
+
+@lru_cache(maxsize=512)
+def least_cached_tokens(model: str) -> int:
+    name = canonical_model(model)
+    return next((least for least, names in _LEAST_CACHED.items() if names.fullmatch(name)), 512)
+
+
+def drops_thinking(model: str) -> bool:
+    """Whether a plain user turn takes all earlier thinking out of the prompt."""
+    return bool(_DROPS_THINKING.fullmatch(canonical_model(model)))

@@ -6,7 +6,7 @@ An outline holds names, sizes and digests, never a prompt's text. Appended messa
 markers, deferred tools and the client's billing block are no change.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -20,7 +20,9 @@ BILLING_BLOCK = "x-anthropic-billing-header"
 # Under this beta, effort travels with each message and the cache survives a change.
 PER_TURN_EFFORT = "per-turn-control"
 _FIELDS = {"speed": Field.SPEED, "effort": Field.EFFORT}
-DOUBTFUL_SETTINGS = ("thinking display", "context management", "output format")
+DOUBTFUL_SETTINGS = ("thinking display", "context management")
+# The order of the keys under these is part of the prompt. The API parses every other object.
+_ORDERED = ("input_schema", "input")
 
 
 class Part(Struct, frozen=True, array_like=True, gc=False):
@@ -48,24 +50,27 @@ class Outline(Struct, frozen=True):
 
     params: Params
     shape: Shape | None
-    messages: Sequence[str] | None  # one digest for each message
+    messages: Sequence[object] | None  # one digest for each message
 
 
 def outline(body: Mapping[str, Any]) -> Outline:
-    messages = [_digest(_json(_normal_message(m))) for m in _objects(body.get("messages"))]
+    messages = [
+        (_json({**message, "content": None}), *map(block_digest, blocks_of(message.get("content"))))
+        for message in _objects(body.get("messages"))
+    ]
     return Outline(params_of(body), shape_of(body), messages)
 
 
 def shape_of(body: Mapping[str, Any]) -> Shape:
     system = [
         block
-        for block in _blocks(body.get("system"))
+        for block in blocks_of(body.get("system"))
         if not str(block.get("text")).startswith(BILLING_BLOCK)
     ]
     return Shape(
         tuple(
             _part(tool.get("name") or tool.get("mcp_server_name") or tool.get("type"), tool)
-            for tool in _blocks(body.get("tools"))
+            for tool in blocks_of(body.get("tools"))
         ),
         tuple(_part(number, block) for number, block in enumerate(system, 1)),
     )
@@ -79,6 +84,8 @@ def params_of(body: Mapping[str, Any]) -> Params:
         "effort": output.get("effort") or "default",
         "thinking": _words(thinking.get("type", "disabled"), thinking.get("budget_tokens")),
         "tool_choice": _words(choice.get("type", "auto"), choice.get("name")),
+        "parallel tool use": "off" if choice.get("disable_parallel_tool_use") else "on",
+        "skills": _fingerprint(_object(body.get("container")).get("skills")),
         "thinking display": thinking.get("display") or "default",
         "context management": _fingerprint(body.get("context_management")),
         "output format": _fingerprint(output.get("format")),
@@ -142,7 +149,7 @@ def _settings(before: Params, after: Params) -> Iterator[Change]:
         yield Change(Cause.SETTING_CHANGED, f"beta {beta} {verb}", is_certain=False)
 
 
-def _messages(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+def _messages(old: Sequence[object], new: Sequence[object]) -> Iterator[str]:
     """Only the first difference matters: the cache is lost from there on."""
     for index, was in enumerate(old):
         if index == len(new):
@@ -158,28 +165,39 @@ def _messages(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
         return
 
 
-def _normal_message(message: Mapping[str, Any]) -> dict[str, Any]:
-    return {**message, "content": _blocks(message.get("content"))}
-
-
-def _blocks(content: object) -> list[dict[str, Any]]:
-    """Normalises content: cache markers are dropped, and a bare string becomes a text block."""
+def blocks_of(content: object) -> list[Mapping[str, Any]]:
+    """A bare string is one text block."""
     if isinstance(content, str):
         return [{"type": "text", "text": content}] if content else []
-    return [
-        {
-            key: _blocks(value) if key == "content" and isinstance(value, str | list) else value
-            for key, value in block.items()
-            if key != "cache_control"
-        }
-        for block in _objects(content)
-    ]
+    return _objects(content)
 
 
-def _part(name: object, block: dict[str, Any]) -> Part:
-    is_deferred = bool(block.pop("defer_loading", False))
-    encoded = _json(block)
-    return Part(str(name), _digest(encoded), len(encoded), is_deferred)
+def block_digest(block: Mapping[str, Any]) -> tuple[str, int]:
+    """The digest and the size in bytes of what the model reads of a block."""
+    try:
+        encoded = msgspec.json.encode(_normal(block), order="sorted")
+    except UnicodeEncodeError:  # half an emoji, which JavaScript clients do send
+        encoded = ascii(sorted(_normal(block, keeps_order=ascii).items())).encode()
+    return _digest(encoded), len(encoded)
+
+
+def _normal(
+    block: Mapping[str, Any],
+    keeps_order: Callable[[object], object] = lambda value: msgspec.Raw(msgspec.json.encode(value)),
+) -> dict[str, Any]:
+    normal = dict(block)
+    normal.pop("cache_control", None)
+    if isinstance(content := normal.get("content"), str | list):
+        normal["content"] = [_normal(each, keeps_order) for each in blocks_of(content)]
+    for key in _ORDERED:
+        if key in normal:
+            normal[key] = keeps_order(normal[key])
+    return normal
+
+
+def _part(name: object, block: Mapping[str, Any]) -> Part:
+    loaded = {key: value for key, value in block.items() if key != "defer_loading"}
+    return Part(str(name), *block_digest(loaded), bool(block.get("defer_loading")))
 
 
 def _object(value: object) -> Mapping[str, Any]:
@@ -188,7 +206,7 @@ def _object(value: object) -> Mapping[str, Any]:
 
 def _objects(value: object) -> list[Mapping[str, Any]]:
     items = value if isinstance(value, list | tuple) else ()
-    return [item for item in items if isinstance(item, Mapping)]
+    return [item for item in items if isinstance(item, dict)]
 
 
 def _words(*values: object) -> str:

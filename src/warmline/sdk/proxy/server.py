@@ -16,8 +16,8 @@ from yarl import URL
 
 from warmline import __version__
 from warmline.errors import WarmlineError
+from warmline.sdk.conversations import EndCause
 from warmline.sdk.faults import log, logging_errors
-from warmline.sdk.lines import EndCause
 from warmline.sdk.proxy.forwarder import Forwarder
 from warmline.sdk.proxy.headers import HEADER_LIMITS, keep_header_bytes
 from warmline.sdk.proxy.held_requests import MODEL_SHARE, MemoryCap
