@@ -131,8 +131,43 @@ def model_switch(work, is_bad):
 
 def idle_tools(work, is_bad):
     work.tools += ["Workflow", "ReportFindings"]
-    for _ in range(100):
-        work.turn(calls="Bash" if is_bad else "Workflow")
+    work.works(200, calls="Bash" if is_bad else "Workflow")
+
+
+def idle_server(work, is_bad):
+    work.tools += ["mcp__my_db__query"]
+    work.lists(instructions=["my.db", "a channel"])
+    work.works(200, calls="Bash" if is_bad else "mcp__my_db__query")
+
+
+def idle_skill(work, is_bad):
+    work.lists(skills=["deploy", "plugin:theirs"])
+    work.works(200, calls="Skill", arguments={"skill": "other" if is_bad else "deploy"})
+
+
+def idle_agent(work, is_bad):
+    work.lists(agents=["critic", "Explore"])
+    work.works(200, calls="Agent", arguments={"subagent_type": "Plan" if is_bad else "critic"})
+
+
+def long_memory(work, is_bad):
+    work.lists(memory_tokens=12_500 if is_bad else 3000).turn().turn()
+
+
+def long_session(work, is_bad):
+    """A compaction just before the end would have no time to pay for itself."""
+    work.records_requests = False
+    work.works(160 if is_bad else 100, growth=2000)
+
+
+def cleared_results(work, is_bad):
+    work.turn().attach("tool_results_cut" if is_bad else "date").turn()
+
+
+def frozen_marker(work, is_bad):
+    work.turn()
+    for step in range(1, 7):
+        work.turn(adds=0, usage={"input_tokens": 10_000 * step if is_bad else 2})
 
 
 def never_read(work, is_bad):
@@ -182,6 +217,13 @@ CASES = {
     "hook-text": (wordy_hook, "2.1.358", 2001 * (3 * 10e-6 + 3 * 0.5e-6)),
     "late-switches": (model_switch, "2.1.358", 0.95),
     "unused-tools": (idle_tools, "2.1.358", 2000 * (10e-6 + 199 * 0.5e-6)),
+    "unused-mcp": (idle_server, "2.1.358", 2000 * (10e-6 + 199 * 0.5e-6)),
+    "unused-skills": (idle_skill, "2.1.358", 1000 * (10e-6 + 199 * 0.5e-6)),
+    "unused-agents": (idle_agent, "2.1.358", 1000 * (10e-6 + 199 * 0.5e-6)),
+    "long-memory": (long_memory, "2.1.358", 10_000 * 10.5e-6),
+    "compaction-window": (long_session, "2.1.358", None),  # test_fixes.py has its twin
+    "idle-clearing": (cleared_results, "2.1.358", None),
+    "history-uncached": (frozen_marker, "2.1.358", None),
     "nothing-read": (never_read, "2.1.358", None),
     "collapse-run": (storm, "2.1.358", 303_000 * 9.5e-6),
     "regression": (worse_upgrade, "2.1.358", 16 * 6000 * 5.75e-6),
@@ -250,6 +292,8 @@ def test_the_prefix_is_sized_by_tool_and_server():
     tools = {tool["name"]: tool for tool in doctor()["prefix"]["tools"]}
 
     assert tools["mcp__db__query"] == {
+        "kind": "tool",
+        "share_sent": 1,
         "name": "mcp__db__query",
         "server": "db",
         "tokens": 1000,
@@ -258,7 +302,7 @@ def test_the_prefix_is_sized_by_tool_and_server():
     }
     screen = warmline("doctor").stdout + warmline("doctor", "--tools").stdout
     assert "MCP db" in screen
-    assert "Never called in 2 requests, at $0.06 a week" in screen
+    assert "Calls are counted in 2 requests" in screen
     assert "\x1b" not in screen
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.command import warmline
 from warmline.clients.claude_code.hook_files import hooks_python
 from warmline.clients.claude_code.plugin_files import launched_python, refresh_plugin, write_plugin
-from warmline.clients.claude_code.status_line import client_settings_path
+from warmline.clients.claude_code.user_settings import user_settings_path
 from warmline.engine import service
 
 PARTS = {"status line", "service", "hooks plugin"}
@@ -24,7 +24,7 @@ def old_python(tmp_path, monkeypatch):
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(folder))
-    client_settings_path().write_text('{"statusLine": {"command": "echo mine"}}')
+    user_settings_path().write_text('{"statusLine": {"command": "echo mine"}}')
     with monkeypatch.context() as earlier:
         earlier.setattr(sys, "executable", str(folder / "python"))
         earlier.setattr(service, "WATCH", (sys.executable, *service.WATCH[1:]))
@@ -45,16 +45,16 @@ def test_doctor_notices_a_python_that_is_gone_and_install_repairs_it(old_python)
     assert warmline("install").stdout.count("Repaired the") == len(PARTS)
 
     assert failing() == set()
-    line = json.loads(client_settings_path().read_text())["statusLine"]["command"]
+    line = json.loads(user_settings_path().read_text())["statusLine"]["command"]
     assert (sys.executable in line, "--after 'echo mine'" in line) == (True, True)
     assert sys.executable in service.service_path().read_text()
     assert hooks_python() == sys.executable
 
 
 def test_what_another_python_still_runs_is_left_alone(old_python):
-    before = client_settings_path().read_bytes(), service.service_path().read_bytes()
+    before = user_settings_path().read_bytes(), service.service_path().read_bytes()
     assert (warmline("install").exit_code, failing()) == (0, set())
-    assert (client_settings_path().read_bytes(), service.service_path().read_bytes()) == before
+    assert (user_settings_path().read_bytes(), service.service_path().read_bytes()) == before
 
 
 def test_an_install_from_a_lasting_place_takes_over_from_a_passing_one(old_python, monkeypatch):

@@ -186,7 +186,7 @@ def test_the_recommendation_is_the_summary_s_in_any_period_and_with_names_hidden
         assert warmline_json("report", *words)["recommendation"] == advice
         [card] = re.findall('id="recommendation">.*?</h2>(.*?)</section>', page(*words))
         lines = [unescape(re.sub("<.*?>", "", line)).strip() for line in card.split("<p>")]
-        assert all(line in said for line in lines)
+        assert all(line.rstrip(".") in said for line in lines)
         assert '"promptCacheTtl": "1h"' in lines[-1]
 
 

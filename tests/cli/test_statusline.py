@@ -10,7 +10,7 @@ import pytest
 from tests.support.command import warmline
 from tests.support.histories import config
 from tests.support.mod import Mod
-from warmline.clients.claude_code.status_line import client_settings_path
+from warmline.clients.claude_code.user_settings import user_settings_path
 from warmline.store.paths import home
 
 SESSION = "5e551011-0000-4000-8000-000000000000"
@@ -147,7 +147,7 @@ def test_it_takes_a_line_of_its_own_after_a_long_one():
 
 
 def installed_command():
-    return json.loads(client_settings_path().read_text())["statusLine"]["command"]
+    return json.loads(user_settings_path().read_text())["statusLine"]["command"]
 
 
 def test_installing_composes_once_and_uninstalling_restores(tmp_path):
@@ -156,7 +156,7 @@ def test_installing_composes_once_and_uninstalling_restores(tmp_path):
     dotfile = tmp_path / "dotfile.json"
     dotfile.write_text(json.dumps(settings))
     dotfile.chmod(0o644)
-    client_settings_path().symlink_to(dotfile)
+    user_settings_path().symlink_to(dotfile)
 
     warmline("statusline", "--install")
     warmline("statusline", "--install")
@@ -167,7 +167,7 @@ def test_installing_composes_once_and_uninstalling_restores(tmp_path):
     assert run(["sh", "-c", without_warmline], client_input())[0] == "it's"
     warmline("statusline", "--uninstall")
     assert json.loads(dotfile.read_text()) == settings
-    assert client_settings_path().is_symlink()
+    assert user_settings_path().is_symlink()
     assert dotfile.stat().st_mode & 0o777 == 0o644
 
 
@@ -175,14 +175,14 @@ def test_with_no_line_before_none_is_left_after():
     warmline("statusline", "--install")
     assert run(["sh", "-c", installed_command()], client_input())[0].startswith("● warm")
     warmline("statusline", "--uninstall")
-    assert json.loads(client_settings_path().read_text()) == {}
+    assert json.loads(user_settings_path().read_text()) == {}
 
 
 @pytest.mark.parametrize("text", ['{"a": 1,}', "[]", '{"statusLine": "echo"}'])
 def test_settings_that_it_cannot_read_are_left_alone(text):
     (config() / "settings.json").write_text(text)
     result = warmline("statusline", "--install")
-    assert (result.exit_code, client_settings_path().read_text()) == (2, text)
+    assert (result.exit_code, user_settings_path().read_text()) == (2, text)
     assert "settings.json" in result.stderr
 
 

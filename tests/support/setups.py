@@ -30,7 +30,33 @@ class Work(Script):
     def hook(self, event, tokens):
         return self.attach("hook_additional_context", hookEvent=event, content=["x" * tokens * 4])
 
-    def ask(self, calls=None, **reply):
+    def lists(self, skills=(), agents=(), instructions=(), memory_tokens=0):
+        """Each skill, agent and server's instructions comes to TOOL_TOKENS."""
+        text = "x" * TOOL_TOKENS * 4
+        content = "\n".join(f"- {name}: {text}" for name in skills)
+        self.attach("skill_listing", content=content, names=list(skills))
+        self.attach("agent_listing_delta", addedTypes=agents, addedLines=[text] * len(agents))
+        blocks = [text] * len(instructions)
+        self.attach("mcp_instructions_delta", addedNames=instructions, addedBlocks=blocks)
+        memory = {"path": "/code/app/CLAUDE.md", "content": "x" * memory_tokens * 4}
+        return self.attach("instructions", files=[memory])
+
+    def works(self, requests, growth=100, window=400_000, reread=12_000, **call):
+        """A tool loop, compacted as the client would. A compaction keeps 18,000 tokens."""
+        self.prompt().ask(adds=0 if self.cached_tokens else 20_000, **call)
+        rereads = 0
+        for _ in range(requests - 1):
+            if self.cached_tokens >= window - 33_000:
+                self.compact(HEAD_TOKENS).prompt(text="So far.", isCompactSummary=True)
+                self.ask("Read", adds=22_000)
+                rereads = 3
+            for _ in range(rereads):
+                self.tool_result().ask("Read", adds=reread // 3)
+            self.tool_result().ask("Bash", adds=growth)
+            rereads = 0
+        return self
+
+    def ask(self, calls=None, arguments=None, **reply):
         self.messages.append(str(len(self.messages)))
         if self.records_requests:
             # Each tool comes to TOOL_TOKENS exactly, at four bytes a token.
@@ -40,7 +66,7 @@ class Work(Script):
             ]
             self.send({"system": self.system, "tools": tools}, list(self.messages), {})
         reply.setdefault("adds", 1000 if self.cached_tokens else 100_000)
-        content = [tool_call(calls)] if calls else None
+        content = [tool_call(calls, **arguments or {})] if calls else None
         return self.reply(content=content, entrypoint=self.entrypoint, **reply)
 
     def turn(self, after_s=20, calls=None, **reply):

@@ -16,10 +16,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.analysis.lookups import limit_units
-from warmline.core.cache import Price
+from warmline.core.cache import MILLION, Price
 from warmline.core.collapse import SHORT_PAUSE_S, Cause, Collapse, LeakKind, Suspect
 from warmline.core.limits import LimitUnits
-from warmline.core.request import Usage
+from warmline.core.request import MAIN, Usage
 from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
 from warmline.history.client import Damage
@@ -46,6 +46,7 @@ _WITHOUT_FIX = {
     Suspect.PAUSE,
 }
 LEAST_REQUESTS_FOR_A_RATE = 100
+BILL_PARTS = ("fixed_prefix", "conversation", "new_content", "output", "subagents", "waste")
 
 
 class Tokens(Struct, frozen=True):
@@ -106,6 +107,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     hit_ratio: float | None
     bill_usd: float | None  # of the priced models
     waste_usd: float | None  # of the same
+    bill_parts: dict[str, float]  # dollars that add up to `bill_usd`; empty if that is None
     unpriced_models: list[str]
     toll: LossTotal  # of the collapses
     long_gaps: LongGaps
@@ -138,6 +140,16 @@ class _Bill(Struct, gc=False):
     costs_usd: list[float] = []
 
 
+class _Spending(Struct, gc=False):
+    """Sums in millionths of a dollar. All but `subagents` are of main conversations."""
+
+    subagents: float = 0
+    output: float = 0
+    reads: float = 0
+    prefix_reads: float = 0  # as if every request had read its prefix
+    prefix_writes: float = 0  # beyond that, for each conversation's first request
+
+
 _Bills = defaultdict[tuple[str, str], _Bill]  # by client and by the name of the group
 
 
@@ -163,7 +175,7 @@ def audit(
     listed = digests if lists_rebuilds else ()
     rebuilds = [rebuild_of(one, prices) for each in listed for one in each.rebuilds()]
     name_of = _namer(by, digests)
-    bills, unpriced_models = _bills(digests, prices, name_of)
+    bills, spending, unpriced_models = _bills(digests, prices, name_of)
     groups = [] if by == "cause" else _groups(bills, losses, name_of)
     if by == "version":
         groups.sort(key=lambda group: version_order(group.name))
@@ -183,6 +195,7 @@ def audit(
         hit_ratio=hit_ratio(usage),
         bill_usd=bill_usd,
         waste_usd=_waste_usd(losses, bill_usd),
+        bill_parts={} if bill_usd is None else _bill_parts(bill_usd, spending, losses, prices),
         unpriced_models=sorted(unpriced_models),
         toll=loss_total(collapses),
         long_gaps=_long_gaps(digests, beats),
@@ -296,9 +309,11 @@ def _namer(by: str, digests: list[Digest]) -> _Namer:
     return lambda project, each: project if by == "project" else ""
 
 
-def _bills(digests: list[Digest], prices: PriceBook, name_of: _Namer) -> tuple[_Bills, set[str]]:
+def _bills(
+    digests: list[Digest], prices: PriceBook, name_of: _Namer
+) -> tuple[_Bills, _Spending, set[str]]:
     bills: _Bills = defaultdict(_Bill)
-    unpriced_models = set()
+    spending, unpriced_models = _Spending(), set()
 
     @cache
     def price_at(
@@ -313,13 +328,50 @@ def _bills(digests: list[Digest], prices: PriceBook, name_of: _Namer) -> tuple[_
         return price
 
     for digest in digests:
+        unread_tokens = digest.opening_unread_tokens
         for tally in digest.tallies:
-            bill = bills[tally.client, name_of(digest.project, tally)]
+            bill, usage = bills[tally.client, name_of(digest.project, tally)], tally.usage
             bill.requests += tally.requests
-            bill.usages.append(tally.usage)
-            if price := price_at(tally.time // DAY_S, *_PRICE_KEY(tally)):
-                bill.costs_usd.append(price.cost_usd(tally.usage))
-    return bills, unpriced_models
+            bill.usages.append(usage)
+            if not (price := price_at(tally.time // DAY_S, *_PRICE_KEY(tally))):
+                continue
+            bill.costs_usd.append(cost_usd := price.cost_usd(usage))
+            if digest.is_subagent:
+                spending.subagents += cost_usd * MILLION
+                continue
+            spending.output += usage.output * price.output
+            spending.reads += (usage.cache_read + unread_tokens) * price.cache_read
+            spending.prefix_reads += tally.requests * digest.opening_tokens * price.cache_read
+            if unread_tokens:
+                spending.prefix_writes += price.overpaid_usd(unread_tokens, usage) * MILLION
+                unread_tokens = 0
+    return bills, spending, unpriced_models
+
+
+def _bill_parts(
+    bill_usd: float, spending: _Spending, losses: list[Loss], prices: PriceBook
+) -> dict[str, float]:
+    """Every part but waste is what it would have cost with perfect caching."""
+    reads, subagents = spending.reads, spending.subagents
+    price_of = cache(lambda model: prices.price(model, provider=maker_of(model).name))
+    for loss in losses:
+        if loss.thread != MAIN:
+            subagents -= (loss.cost_usd or 0) * MILLION
+        elif loss.cost_usd and (price := price_of(loss.model)):
+            reads += loss.lost_tokens * price.cache_read
+    prefix_reads = min(reads, spending.prefix_reads)
+    parts = dict.fromkeys(BILL_PARTS, 0.0)
+    # An old ledger has collapses without their requests, so each part takes at most what is left.
+    for name, usd in (
+        ("waste", loss_total(losses).cost_usd or 0),
+        ("output", spending.output / MILLION),
+        ("subagents", subagents / MILLION),
+        ("fixed_prefix", (prefix_reads + spending.prefix_writes) / MILLION),
+        ("conversation", (reads - prefix_reads) / MILLION),
+        ("new_content", bill_usd),
+    ):
+        parts[name] = round(max(0, min(usd, bill_usd - fsum(parts.values()))), 6)
+    return parts
 
 
 def _groups(bills: _Bills, losses: list[Loss], name_of: _Namer, part: int = 1) -> list[Group]:

@@ -1,18 +1,28 @@
-"""Runs the health checks and the set-up rules of `warmline doctor`, and returns one result."""
+"""Runs doctor's health checks and set-up rules, and prices the edits that it proposes."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from warmline.analysis import health
+from warmline.analysis.actions import Action, ranked_actions
 from warmline.analysis.health import Check, Verdict
 from warmline.analysis.lookups import read_beats
 from warmline.analysis.recommendation import recommend
 from warmline.analysis.setups import Recommendation
-from warmline.clients.claude_code.doctor.rules import Finding, findings
-from warmline.clients.claude_code.doctor.week import WEEK_S, Prefix, Week, last_work, prefix
+from warmline.clients.claude_code.doctor.edits import (
+    KINDS,
+    Estimate,
+    Fix,
+    Forecast,
+    forecast,
+    own_fixes,
+)
+from warmline.clients.claude_code.doctor.rules import RULES, Finding, findings
+from warmline.clients.claude_code.doctor.week import WEEK_S, Prefix, Week, last_work
 from warmline.clients.claude_code.program import Version, client_version, dotted
-from warmline.clients.claude_code.settings import ClientSettings
+from warmline.clients.claude_code.user_settings import EditableSettings
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats
 from warmline.history.reader import History, Scope
@@ -28,7 +38,13 @@ class Checkup(Struct, frozen=True, kw_only=True):
     waste_share: float  # what all of the week's collapses cost, as a share of its bill
     findings: list[Finding]
     recommendation: Recommendation | None
+    actions: list[Action]  # the findings and the recommendation, in one order
     prefix: Prefix | None
+
+
+class Proposal(Struct, frozen=True):
+    finding: Finding
+    estimate: Estimate | None  # of its cost to the warm sessions; None if it breaks no cache
 
 
 def checkup(
@@ -43,7 +59,7 @@ def checkup(
     since = last_work(history, Scope()) - WEEK_S
     beats = read_beats(now, [], since=since) if is_own else Beats()
     week = Week(history, settings.prices, beats, Scope())
-    client_settings = ClientSettings(Path.cwd()) if is_own else None
+    client_settings = EditableSettings(Path.cwd()) if is_own else None
     advice = recommend(history, settings, now, is_own=not is_demo)
     client, checks = None, list[Check]()
     if client_settings:
@@ -63,12 +79,13 @@ def checkup(
         waste_share=round(week.share_lost(week.collapses), 4),
         findings=found,
         recommendation=advice,
-        prefix=prefix(week, week.runs),
+        actions=ranked_actions(week, found, advice),
+        prefix=week.prefix,
     )
 
 
 def _checks(
-    week: Week, settings: ClientSettings, beat: Check | None, now: float, is_wanted: bool
+    week: Week, settings: EditableSettings, beat: Check | None, now: float, is_wanted: bool
 ) -> tuple[Version | None, list[Check]]:
     if not beat and (checks := health.checks_for_api_alone(week, now)):
         return None, checks
@@ -86,3 +103,34 @@ def _checks(
     checks += [*health.check_launchers(), *health.check_api(now)]
     last_beat = beat or health.check_last_beat(records, now)
     return client, [*checks, health.check_hooks(settings), last_beat, *health.check_store()]
+
+
+def edit_forecast(history: History, kinds: list[str], now: float) -> Forecast:
+    beats = read_beats(now, history.warnings, since=now)
+    return forecast(kinds, history, load_settings().prices, beats, _installed_version(), now)
+
+
+def proposals(history: History, rule: str, now: float) -> list[Proposal]:
+    """The findings of one rule or, given "", of every rule."""
+    beats = read_beats(now, [], since=last_work(history, Scope()) - WEEK_S)
+    week = Week(history, load_settings().prices, beats, Scope())
+    found = findings(week, _installed_version(), EditableSettings(Path.cwd()))
+    estimates = _estimates(history, now)
+    return [Proposal(each, estimates[each.rule]) for each in found if rule in ("", each.rule)]
+
+
+def undo_proposals(history: History, rule: str, now: float) -> list[tuple[Fix, Estimate | None]]:
+    """The newest fix comes first, as it may have replaced what an older one wrote."""
+    estimates = _estimates(history, now)
+    return [(fix, estimates.get(fix.rule)) for fix in reversed(own_fixes(rule))]
+
+
+def _estimates(history: History, now: float) -> dict[str, Estimate | None]:
+    by_kind = {each.kind: each for each in edit_forecast(history, KINDS, now).estimates}
+    return {rule.name: by_kind.get(rule.edit_kind) for rule in RULES}
+
+
+def _installed_version() -> Version | None:
+    with suppress(WarmlineError, OSError):  # the transcripts give each session's version
+        return client_version()
+    return None

@@ -59,7 +59,9 @@ Result = TypeVar("Result", bound=Struct)
 
 _OWN_WORDS = {
     "baseline_ttl",
+    "bill_parts",
     "by",
+    "caveat",
     "client",
     "fix",
     "latest_ttl",
@@ -368,7 +370,7 @@ def anonymous(result: Result) -> Result:
                 return value
             case str():
                 return alias(field, value)
-            case Finding() if value.snippet in _OWN_SNIPPETS:
+            case Finding() if value.snippet in _OWN_SNIPPETS and not value.edits:
                 return replace(value, evidence="")
             case Struct():
                 return replace(value, **{k: scrub(k, item) for k, item in asdict(value).items()})

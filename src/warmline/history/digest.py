@@ -67,6 +67,8 @@ class Digest(Struct, array_like=True, gc=False):
     keys: bytes  # one for each request of the series, in order
     project: str
     is_subagent: bool
+    opening_tokens: int  # the size of the series' first prompt, which stands for its fixed prefix
+    opening_unread_tokens: int  # what that request paid for anew, if it is among these
     tallies: list[Tally]
     shortfalls: list[Shortfall]
     resendings: list[Resending]
@@ -155,6 +157,7 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
     ends = sorted(set(latest.values()).intersection(indexes))
     pauses += [(_kept(_before_beats(requests, index)), None) for index in ends]
     starts, tallies = [request.start for request in chosen], _tallies(chosen)
+    opening = requests[0].usage
     return Digest(
         min(starts),
         max(starts),
@@ -162,6 +165,8 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
         series.keys,
         requests[0].project,
         requests[0].thread != MAIN,
+        opening.prompt_tokens,
+        opening.prompt_tokens - opening.cache_read if indexes[0] == 0 else 0,
         tallies,
         list(map(_kept_shortfall, shortfalls.values())),
         _resendings(series, indexes),

@@ -9,9 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from warmline.analysis.audit import Audit, LossTotal, Waste, weight
-from warmline.analysis.setups import Recommendation
+from warmline.clients.registry import CLIENTS
+from warmline.core.collapse import Cause, LeakKind
 from warmline.core.limits import LimitUnits
-from warmline.views.advice import COLOURS, advice, waste_title
 from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.wording.collapses import ONLY_THE_PROVIDER
 from warmline.wording.decisions import share_of_limit
@@ -19,6 +19,17 @@ from warmline.wording.quantities import count, dollars, short_id, tokens
 
 LEADING_CAUSES = 3
 LEAST_UNREAD_REQUESTS = 10
+# The report gives each cause the same hue.
+COLOURS: dict[Cause | LeakKind, str] = {
+    **dict.fromkeys(LeakKind, "red"),
+    Cause.EXPIRED: "blue",
+    Cause.MODEL_CHANGED: "magenta",
+    Cause.TOOLS_CHANGED: "yellow",
+    Cause.SYSTEM_CHANGED: "cyan",
+    Cause.HISTORY_REWRITTEN: "red",
+    Cause.SETTING_CHANGED: "green",
+    Cause.UNEXPLAINED: "default",
+}
 
 
 def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None) -> RenderableType:
@@ -27,7 +38,7 @@ def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None)
     parts: list[RenderableType] = [*headline(audit, limits), ""]
     if audit.by == "cause":
         rest = audit.causes[LEADING_CAUSES:]
-        parts += leading_causes(audit, None, with_examples=True)
+        parts += leading_causes(audit, with_examples=True)
         if rest:
             parts += [_other_causes(rest[:most_rows]), *_more(len(rest) - most_rows), ""]
         parts += (
@@ -56,7 +67,7 @@ def render_losses(audit: Audit, most_rows: int) -> RenderableType:
             plain(each.evidence),
         )
     return Group(
-        *leading_causes(audit, None, with_examples=False),
+        *leading_causes(audit, with_examples=False),
         rows,
         *_more(len(losses) - most_rows),
         Text("`warmline show SESSION` charts what came before.", "dim"),
@@ -107,9 +118,7 @@ def _loss(audit: Audit) -> Text:
     )
 
 
-def leading_causes(
-    audit: Audit, recommendation: Recommendation | None, with_examples: bool
-) -> Iterator[RenderableType]:
+def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType]:
     for rank, waste in enumerate(audit.causes[:LEADING_CAUSES], 1):
         toll, worst = waste.toll, waste.costliest
         times = count(waste.requests, "collapse" if toll.collapses else "request")
@@ -118,13 +127,18 @@ def leading_causes(
             (f": {_cost(toll)}", "bold"),
             (f" · {times}, {tokens(toll.lost_tokens)} tokens", "dim"),
         )
-        lines = [Text(advice(waste, recommendation))]
+        lines = [Text(waste.fix)]
         if with_examples:
             where = f"{_session(audit, worst.session)}, {local_time(worst.time)}"
             lines.append(plain(f"Worst ({where}): {waste.evidence}", "dim"))
         yield Padding(Group(*lines), (0, 0, 0, 3), expand=False)
     if audit.causes:
         yield ""
+
+
+def waste_title(waste: Waste) -> str:
+    is_usual = waste.client in ("", "claude")
+    return waste.title if is_usual else f"{CLIENTS[waste.client].title}: {waste.title}"
 
 
 def _session(audit: Audit, session: str) -> str:

@@ -4,24 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from warmline.analysis.doctor import Checkup
+from warmline.analysis.doctor import Checkup, Proposal
 from warmline.analysis.health import Check, Verdict
-from warmline.clients.claude_code.doctor.edits import Effect, Estimate, Forecast
+from warmline.clients.claude_code.doctor.edits import Effect, Estimate, Fix, Forecast, Undone
 from warmline.clients.claude_code.doctor.rules import Finding
-from warmline.clients.claude_code.doctor.week import SMALL_WASTE, WEEK_S, Prefix, Tool, total_usd
-from warmline.views.recommendation import recommendation
+from warmline.clients.claude_code.doctor.week import SMALL_WASTE, WEEK_S, Piece, Prefix, total_usd
+from warmline.clients.claude_code.settings import short
+from warmline.clients.claude_code.user_settings import SettingEdit, as_json, user_settings_path
+from warmline.views.actions import render_actions
 from warmline.views.status import thread_label
 from warmline.views.terminal import labelled, local_time, plain, table
-from warmline.wording.quantities import count, dollars, duration, first_few, tokens
+from warmline.wording.quantities import count, dollars, duration, tokens
 
 MARKS = {Verdict.OK: ("✓", "green"), Verdict.WARN: ("!", "yellow"), Verdict.FAIL: ("✗", "red")}
 CHECK_NAMES = {"api": "API", "store": "Records"}
-MOST_SERVERS = 6
-MOST_UNCALLED = 6
+MOST_GROUPS = 9
 EDIT_NAMES = {
     "model": "Switching model",
     "tools": "Denying a tool",
@@ -30,22 +30,33 @@ EDIT_NAMES = {
     "skill": "Editing a skill",
 }
 MOST_SESSIONS = 8
+GROUP_NAMES = {
+    "tool": "Built-in tools",
+    "tool name": "Built-in tools",
+    "skill": "Skills",
+    "agent": "Agents",
+    "memory": "Memory files",
+}
+UNCALLABLE = ("memory", "MCP instructions")
 
 
 def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
     if lists_tools:
-        return Group(*_every_tool(checkup.prefix))
+        return Group(*_every_piece(checkup.prefix))
     parts: list[RenderableType] = []
     if checkup.checks:
         parts += [labelled(*map(_check, checkup.checks)), ""]
-    parts += [*recommendation(checkup.recommendation), *_findings(checkup)]
+    parts += [*_findings(checkup), "", *render_actions(checkup.actions, checkup.recommendation)]
     if checkup.prefix:
-        parts += ["", *_prefix(checkup.prefix)]
+        parts += _prefix(checkup.prefix)
     failed = [
         _check_name(check).lower() for check in checkup.checks if check.verdict is Verdict.FAIL
     ]
     if failed and checkup.findings:  # the failed checks have scrolled out of sight by now
-        parts += ["", Text(f"✗ Failed above: {', '.join(failed)}", "bold red")]
+        parts += [
+            *[""] * bool(checkup.prefix),
+            Text(f"✗ Failed above: {', '.join(failed)}", "bold red"),
+        ]
     return Group(*parts)
 
 
@@ -62,7 +73,7 @@ def _check_name(check: Check) -> str:
 def _findings(checkup: Checkup) -> Iterator[RenderableType]:
     found = checkup.findings
     if found:
-        yield Text(f"{count(len(found), 'thing')} to fix in your set-up", "bold")
+        yield Text("What to do about your set-up, best first", "bold")
     elif checkup.waste_share > SMALL_WASTE:
         since = local_time((checkup.end or 0) - WEEK_S, "%Y-%m-%d")
         yield Text(
@@ -84,66 +95,48 @@ def _findings(checkup: Checkup) -> Iterator[RenderableType]:
         week = f"the 7 days to {local_time(checkup.end, '%b %d %Y')}"
         dollar_note = " · dollars are at API prices" * bool(found or checkup.prefix)
         yield Text(f"{count(checkup.requests, 'request')} in {week}{dollar_note}", "dim")
-    for rank, finding in enumerate(found, 1):
-        yield from ("", *_finding(rank, finding))
-
-
-def _finding(rank: int, finding: Finding) -> Iterator[RenderableType]:
-    usd = finding.week_usd
-    cost = "unpriced" if usd is None else f"{dollars(usd)} a week" if usd else "no cost yet"
-    title = (f"{rank}. {finding.title}", "bold red" if finding.is_fatal else "bold")
-    yield Text.assemble(title, " · ", (cost, "yellow" if usd else "dim"))
-    lines = [plain(finding.evidence, "dim"), Text(finding.fix)]
-    if finding.snippet:
-        lines.append(plain(finding.snippet, "cyan"))
-    yield Padding(Group(*lines), (0, 0, 0, 3))
 
 
 def _prefix(prefix: Prefix) -> Iterator[RenderableType]:
     yield from _prefix_heading(prefix)
-    servers = defaultdict(list)
-    for tool in prefix.tools:
-        servers[tool.server].append(tool)
-    ranked = sorted(servers.values(), key=lambda tools: (bool(tools[0].server), -_weight(tools)))
-    rows = table("", ">Tools?", ">Never called?", ">Tokens", ">A week")
+    groups = defaultdict(list)
+    for piece in (*prefix.tools, *prefix.listed):
+        groups[f"MCP {piece.server}" if piece.server else GROUP_NAMES[piece.kind]].append(piece)
+    ranked = sorted(groups, key=lambda name: (name.startswith("MCP "), -_weight(groups[name])))
+    rows = table("", ">Count?", ">Never called?", ">Tokens", ">A week")
     rows.add_row(
         "System prompt", "", "", tokens(prefix.system_tokens), _usd(prefix.system_week_usd)
     )
-    rest = ranked[MOST_SERVERS:] if len(ranked) > MOST_SERVERS + 1 else []
-    for tools in ranked[: len(ranked) - len(rest)]:
-        _add_group(rows, f"MCP {tools[0].server}" if tools[0].server else "Built-in tools", tools)
+    rest = ranked[MOST_GROUPS:] if len(ranked) > MOST_GROUPS + 1 else []
+    for name in ranked[: len(ranked) - len(rest)]:
+        _add_group(rows, name, groups[name])
     if rest:
-        _add_group(rows, f"{len(rest):,} more servers", [tool for tools in rest for tool in tools])
+        _add_group(rows, f"{len(rest):,} more servers", [p for name in rest for p in groups[name]])
     yield rows
-    if uncalled := [tool for tool in prefix.tools if not tool.calls]:
-        names = first_few([tool.name for tool in uncalled], MOST_UNCALLED)
-        cost = total_usd(tool.week_usd for tool in uncalled)
-        yield ""
-        yield plain(
-            f"Never called in {count(prefix.requests, 'request')}"
-            f"{'' if cost is None else f', at {_usd(cost)} a week'}: {names}. "
-            "`warmline doctor --tools` sizes each."
-        )
+    calls = f"Calls are counted in {count(prefix.requests, 'request')}"
+    yield Text(f"{calls}. `warmline doctor --tools` sizes each.", "dim")
 
 
 def _prefix_heading(prefix: Prefix) -> Iterator[Text]:
     size = f"about {tokens(prefix.latest_tokens)} tokens in your latest session"
-    yield Text.assemble(("The system prompt and tools", "bold"), f" are {size}")
-    if prefix.system_tokens + sum(tool.tokens for tool in prefix.tools) > prefix.latest_tokens:
-        yield Text("Below are the tools of all that week's sessions and subagents", "dim")
+    yield Text.assemble(("What goes with every request", "bold"), f" is {size}")
+    sizes = (piece.tokens for piece in (*prefix.tools, *prefix.listed))
+    if prefix.system_tokens + sum(sizes) > prefix.latest_tokens:
+        yield Text("Below is what any of that week's sessions and subagents sent", "dim")
 
 
-def _add_group(rows: Table, name: str, tools: list[Tool]) -> None:
+def _add_group(rows: Table, name: str, pieces: list[Piece]) -> None:
+    calls = {each.name: each.calls for each in pieces if each.kind not in UNCALLABLE}
     rows.add_row(
         plain(name),
-        f"{len(tools):,}",
-        f"{sum(not tool.calls for tool in tools):,}",
-        tokens(sum(tool.tokens for tool in tools)),
-        _usd(total_usd(tool.week_usd for tool in tools)),
+        f"{len(calls) or len(pieces):,}",
+        f"{list(calls.values()).count(0):,}" if calls else "",
+        tokens(sum(each.tokens for each in pieces)),
+        _usd(total_usd(each.week_usd for each in pieces)),
     )
 
 
-def _every_tool(prefix: Prefix | None) -> Iterator[RenderableType]:
+def _every_piece(prefix: Prefix | None) -> Iterator[RenderableType]:
     if not prefix:
         yield "No recent session recorded its tools. Current clients do: send a prompt in one."
         return
@@ -152,15 +145,16 @@ def _every_tool(prefix: Prefix | None) -> Iterator[RenderableType]:
         f"Calls are counted in {count(prefix.requests, 'request')} · dollars are at API prices",
         "dim",
     )
-    rows = table("Tool", ">Tokens", ">Calls", ">A week")
-    for tool in prefix.tools:
-        calls = Text(f"{tool.calls:,}") if tool.calls else Text("never", "yellow")
-        rows.add_row(plain(tool.name), tokens(tool.tokens), calls, _usd(tool.week_usd))
+    rows = table("Name", "Kind?", ">Tokens", ">Calls", ">A week")
+    for each in (*prefix.tools, *(each for each in prefix.listed if each.kind != "tool name")):
+        calls = Text(f"{each.calls:,}") if each.calls else Text("never", "yellow")
+        calls = Text() if each.kind in UNCALLABLE else calls
+        rows.add_row(plain(each.name), each.kind, tokens(each.tokens), calls, _usd(each.week_usd))
     yield from ("", rows)
 
 
-def _weight(tools: list[Tool]) -> float:
-    return sum(tool.week_usd or 0 for tool in tools)
+def _weight(pieces: list[Piece]) -> float:
+    return sum(each.week_usd or 0 for each in pieces)
 
 
 def _usd(usd: float | None) -> str:
@@ -203,3 +197,60 @@ def _verdict(estimate: Estimate) -> Text:
         return now
     when = " on resume" * (estimate.effect is Effect.ON_RESUME)
     return now + f"; it would rewrite a warm session{when}"
+
+
+def render_proposal(proposal: Proposal) -> RenderableType:
+    finding = proposal.finding
+    saving = f"About {_usd(finding.month_usd)} a month at API prices" if finding.month_usd else ""
+    rows: dict[str, str | Text] = {
+        "Why": plain(finding.evidence),
+        "Edit": _edits(finding.edits),
+        "Saves": saving,
+        "Gives up": finding.caveat,
+        "Warm sessions": _cost_now(finding, proposal.estimate),
+    }
+    return Group(Text(finding.title, "bold"), labelled(*(row for row in rows.items() if row[1])))
+
+
+def render_undo(fix: Fix, estimate: Estimate | None) -> RenderableType:
+    return Group(
+        Text(f"The {fix.rule} fix of {local_time(fix.time)}", "bold"),
+        labelled(
+            ("Edit", _edits([each.edit for each in fix.replaced])),
+            ("Warm sessions", _cost_now(fix, estimate)),
+        ),
+    )
+
+
+def _edits(edits: list[SettingEdit]) -> Text:
+    removed = [f"remove {'.'.join(edit.keys)}" for edit in edits if edit.value is None]
+    change = plain(", ".join(filter(None, [as_json(edits), *removed])), "cyan")
+    return Text.assemble("In ", plain(short(user_settings_path())), ": ", change)
+
+
+def _cost_now(fix: Finding | Fix, estimate: Estimate | None) -> Text:
+    if fix.window:  # on 2.1.358
+        return Text("Free. An open session keeps its window until you restart it")
+    return _verdict(estimate) if estimate else Text("Free")
+
+
+def describe_fixed(finding: Finding) -> Text:
+    undo = f"`warmline doctor --undo {finding.rule}` takes it back"
+    measured = ", and `warmline` will say what it saved" * bool(finding.window or finding.pieces)
+    return Text.assemble(("Done", "bold green"), f", for new sessions. {undo}{measured}.")
+
+
+def describe_undone(undone: Undone) -> Text:
+    if not undone.changed_since:
+        return Text("Undone, for new sessions.", "bold green")
+    outcome = "The rest is undone" if undone.taken_back else "Nothing was undone"
+    changed = _edits(undone.changed_since)
+    return Text.assemble(f"{outcome}. You have changed this since, so it stays yours. ", changed)
+
+
+def nothing_to_fix(rule: str, found: list[Finding]) -> Text:
+    if rule and found:
+        return plain(f"No edit of your settings mends that. {found[0].evidence} {found[0].fix}")
+    if rule:
+        return Text(f"Nothing was changed: doctor has no {rule} finding for you.")
+    return Text("Nothing was found that a setting mends. `warmline doctor` has any other advice.")

@@ -1,36 +1,34 @@
 """Plain `warmline`, on one screen."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from warmline.analysis.audit import Audit
 from warmline.analysis.summary import Summary
-from warmline.views.advice import COLOURS
-from warmline.views.audit import headline, leading_causes, notes, nothing_found
-from warmline.views.recommendation import recommendation
+from warmline.views.actions import describe_effect, render_actions, render_bill
+from warmline.views.audit import headline, notes, nothing_found
 from warmline.views.status import describe_totals
-from warmline.views.terminal import WidthDependent, local_time
+from warmline.views.terminal import local_time
 from warmline.wording.decisions import limit_name, share_of_limit
 from warmline.wording.quantities import day_and_time, dollars
 
-BAR_CELLS = 72
+MOST_ACTIONS = 3
 
 
 def render_summary(summary: Summary) -> RenderableType:
     audit = summary.audit
     if not audit.requests and not audit.toll.collapses:
         return Group(*_savings(summary), *nothing_found(audit), *notes(audit))
-    has_bar = audit.waste_usd and audit.bill_usd
     return Group(
         *_savings(summary),
+        *map(describe_effect, summary.fixes),
+        *[""] * bool(summary.fixes),
         *headline(audit, summary.limits),
-        *([WidthDependent(partial(_bill_bar, audit))] if has_bar else []),
+        *render_bill(audit.bill_parts),
         "",
-        *leading_causes(audit, summary.recommendation, with_examples=False),
-        *recommendation(summary.recommendation),
+        *render_actions(summary.actions, summary.recommendation, MOST_ACTIONS),
+        *[""] * bool(summary.actions),
         *_levels(summary),
         Text(_next_step(summary), "dim"),
         *notes(audit),
@@ -63,16 +61,6 @@ def _levels(summary: Summary) -> Iterator[str]:
     for level in summary.limits.windows if summary.limits else ():
         resets = day_and_time(level.resets_at, summary.time)
         yield f"Your {limit_name(level.kind)} is {level.percent:.0f}% used, and resets {resets}."
-
-
-def _bill_bar(audit: Audit, width: int) -> Text:
-    """A bar for the whole bill, with each cause's share of it in that cause's colour."""
-    bar, cells, wasted_usd = Text(), min(width, BAR_CELLS), 0.0
-    for group in audit.causes:
-        wasted_usd += group.toll.cost_usd or 0
-        reach = min(cells, round(cells * wasted_usd / (audit.bill_usd or 1)))
-        bar.append("■" * (reach - len(bar)), COLOURS[group.cause])
-    return bar.append("·" * (cells - len(bar)), "dim")
 
 
 def _next_step(summary: Summary) -> str:

@@ -189,9 +189,10 @@ def statusline_command(after: str, install: bool, uninstall: bool, as_json: bool
 
 def _edit_settings(install: bool) -> None:
     from warmline.clients.claude_code import status_line
+    from warmline.clients.claude_code.user_settings import user_settings_path
     from warmline.views.terminal import plain, show
 
-    path = status_line.client_settings_path()
+    path = user_settings_path()
     if install:
         theirs = status_line.add_status_line()
         show(

@@ -3,25 +3,22 @@
 The client has no command for this, and a plugin cannot do it, so this edits settings.json.
 """
 
-import json
-import os
 import shlex
-import shutil
 import sys
-from pathlib import Path
 from typing import Any
 
+from warmline.clients.claude_code.user_settings import (
+    load_user_settings,
+    save_user_settings,
+    user_settings_path,
+)
 from warmline.errors import WarmlineError
-from warmline.store.paths import client_config_dirs, home, touch_private
+from warmline.store.paths import home
 
 # The client does not redraw after a beat, so the line needs a refresh interval.
 # The value is unusual, so that removal can tell it from an interval that the user chose.
 REFRESH_S = 17
 _OURS = ["-m", "warmline", "statusline"]
-
-
-def client_settings_path() -> Path:
-    return client_config_dirs()[0] / "settings.json"
 
 
 def add_status_line() -> str:
@@ -35,13 +32,13 @@ def add_status_line() -> str:
         command += f" || eval {shlex.quote(theirs)}"
     line = {**line, "type": "command", "command": command}
     line.setdefault("refreshInterval", REFRESH_S)
-    _save({**settings, "statusLine": line})
+    save_user_settings({**settings, "statusLine": line})
     return theirs
 
 
 def remove_status_line() -> bool:
     """Puts the user's own command back. Returns whether there was anything to remove."""
-    path = client_settings_path()
+    path = user_settings_path()
     if not path.exists() or b"warmline statusline" not in path.read_bytes():
         return False
     settings = _load()
@@ -54,7 +51,7 @@ def remove_status_line() -> bool:
     line["command"] = theirs
     if not theirs:
         del settings["statusLine"]
-    _save(settings)
+    save_user_settings(settings)
     return True
 
 
@@ -81,28 +78,11 @@ def _their_command(command: str) -> str:
 
 
 def _load() -> dict[str, Any]:
-    path = client_settings_path()
-    try:
-        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-        settings = json.loads(text.strip() or "{}")
-    except ValueError as error:
-        raise WarmlineError(f"{path} is not valid JSON: {error}. Fix it, and try again.") from None
-    line = (settings.get("statusLine") or {}) if isinstance(settings, dict) else None
+    settings = load_user_settings()
+    line = settings.get("statusLine") or {}
     if not isinstance(line, dict) or not isinstance(line.get("command", ""), str):
         raise WarmlineError(
-            f'{path} should be an object, with any "statusLine" like '
+            f'{user_settings_path()} should have any "statusLine" like '
             '{"type": "command", "command": "…"}. Fix it, and try again.'
         )
-    return dict(settings)
-
-
-def _save(settings: dict[str, Any]) -> None:
-    path = touch_private(client_settings_path().resolve())  # it is often a link into dotfiles
-    draft = touch_private(path.with_name(f".{path.name}.{os.getpid()}"))
-    try:
-        text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    return settings

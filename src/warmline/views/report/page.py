@@ -12,7 +12,6 @@ from warmline.analysis.setups import AUTO, Recommendation
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.core.limits import LimitUnits
 from warmline.core.thread import Return
-from warmline.views.advice import advice
 from warmline.views.recommendation import sentences
 from warmline.views.report.figures import (
     Amounts,
@@ -98,7 +97,7 @@ def render_page(report: Report) -> str:
         session_table=_session_table(report, names, measure),
         project_table=_project_table(report.projects, names, measure),
         session_charts=list(map(session_chart, report.timelines)),
-        advice=lambda waste: advice(waste, report.recommendation),
+        advice=lambda waste: waste.fix,
         lifetime=lambda agent: _lifetime(agent, report.recommendation),
         agent_name=agent_name,
         cause_name=cause_name,

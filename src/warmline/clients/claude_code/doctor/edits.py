@@ -1,24 +1,60 @@
-"""What a kind of edit would cost now, across the sessions that are warm."""
+"""Edits to the client's set-up: what one would cost now, making it, undoing it, and what it saved.
 
+A fix is recorded before it is made, with what it replaces. An undo takes back only the edits that
+still stand, so that whatever the user has changed since is kept.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
-from typing import NamedTuple
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
+from warmline.clients.claude_code.doctor import window
 from warmline.clients.claude_code.doctor.overheads import has_tool_search
-from warmline.clients.claude_code.doctor.rules import APPENDED_EDITS, STABLE_PREFIX, Versions
-from warmline.clients.claude_code.doctor.week import Run, total_usd, version_of
+from warmline.clients.claude_code.doctor.rules import (
+    APPENDED_EDITS,
+    STABLE_PREFIX,
+    Finding,
+    Versions,
+)
+from warmline.clients.claude_code.doctor.week import (
+    HEAD_KINDS,
+    SEASON_S,
+    Piece,
+    Run,
+    Week,
+    WindowChange,
+    piece_tokens,
+    prefix_token_usd,
+    total_usd,
+    version_of,
+)
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.clients.claude_code.program import Version
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
+from warmline.clients.claude_code.user_settings import (
+    SettingEdit,
+    load_user_settings,
+    save_user_settings,
+    user_settings_path,
+)
 from warmline.core.cold_return import cold_return_usd
 from warmline.core.request import MAIN, Trigger
 from warmline.core.thread import BeatOutcome
+from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats, Series
 from warmline.history.reader import History
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.registry import PriceBook
-from warmline.store.paths import client_config_dirs
+from warmline.store.paths import client_config_dirs, home, touch_private, write_private
+
+TOO_FREQUENT = 3  # compactions that come this many times as often as was forecast
+LEAST_UNCHANGED_SESSIONS = 3
 
 
 class Effect(StrEnum):
@@ -150,3 +186,185 @@ def _warm_session(
         effects = {k: Effect.REWRITE if e is Effect.ON_RESUME else e for k, e in effects.items()}
     usd = cold_return_usd(size, last.ttl_s or 0, price)
     return WarmSession(last.session, last.project, size, expires_at, usd, effects, name)
+
+
+class Replaced(Struct, frozen=True):
+    """An edit, and what it takes to undo it."""
+
+    edit: SettingEdit
+    old_value: object
+    old_depth: int  # how many of the edit's keys the file had; the others were added for it
+
+
+class Fix(Struct, frozen=True):
+    time: float
+    path: str  # one warmline folder can serve several of the client's
+    rule: str
+    replaced: list[Replaced]
+    pieces: list[Piece]
+    window: WindowChange | None
+
+
+class Undone(Struct, frozen=True):
+    rule: str
+    taken_back: list[SettingEdit]
+    changed_since: list[SettingEdit]  # by the user, and so left alone
+
+
+class Trouble(StrEnum):
+    NO_EFFECT = "no_effect"
+    FREQUENT_COMPACTIONS = "frequent_compactions"
+    MUCH_REREADING = "much_rereading"
+    COSTS_MORE = "costs_more"
+
+
+class FixEffect(Struct, frozen=True):
+    """What a fix did to the sessions that began after it. The ledger counts none of this."""
+
+    rule: str
+    time: float
+    sessions: int
+    saved_usd: float
+    tokens: int = 0  # by which the prefix is smaller
+    compactions: int | None = None  # None unless the fix set the window
+    trouble: Trouble | None = None
+
+
+def make_fix(finding: Finding, now: float) -> None:
+    with _locked():
+        settings, replaced = load_user_settings(), []
+        for edit in finding.edits:
+            if not edit.is_made_in(settings):
+                depth = len(list(takewhile(lambda v: v is not None, _along(edit, settings)[1:])))
+                old_value = None if edit.is_item else edit.found_in(settings)
+                replaced.append(Replaced(edit, old_value, depth))
+                edit.make_in(settings)
+        earlier = _recorded_fixes()
+        path = str(user_settings_path())
+        _record([*earlier, Fix(now, path, finding.rule, replaced, finding.pieces, finding.window)])
+        try:
+            save_user_settings(settings)
+        except (WarmlineError, OSError):
+            _record(earlier)
+            raise
+
+
+def own_fixes(rule: str = "") -> list[Fix]:
+    """The fixes made to this config folder and not undone, oldest first."""
+    own = (fix for fix in _recorded_fixes() if fix.path == str(user_settings_path()))
+    return [fix for fix in own if rule in ("", fix.rule)]
+
+
+def undo_fix(fix: Fix) -> Undone:
+    with _locked():
+        settings, undone = load_user_settings(), Undone(fix.rule, [], [])
+        for each in reversed(fix.replaced):
+            if each.edit.is_made_in(settings):
+                _take_back(each, settings)
+                undone.taken_back.insert(0, each.edit)
+            else:
+                undone.changed_since.insert(0, each.edit)
+        if undone.taken_back:
+            save_user_settings(settings)
+        _record([each for each in _recorded_fixes() if each != fix])
+    return undone
+
+
+def _take_back(replaced: Replaced, settings: dict[str, Any]) -> None:
+    edit = replaced.edit
+    if edit.is_item:
+        edit.found_in(settings).remove(edit.value)
+    else:
+        SettingEdit(edit.keys, replaced.old_value).make_in(settings)
+    values = _along(edit, settings)
+    for depth in reversed(range(replaced.old_depth, len(edit.keys))):
+        if values[depth + 1] in ([], {}):
+            del values[depth][edit.keys[depth]]
+
+
+def _along(edit: SettingEdit, settings: dict[str, Any]) -> list[Any]:
+    """The settings, and then the value after each of the edit's keys."""
+    return [SettingEdit(edit.keys[:n], None).found_in(settings) for n in range(len(edit.keys) + 1)]
+
+
+def _record_path() -> Path:
+    return home() / "fixes.json"
+
+
+def _recorded_fixes() -> list[Fix]:
+    try:
+        return msgspec.json.decode(_record_path().read_bytes(), type=list[Fix])
+    except FileNotFoundError:
+        return []
+    except ValueError as error:
+        raise WarmlineError(
+            f"{_record_path()} is damaged: {error}. Delete it, and undo any earlier fix by hand."
+        ) from None
+
+
+def _record(fixes: list[Fix]) -> None:
+    write_private(_record_path(), msgspec.json.encode(fixes))
+
+
+@contextmanager
+def _locked() -> Iterator[None]:
+    from filelock import FileLock
+
+    with FileLock(touch_private(_record_path().with_suffix(".lock")), mode=0o600):
+        yield
+
+
+def fix_effects(week: Week) -> list[FixEffect]:
+    """Measures each fix that still stands, over at most the last 90 days."""
+    if not (fixes := own_fixes()):
+        return []
+    settings, effects = load_user_settings(), []
+    for fix in fixes:
+        if any(each.edit.is_made_in(settings) for each in fix.replaced):
+            since = max(fix.time, week.end - SEASON_S)
+            if change := fix.window:
+                effects.append(_window_effect(fix, change, week, since))
+            elif fix.pieces:
+                effects.append(_prefix_effect(fix, week, since))
+    return effects
+
+
+def _prefix_effect(fix: Fix, week: Week, since: float) -> FixEffect:
+    """Credits a piece only to sessions whose own record shows that they went without it."""
+    runs = [run for run in week.runs_since(since, lambda d: d.start >= fix.time) if run.shape]
+    saved_usd, most_tokens = 0.0, 0
+    for run in runs:
+        sent = piece_tokens(run, run.shape)
+        gone = [each for each in fix.pieces if not sent.get((each.kind, each.name))]
+        token_usd = prefix_token_usd(week, run.requests, run.shape)
+        saved_usd += sum(p.tokens * p.share_sent * token_usd[p.kind in HEAD_KINDS] for p in gone)
+        if run.last.thread == MAIN:
+            most_tokens = max(most_tokens, sum(each.tokens for each in gone))
+    sessions = sum(run.last.thread == MAIN for run in runs)
+    trouble = (
+        Trouble.NO_EFFECT if sessions >= LEAST_UNCHANGED_SESSIONS and not most_tokens else None
+    )
+    saved_usd = round(saved_usd, 6) if most_tokens else 0
+    return FixEffect(fix.rule, fix.time, sessions, saved_usd, most_tokens, trouble=trouble)
+
+
+def _window_effect(fix: Fix, change: WindowChange, week: Week, since: float) -> FixEffect:
+    """Replays the sessions under the old window, at what their compactions really cost."""
+    sessions = window.long_sessions(week, since, begun_since=fix.time)
+    if not (restarts := window.measured_restarts(sessions)):
+        return FixEffect(fix.rule, fix.time, len(sessions), 0, compactions=0)
+    restart, trouble = window.mean_restart(restarts), None
+    old, new = (
+        window.replay(sessions, size, change.after_tokens, restart).usd
+        for size in (change.before_tokens, change.after_tokens)
+    )
+    if len(restarts) >= window.LEAST_OWN_COMPACTIONS:
+        rate = window.compaction_rate(sessions, len(restarts))
+        signs = {
+            Trouble.FREQUENT_COMPACTIONS: rate > TOO_FREQUENT * change.compactions_per_request,
+            Trouble.MUCH_REREADING: restart.reread_tokens > change.most_reread_tokens,
+            Trouble.COSTS_MORE: new > old,
+        }
+        trouble = next((each for each, is_seen in signs.items() if is_seen), None)
+    saved_usd = round(old - new, 6)
+    return FixEffect(fix.rule, fix.time, len(sessions), saved_usd, 0, len(restarts), trouble)

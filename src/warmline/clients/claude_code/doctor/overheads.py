@@ -1,28 +1,33 @@
 """Rules that find a set-up that makes every request dearer."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
+from pathlib import Path
 
 from warmline.clients.claude_code.doctor.week import (
     BYTES_PER_TOKEN,
+    MOST_NAMED,
+    WEEK_S,
     Detection,
+    Piece,
     RuleInput,
     Run,
-    Tool,
     Week,
     commonest,
     prefix,
     server_of,
     total_usd,
 )
+from warmline.clients.claude_code.settings import SHELL, short
+from warmline.clients.claude_code.user_settings import SettingEdit, is_users
 from warmline.core.cache import MILLION, is_miss
 from warmline.core.request import Trigger
+from warmline.history.collapses import leak_of
 from warmline.providers.anthropic.models import canonical_model
 from warmline.providers.anthropic.outline import Shape
 from warmline.providers.anthropic.rules import TTL_5M
-from warmline.wording.quantities import count, tokens
+from warmline.wording.quantities import count, first_few, tokens
 
 CACHING_SWITCHES = [
     f"DISABLE_PROMPT_CACHING{models}" for models in ("", "_OPUS", "_SONNET", "_HAIKU", "_FABLE")
@@ -38,8 +43,10 @@ ESSENTIAL = {
     *("Agent", "Task", "AskUserQuestion", "Bash", "Edit", "Write", "Read", "Glob", "Grep"),
     *("EnterPlanMode", "ExitPlanMode", "Skill", "StructuredOutput", "ToolSearch"),
 }
+ESSENTIAL_AGENTS = {"claude", "general-purpose", "Explore", "Plan", "statusline-setup"}
 LEAST_TOOL_TOKENS = 2000
-LEAST_REQUESTS_FOR_NEVER = 200
+LEAST_LISTED_TOKENS = 500
+MODEST_MEMORY_TOKENS = 2500  # about the 200 lines that the client's documentation advises
 LEAST_HOOK_TOKENS_A_PROMPT = 500
 LEAST_HOOK_RUNS = 3
 LEAST_UNREAD_REQUESTS = 3
@@ -57,7 +64,29 @@ def caching_off(case: RuleInput) -> Detection | None:
     if runs:
         evidence.append(f"{count(len(runs), 'session')} neither read nor wrote the cache")
     usd = sum(_forgone_usd(case.week, run) for run in runs)
-    return Detection("; ".join(evidence), case.week.if_priced(usd, runs) if runs else 0)
+    are_users = all(is_users(switch) for switch in switches)
+    edits = [SettingEdit(("env", switch.name), None) for switch in switches if are_users]
+    return Detection("; ".join(evidence), case.week.if_priced(usd, runs) if runs else 0, (), edits)
+
+
+def history_uncached(case: RuleInput) -> Detection | None:
+    """`caching_off` covers the sessions that cache nothing at all."""
+    week = case.week
+    sessions = {run.last.session for run in case.runs}
+    sources = week.history.sources(week.end - WEEK_S, week.scope.until, week.scope.project)
+    leaks = [
+        leak_of(each, week.prices)
+        for source in sources
+        for each in source.digest.resendings
+        if each.cached_tokens and each.last.session in sessions
+        if each.last.start >= week.end - WEEK_S
+    ]
+    if not leaks:
+        return None
+    requests = count(sum(each.requests for each in leaks), "request")
+    resent = tokens(sum(each.lost_tokens for each in leaks))
+    usd = total_usd(each.cost_usd for each in leaks)
+    return Detection(f"{requests} sent {resent} tokens of history again, at full price", usd)
 
 
 def nothing_read(case: RuleInput) -> Detection | None:
@@ -132,8 +161,12 @@ def tool_search_off(case: RuleInput) -> Detection | None:
         evidence.append(f"{sent} ({_size(tools)} tokens) that could have been deferred")
     if not evidence:
         return None
-    snippet = '"env": {"ENABLE_TOOL_SEARCH": "true"}'
-    return Detection("; ".join(evidence), total_usd(tool.week_usd for tool in tools), snippet)
+    # Whoever turned the betas off may have a gateway that needs that, and it outranks this edit.
+    is_elsewhere = search and not is_users(search) and search.place != SHELL
+    is_outranked = is_elsewhere or (betas and betas.is_on)
+    edit = SettingEdit(("env", "ENABLE_TOOL_SEARCH"), "true")
+    usd = total_usd(tool.week_usd for tool in tools)
+    return Detection("; ".join(evidence), usd, (), [] if is_outranked else [edit], tools)
 
 
 def _sends_every_tool(run: Run) -> bool:
@@ -160,21 +193,91 @@ def always_loaded(case: RuleInput) -> Detection | None:
 
 
 def unused_tools(case: RuleInput) -> Detection | None:
-    """Counts only the tools that no setting can defer, and that the latest session still sends."""
-    sized = prefix(case.week, case.runs)
-    if not sized or sized.requests < LEAST_REQUESTS_FOR_NEVER:
+    """Counts only the built-in tools that no setting can defer."""
+    tools = [each for each in case.uncalled("tool") if not each.server]
+    spare = [each for each in tools if each.name not in ESSENTIAL | DEFERRED]
+    return _trim(case, "built-in tool", spare, lambda tool: _deny(tool.name), LEAST_TOOL_TOKENS)
+
+
+def unused_agents(case: RuleInput) -> Detection | None:
+    spare = [each for each in case.uncalled("agent") if each.name not in ESSENTIAL_AGENTS]
+    return _trim(case, "agent", spare, lambda agent: _deny(f"Agent({agent.name})"))
+
+
+def unused_servers(case: RuleInput) -> Detection | None:
+    """Only a server's instructions give its exact name. A deny rule would leave those in."""
+    used = set(map(server_of, case.week.calls)) | {"", "ide"}  # the client itself calls the IDE's
+    pieces = case.uncalled("tool", "tool name", "MCP instructions")
+    names = {each.server: each.name for each in pieces if each.kind == "MCP instructions"}
+    with_tools = {each.server for each in pieces if each.kind != "MCP instructions"}
+
+    def turn_off(piece: Piece) -> SettingEdit:
+        if name := names.get(piece.server):
+            return SettingEdit(("deniedMcpServers",), {"serverName": name}, is_item=True)
+        return _deny(f"mcp__{piece.server}")
+
+    # A server with no tools, such as a channel, can be in use without a call.
+    spare = [each for each in pieces if each.server in with_tools - used]
+    return _trim(case, "MCP server", spare, turn_off)
+
+
+def unused_skills(case: RuleInput) -> Detection | None:
+    """The client ignores the setting for a plugin's skills, whose names have a colon."""
+    skills = case.listed("skill")
+    overridden = case.settings.users.get("skillOverrides") if case.settings else None
+    chosen = overridden if isinstance(overridden, dict) else {}
+    spare = [s for s in case.uncalled("skill") if ":" not in s.name and s.name not in chosen]
+    # The list has a budget. Once that is full, the room that is freed goes to the other skills.
+    if any(not each.tokens and each.name not in chosen and each not in spare for each in skills):
         return None
-    latest = next(run.shape for run in reversed(list(case.week.main_runs())) if run.shape)
-    spare = {tool.name for tool in latest.tools} - ESSENTIAL - DEFERRED
-    tools = [tool for tool in sized.tools if tool.name in spare and not (tool.calls or tool.server)]
-    if sum(tool.tokens for tool in tools) < LEAST_TOOL_TOKENS:
-        return None
-    return Detection(
-        f"{count(len(tools), 'built-in tool')} ({_size(tools)} tokens) had no call in "
-        f"{count(sized.requests, 'request')}",
-        total_usd(tool.week_usd for tool in tools),
-        f'"permissions": {json.dumps({"deny": sorted(tool.name for tool in tools)})}',
+    return _trim(
+        case, "skill", spare, lambda s: SettingEdit(("skillOverrides", s.name), "name-only")
     )
+
+
+def _deny(rule: str) -> SettingEdit:
+    return SettingEdit(("permissions", "deny"), rule, is_item=True)
+
+
+def _trim(
+    case: RuleInput,
+    noun: str,
+    spare: list[Piece],
+    edit_for: Callable[[Piece], SettingEdit],
+    least_tokens: int = LEAST_LISTED_TOKENS,
+) -> Detection | None:
+    """Proposes to take these pieces out of the prefix, if together they are large enough."""
+    spare = [piece for piece in spare if not case.is_made(edit_for(piece))]
+    if sum(piece.tokens for piece in spare) < least_tokens:
+        return None
+    edits = {piece.server or piece.name: edit_for(piece) for piece in spare}
+    return Detection(
+        f"{count(len(edits), noun)} ({_size(spare)} tokens) had no call in "
+        f"{count(case.week.month_requests, 'request')}: {first_few(list(edits), MOST_NAMED)}",
+        total_usd(piece.week_usd for piece in spare),
+        edits=[edits[name] for name in sorted(edits)],
+        pieces=spare,
+    )
+
+
+def long_memory(case: RuleInput) -> Detection | None:
+    """Prices only what each file has beyond a modest length."""
+    least_tokens = MODEST_MEMORY_TOKENS + LEAST_TOOL_TOKENS
+    files = [each for each in case.listed("memory") if each.tokens >= least_tokens]
+    if not files:
+        return None
+    sizes = [f"{short(Path(each.name))} has {tokens(each.tokens)} tokens" for each in files]
+    usd = total_usd(
+        f.week_usd and f.week_usd * (1 - MODEST_MEMORY_TOKENS / f.tokens) for f in files
+    )
+    return Detection(first_few(sizes, MOST_NAMED), usd)
+
+
+def idle_clearing(case: RuleInput) -> Detection | None:
+    """Client 2.1.358 has this feature behind a switch on the server, and logs each clearing."""
+    if runs := [run for run in case.runs if "tool_results_cut" in run.facts.attachments]:
+        return Detection(f"It did so in {count(len(runs), 'session')}", 0)
+    return None
 
 
 def wordy_hooks(case: RuleInput) -> Detection | None:
@@ -233,10 +336,10 @@ def _carrying_usd(week: Week, run: Run, events: Iterable[str]) -> float:
     return usd
 
 
-def _tools(week: Week, runs: list[Run]) -> list[Tool]:
+def _tools(week: Week, runs: list[Run]) -> list[Piece]:
     sized = prefix(week, runs)
     return sized.tools if sized else []
 
 
-def _size(tools: list[Tool]) -> str:
+def _size(tools: list[Piece]) -> str:
     return tokens(sum(tool.tokens for tool in tools))

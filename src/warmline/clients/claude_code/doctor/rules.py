@@ -10,22 +10,26 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from warmline.clients.claude_code.doctor import breakers, overheads
+from warmline.clients.claude_code.doctor import breakers, overheads, window
 from warmline.clients.claude_code.doctor.week import (
+    SEASON_S,
     Detection,
+    Piece,
     RuleInput,
+    WasteKind,
     Week,
+    WindowChange,
+    kind_of,
     total_usd,
     version_of,
     was_warm,
 )
 from warmline.clients.claude_code.program import Version
-from warmline.clients.claude_code.settings import ClientSettings
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
-from warmline.core.timing import DAY_S
+from warmline.clients.claude_code.user_settings import EditableSettings, SettingEdit, as_json
+from warmline.core.collapse import LeakKind
 from warmline.history.regression import Rise, Sample, find_rise, version_order
 
-SPAN_S = 90 * DAY_S
 # A version that explains this share of what the best day explains is the more useful answer.
 VERSION_PREFERENCE = 0.8
 
@@ -33,9 +37,10 @@ _Work = tuple[str, str | None, float]  # a session, a client version and a time
 
 ALWAYS_LOAD = (2, 1, 121)  # added `alwaysLoad`
 STABLE_PREFIX = (2, 1, 267)  # recorded the system prompt and tools, and appended their changes
-# For these two changes the release is unknown, so each is the first version seen with the change.
+# For these changes the release is unknown, so each is the first version seen with the change.
 APPENDED_EDITS = (2, 1, 328)
 STABLE_HOOK_TEXT = (2, 1, 358)
+COMPACTION_WINDOW = (2, 1, 221)
 
 
 def regression(case: RuleInput) -> Detection | None:
@@ -63,7 +68,7 @@ def _counts(week: Week) -> tuple[Counter[_Work], Counter[_Work]]:
     requests, collapses = Counter[_Work](), Counter[_Work]()
     scope = week.scope
     for digest in week.history.digests(
-        max(scope.since, week.end - SPAN_S), scope.until, scope.project
+        max(scope.since, week.end - SEASON_S), scope.until, scope.project
     ):
         if digest.client != CLAUDE_CODE.name:
             continue
@@ -113,18 +118,28 @@ class Rule(NamedTuple):
     versions: Versions = Versions()
     snippet: str = ""
     is_fatal: bool = False  # nothing can be kept warm until the finding is fixed
+    caveat: str = ""  # what the fix gives up
+    edit_kind: str = ""  # as in `doctor --before`, if the fix can cost a warm session its cache
+    leak: LeakKind | None = None  # the audit's name for what the rule finds
 
 
-class Finding(Struct, frozen=True):
-    """A problem and its fix. Only `evidence` and `snippet` can hold the user's own names."""
+class Finding(Struct, frozen=True, kw_only=True):
+    """A problem and its fix. Its `title`, `fix` and `caveat` hold none of the user's own names."""
 
     rule: str
     title: str
     evidence: str
     week_usd: float | None
+    month_usd: float | None
+    least_month_usd: float | None  # set where the saving rests on an estimate
     fix: str
+    caveat: str
     snippet: str
     is_fatal: bool
+    explains: list[WasteKind]
+    edits: list[SettingEdit]  # that `doctor --fix` makes
+    pieces: list[Piece]  # that those take out of the prefix
+    window: WindowChange | None
 
 
 RULES = [
@@ -135,6 +150,15 @@ RULES = [
         "Remove `DISABLE_PROMPT_CACHING` and its per-model forms from your shell and from `env` in "
         "settings.json. If none is set, a proxy is dropping the cache markers.",
         is_fatal=True,
+        leak=LeakKind.UNCACHED_HISTORY,
+    ),
+    Rule(
+        "history-uncached",
+        overheads.history_uncached,
+        "Only the start of each conversation is cached",
+        "A proxy or gateway is dropping or freezing the cache marker on the last message. Update "
+        "it, or go without it.",
+        leak=LeakKind.UNCACHED_HISTORY,
     ),
     Rule(
         "tool-search-off",
@@ -143,6 +167,8 @@ RULES = [
         "Turn it on in settings.json, and remove `CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS` if it is "
         "set. Unused tools then cost nothing, and MCP servers can come and go.",
         Versions(since=STABLE_PREFIX),
+        caveat="Some gateways refuse tool search.",
+        edit_kind="tools",
     ),
     Rule(
         "always-load",
@@ -231,9 +257,59 @@ RULES = [
     Rule(
         "unused-tools",
         overheads.unused_tools,
-        "Tools that are never called go with every request",
-        "Deny those that you can do without in settings.json. `warmline doctor --before tools` "
-        "says what that costs now.",
+        "Unused tools go with every request",
+        "Deny them in settings.json.",
+        caveat="They are then off in every project, as is any command that needs one.",
+        edit_kind="tools",
+    ),
+    Rule(
+        "unused-mcp",
+        overheads.unused_servers,
+        "Unused MCP servers go with every request",
+        "Deny them in settings.json, or turn them off for one project in `/mcp`.",
+        Versions(since=APPENDED_EDITS),
+        caveat="They are then off in every project, and Claude Code calls them blocked by policy.",
+        edit_kind="mcp",
+    ),
+    Rule(
+        "unused-skills",
+        overheads.unused_skills,
+        "Unused skills go with every request",
+        "List them by name only, in settings.json.",
+        Versions(since=APPENDED_EDITS),
+        caveat="You can still type each one, but Claude has only its name to pick it by.",
+        edit_kind="skill",
+    ),
+    Rule(
+        "unused-agents",
+        overheads.unused_agents,
+        "Unused agents go with every request",
+        "Deny them in settings.json.",
+        Versions(since=APPENDED_EDITS),
+        caveat="They are then off in every project.",
+        edit_kind="skill",
+    ),
+    Rule(
+        "long-memory",
+        overheads.long_memory,
+        "Long memory files go with every request",
+        "Cut each to about 200 lines. Move the rest into skills, or into .claude/rules files with "
+        "`paths:`, which load only when they are needed.",
+    ),
+    Rule(
+        "compaction-window",
+        window.compaction_window,
+        "Long sessions are compacted too late",
+        "Lower `autoCompactWindow` in settings.json.",
+        Versions(since=COMPACTION_WINDOW),
+        caveat="A summary loses detail, which no figure counts.",
+    ),
+    Rule(
+        "idle-clearing",
+        overheads.idle_clearing,
+        "Claude Code clears old tool results after 65 idle minutes",
+        "It does not see beats, and a clearing rewrites the cache all the same. So hold no longer "
+        "than that, and run `warmline pause` before a longer break.",
     ),
     Rule(
         "nothing-read",
@@ -267,7 +343,9 @@ RULES = [
 ]
 
 
-def findings(week: Week, version: Version | None, settings: ClientSettings | None) -> list[Finding]:
+def findings(
+    week: Week, version: Version | None, settings: EditableSettings | None
+) -> list[Finding]:
     """Applies the rules for the present client version. The costliest finding comes first."""
     version = version or next((version_of(run.last) for run in reversed(week.runs)), None)
     found, breaks = [], week.breaks
@@ -277,9 +355,37 @@ def findings(week: Week, version: Version | None, settings: ClientSettings | Non
             continue
         runs = [run for run in week.runs if applies(version_of(run.last))]
         open_breaks = [each for each in breaks if applies(version_of(each.shortfall.request))]
-        if detection := rule.detect(RuleInput(week, runs, open_breaks, settings)):
+        case = RuleInput(week, runs, open_breaks, settings)
+        if detection := rule.detect(case):
             blamed = set(map(id, detection.blamed))
             breaks = [each for each in breaks if id(each) not in blamed]
-            what = (rule.name, rule.title, f"{detection.evidence}.", detection.week_usd)
-            found.append(Finding(*what, rule.fix, detection.snippet or rule.snippet, rule.is_fatal))
-    return sorted(found, key=lambda finding: (not finding.is_fatal, -(finding.week_usd or 0)))
+            is_fixed = detection.edits and all(map(case.is_made, detection.edits))
+            found += [] if is_fixed else [_finding(rule, detection, week)]
+    return sorted(found, key=lambda finding: (not finding.is_fatal, -(finding.month_usd or 0)))
+
+
+def _finding(rule: Rule, detection: Detection, week: Week) -> Finding:
+    week_usd = month_usd = detection.week_usd
+    kinds = list(dict.fromkeys(kind_of(each.collapse) for each in detection.blamed))
+    if week_usd and kinds:  # a few collapses say little of the other weeks, so those are looked up
+        earlier_usd = sum(week.earlier_usd.pop(kind, 0) for kind in kinds)
+        month_usd = round((week_usd + earlier_usd) / week.months, 6)
+    elif week_usd:
+        month_usd = week.as_month_usd(week_usd)
+    least_usd, month_usd = detection.month_range_usd or (None, month_usd)
+    return Finding(
+        rule=rule.name,
+        title=rule.title,
+        evidence=f"{detection.evidence}.",
+        week_usd=week_usd,
+        month_usd=month_usd,
+        least_month_usd=least_usd,
+        fix=rule.fix,
+        caveat=rule.caveat,
+        snippet=as_json(detection.edits) or rule.snippet,
+        is_fatal=rule.is_fatal,
+        explains=[(rule.leak, None)] if rule.leak else kinds,
+        edits=list(detection.edits),
+        pieces=list(detection.pieces),
+        window=detection.window,
+    )

@@ -3,21 +3,24 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from warmline.clients.claude_code.program import Version
-from warmline.clients.claude_code.settings import ClientSettings, Setting
+from warmline.clients.claude_code.settings import Setting
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.claude_code.transcripts.parser import DoctorFacts, HookText
+from warmline.clients.claude_code.user_settings import EditableSettings, SettingEdit
 from warmline.core.cache import MILLION
-from warmline.core.collapse import Cause, Collapse, Shortfall
+from warmline.core.collapse import Cause, Collapse, LeakKind, Shortfall, Suspect
 from warmline.core.request import MAIN, Request
-from warmline.core.timing import DAY_S
+from warmline.core.timing import DAY_S, QUARTER_S
 from warmline.history.client import unpack
 from warmline.history.collapses import Beats, Series
+from warmline.history.digest import Digest
 from warmline.history.reader import History, Scope
 from warmline.providers.anthropic.outline import Shape
 from warmline.providers.registry import PriceBook, rules_of
@@ -25,9 +28,16 @@ from warmline.wording.quantities import first_few
 
 WEEK_S = 7 * DAY_S
 MONTH_S = 30 * DAY_S
+SEASON_S = 90 * DAY_S
 BYTES_PER_TOKEN = 4
 MOST_NAMED = 3
+LEAST_REQUESTS_FOR_NEVER = 200
 SMALL_WASTE = 0.1  # as a share of the bill
+HEAD_KINDS = ("system", "tool")
+
+PieceKey = tuple[str, str]  # a kind and a name
+WasteKind = tuple[Cause | LeakKind, Suspect | None]  # as the audit groups waste
+_SYSTEM = ("system", "")
 
 
 class Run(NamedTuple):
@@ -61,12 +71,27 @@ class Run(NamedTuple):
         return [text for text in self.facts.hook_texts if since <= text.time < self.last.end]
 
 
+class _Callees(Struct):
+    """The one part of `DoctorFacts` that is needed of the whole month."""
+
+    callees: list[str] = []
+
+
 class WarmCollapse(NamedTuple):
     """A collapse of a cache that was still warm. After expiry, a change costs nothing more."""
 
     collapse: Collapse
     shortfall: Shortfall
     run: Run
+
+
+def months_in(history: History, scope: Scope, client: str) -> float:
+    """How many months a client's work in the scope spans. Under a week counts as a week."""
+    sources = history.sources(until=scope.until, project=scope.project)
+    own = [each.digest for each in sources if each.digest.client == client]
+    start = max(scope.since, min((each.start for each in own), default=0))
+    end = min(scope.until, max((each.end for each in own), default=0))
+    return max(WEEK_S, end - start) / MONTH_S
 
 
 def last_work(history: History, scope: Scope) -> float:
@@ -81,10 +106,13 @@ class Week:
     def __init__(self, history: History, prices: PriceBook, beats: Beats, scope: Scope) -> None:
         self.history, self.prices, self.beats, self.scope = history, prices, beats, scope
         self.end = last_work(history, scope)
-        self.month_requests, self.calls = 0, Counter[str]()  # the calls are by tool
+        self.month_requests, self.calls = 0, Counter[str]()  # by tool, skill or agent
+        self.months = min(1, months_in(history, scope, CLAUDE_CODE.name))
         self.runs: list[Run] = []
         self.breaks: list[WarmCollapse] = []
         self.collapses: list[Collapse] = []  # the week's, whether the cache was warm or not
+        # What each kind of warm collapse cost in the rest of the month.
+        self.earlier_usd: defaultdict[WasteKind, float] = defaultdict(float)
         since = max(scope.since, self.end - MONTH_S)
         for source in history.sources(since, scope.until, scope.project):
             if source.digest.client != CLAUDE_CODE.name:
@@ -92,6 +120,11 @@ class Week:
             series, indexes = history.select(source, since, scope.until)
             self.month_requests += len(indexes)
             self.calls.update(chain.from_iterable([series.requests[i].tools for i in indexes]))
+            self.calls.update((unpack(series.facts, _Callees) or _Callees()).callees)
+            for each in source.digest.shortfalls:
+                if since <= each.request.start < self.end - WEEK_S and was_warm(each, beats):
+                    earlier = beats.collapse_of(each, prices)
+                    self.earlier_usd[kind_of(earlier)] += earlier.cost_usd or 0
             if recent := [i for i in indexes if series.requests[i].start >= self.end - WEEK_S]:
                 self.runs.append(run := Run.of(series, recent))
                 for _, shortfall in series.shortfalls(recent):
@@ -99,6 +132,35 @@ class Week:
                     if was_warm(shortfall, beats):
                         self.breaks.append(WarmCollapse(collapse, shortfall, run))
         self.runs.sort(key=lambda run: run.last.start)
+
+    def runs_since(self, since: float, is_wanted: Callable[[Digest], bool]) -> Iterator[Run]:
+        """The runs of another period than the week, newest first."""
+        since, until = max(since, self.scope.since), self.scope.until
+        sources = self.history.sources(since, until, self.scope.project)
+        for source in sorted(sources, key=lambda each: -each.digest.end):
+            if source.digest.client == CLAUDE_CODE.name and is_wanted(source.digest):
+                series, indexes = self.history.select(source, since, until)
+                if indexes:
+                    yield Run.of(series, indexes)
+
+    def bill_usd(self, since: float) -> float:
+        sources = self.history.sources(since, self.scope.until, self.scope.project)
+        return sum(
+            price.cost_usd(tally.usage)
+            for source in sources
+            for tally in source.digest.tallies
+            if tally.client == CLAUDE_CODE.name and tally.time + QUARTER_S > since
+            if (price := self.prices.price(tally.model, at=tally.time, fast=tally.fast))
+        )
+
+    def as_month_usd(self, week_usd: float) -> float:
+        """Scales a cost of the week's requests to a month's."""
+        requests = sum(len(run.requests) for run in self.runs)
+        return round(week_usd * self.month_requests / max(1, requests) / self.months, 6)
+
+    @cached_property
+    def prefix(self) -> "Prefix | None":
+        return prefix(self, self.runs)
 
     def main_runs(self) -> Iterator[Run]:
         """The runs of main conversations, oldest first."""
@@ -112,12 +174,7 @@ class Week:
         if any(each.cost_usd is None for each in collapses):
             sent_tokens = sum(request.usage.prompt_tokens for request in requests)
             return sum(each.lost_tokens for each in collapses) / sent_tokens
-        bill_usd = sum(
-            price.cost_usd(each.usage)
-            for request in requests
-            for each in request.billed_passes
-            if (price := self.prices.price_of(request, each))
-        )
+        bill_usd = self.bill_usd(self.end - WEEK_S)
         return sum(each.cost_usd or 0 for each in collapses) / bill_usd if bill_usd else 0
 
     def token_usd(self, request: Request, is_read: bool) -> float:
@@ -134,6 +191,10 @@ class Week:
         return round(usd, 6) if any(self.prices.price_of(run.last) for run in runs) else None
 
 
+def kind_of(collapse: Collapse) -> WasteKind:
+    return collapse.cause, next(iter(collapse.suspects), None)
+
+
 def was_warm(shortfall: Shortfall, beats: Beats) -> bool:
     age_s = shortfall.request.start - (beats.last_hit_at(shortfall) or shortfall.previous.start)
     return age_s <= (shortfall.previous.ttl_s or rules_of(shortfall.previous).shortest_s)
@@ -148,10 +209,27 @@ class RuleInput(NamedTuple):
     week: Week
     runs: list[Run]  # of the client versions that the rule covers, oldest first
     breaks: list[WarmCollapse]  # of those versions, and not yet blamed on an earlier rule
-    settings: ClientSettings | None  # None where only the history is judged
+    settings: EditableSettings | None  # None where only the history is judged
 
     def variable(self, name: str) -> Setting | None:
         return self.settings.variable(name) if self.settings else None
+
+    def is_made(self, edit: SettingEdit) -> bool:
+        """Whether the user's settings have this edit, which sessions so far may not show."""
+        return bool(self.settings) and edit.is_made_in(self.settings and self.settings.users)
+
+    def listed(self, kind: str) -> "list[Piece]":
+        sized = self.week.prefix
+        return [each for each in sized.listed if each.kind == kind] if sized else []
+
+    def uncalled(self, *kinds: str) -> "list[Piece]":
+        """The pieces that a month of work never called, and that projects still send."""
+        if not (sized := self.week.prefix) or sized.requests < LEAST_REQUESTS_FOR_NEVER:
+            return []
+        latest = {run.last.project: run for run in self.week.main_runs() if run.shape}
+        sent = {key for run in latest.values() for key in piece_tokens(run, run.shape)}
+        pieces = (each for each in (*sized.tools, *sized.listed) if not each.calls)
+        return [each for each in pieces if each.kind in kinds and (each.kind, each.name) in sent]
 
     def caused_by(self, *causes: Cause) -> list[WarmCollapse]:
         return [each for each in self.breaks if each.collapse.cause in causes]
@@ -168,34 +246,49 @@ class RuleInput(NamedTuple):
         ]
 
 
+class WindowChange(Struct, frozen=True):
+    before_tokens: int
+    after_tokens: int
+    compactions_per_request: float  # that the replay of long sessions expects
+    most_reread_tokens: float  # after a compaction, at which the change still paid
+
+
 class Detection(NamedTuple):
     """A rule's evidence and weekly cost, and the collapses that it explains."""
 
     evidence: str
     week_usd: float | None
-    snippet: str = ""
     blamed: Sequence[WarmCollapse] = ()
+    edits: Sequence[SettingEdit] = ()  # to the user's settings.json, if that would mend it
+    pieces: Sequence["Piece"] = ()  # what the edits take out of the prefix
+    window: WindowChange | None = None
+    month_range_usd: tuple[float, float] | None = None  # the least saving, and the likely one
 
 
 def commonest(names: Iterable[str]) -> str:
     return first_few([name for name, _ in Counter(names).most_common()], MOST_NAMED)
 
 
-class Tool(Struct, frozen=True):
+class Piece(Struct, frozen=True):
+    """A tool's definition, or an entry in one of the lists with which a conversation opens."""
+
+    kind: str  # "tool", or a kind of listing: "skill", "agent", "memory" and so on
     name: str
-    server: str  # "" for a built-in one
+    server: str  # of an MCP tool or instruction; otherwise ""
     tokens: int  # estimated from its size
     calls: int  # in the last 30 days
     week_usd: float | None
+    share_sent: float  # of the week's requests, as not every project has it
 
 
 class Prefix(Struct, frozen=True):
-    """The system prompt and the tools. Deferred tools cost nothing yet, and are left out."""
+    """What goes with every request. A deferred tool costs only its name, which is in `listed`."""
 
     latest_tokens: int  # in the latest session; other projects may load other tools
     system_tokens: int
     system_week_usd: float | None
-    tools: list[Tool]  # costliest first
+    tools: list[Piece]  # costliest first
+    listed: list[Piece]  # likewise
     requests: int  # the number of requests in which calls were counted
 
 
@@ -211,43 +304,63 @@ def total_usd(costs: Iterable[float | None]) -> float | None:
 
 
 def prefix(week: Week, runs: list[Run]) -> Prefix | None:
-    """Sizes and prices the system prompt and tools. None if no session recorded its requests."""
-    shapes: dict[int, Shape] = {}  # keyed by id(), as hashing a shape hashes all its tools
-    token_usd: defaultdict[int, float] = defaultdict(float)
-    for run in runs:
-        for request, shape in zip(run.requests, run.shapes, strict=True):
-            if shape:
-                shapes[id(shape)] = shape
-                token_usd[id(shape)] += week.token_usd(request, request.usage.cache_read > 0)
+    """Sizes and prices the fixed prefix. None if no session recorded its requests."""
     mains = [run for run in runs if run.shape and run.last.thread == MAIN]
-    if not mains or not (latest := mains[-1].shape):
+    if not mains:
         return None
-    tokens: dict[str, int] = {}
-    costs: defaultdict[str, float] = defaultdict(float)
-    system_usd = 0.0
-    for key, shape in shapes.items():
-        system_usd += _system_tokens(shape) * token_usd[key]
-        for name, size in _tool_tokens(shape).items():
-            tokens[name] = size
-            costs[name] += size * token_usd[key]
-    tokens |= _tool_tokens(latest)
-    is_priced = any(token_usd.values())
-    tools = [
-        Tool(name, server_of(name), size, week.calls[name], costs[name] if is_priced else None)
-        for name, size in tokens.items()
-    ]
+    tokens: dict[PieceKey, int] = {}
+    costs: defaultdict[PieceKey, float] = defaultdict(float)
+    sent = Counter[PieceKey]()
+    for run in runs:
+        shapes = {id(shape): shape for shape in run.shapes}  # hashing one would hash all its tools
+        for shape in shapes.values():
+            requests = [r for r, its in zip(run.requests, run.shapes, strict=True) if its is shape]
+            token_usd = prefix_token_usd(week, requests, shape)
+            for key, size in piece_tokens(run, shape).items():
+                tokens[key] = size
+                costs[key] += size * token_usd[key[0] in HEAD_KINDS]
+                sent[key] += len(requests)
+    tokens |= (latest := piece_tokens(mains[-1], mains[-1].shape))
+    is_priced, requests_sent = any(costs.values()), sum(len(run.requests) for run in runs)
+
+    def piece(kind: str, name: str) -> Piece:
+        server = re.sub(r"[^\w-]", "_", name) if kind == "MCP instructions" else server_of(name)
+        usd, share = costs[kind, name] if is_priced else None, sent[kind, name] / requests_sent
+        return Piece(kind, name, server, tokens[kind, name], week.calls[name], usd, share)
+
+    pieces = [piece(*key) for key in tokens if key != _SYSTEM]
+    pieces.sort(key=lambda each: (-(each.week_usd or 0), -each.tokens, each.name))
     return Prefix(
-        latest_tokens=_system_tokens(latest) + sum(_tool_tokens(latest).values()),
-        system_tokens=_system_tokens(latest),
-        system_week_usd=system_usd if is_priced else None,
-        tools=sorted(tools, key=lambda tool: (-(tool.week_usd or 0), -tool.tokens, tool.name)),
+        latest_tokens=sum(latest.values()),
+        system_tokens=latest[_SYSTEM],
+        system_week_usd=piece(*_SYSTEM).week_usd,
+        tools=[each for each in pieces if each.kind == "tool"],
+        listed=[each for each in pieces if each.kind != "tool"],
         requests=week.month_requests,
     )
 
 
-def _system_tokens(shape: Shape) -> int:
-    return sum(block.size for block in shape.system) // BYTES_PER_TOKEN
+def piece_tokens(run: Run, shape: Shape | None) -> dict[PieceKey, int]:
+    """The size of everything in the prefix of those requests of a run that had this shape."""
+    if not shape:
+        return {}
+    sizes = {_SYSTEM: sum(block.size for block in shape.system)}
+    sizes |= {("tool", tool.name): tool.size for tool in shape.tools if not tool.is_deferred}
+    for kind, named in run.facts.listed.items():
+        sizes |= {(kind, name): size for name, size in named.items()}
+    return {key: size // BYTES_PER_TOKEN for key, size in sizes.items()}
 
 
-def _tool_tokens(shape: Shape) -> dict[str, int]:
-    return {tool.name: tool.size // BYTES_PER_TOKEN for tool in shape.tools if not tool.is_deferred}
+def prefix_token_usd(week: Week, requests: list[Request], shape: Shape | None) -> dict[bool, float]:
+    """What one token cost in all these requests: in the head (True), or in a listing after it.
+
+    Sessions share the head, which is the tools and the system prompt. Each writes its own listings.
+    """
+    head_size = sum(part.size for part in (*shape.tools, *shape.system)) if shape else 0
+    usd = {True: 0.0, False: 0.0}
+    for request in requests:
+        read = request.usage.cache_read
+        usd[True] += (head_usd := week.token_usd(request, is_read=read > 0))
+        is_read = not request.is_rebuild and read > head_size / BYTES_PER_TOKEN
+        usd[False] += head_usd if is_read else week.token_usd(request, is_read=False)
+    return usd

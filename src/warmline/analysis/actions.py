@@ -1,0 +1,104 @@
+"""The one list of what to do, ranked by the dollars a month that each step would save.
+
+Three things feed it: the recommendation on keeping warm, doctor's findings, and the audit's kinds
+of waste. A finding takes the place of the waste that it explains, so nothing is listed twice.
+"""
+
+from msgspec import Struct
+
+from warmline.analysis.audit import Audit, Waste
+from warmline.analysis.setups import Recommendation, Verdict
+from warmline.clients.claude_code.behaviour import CLIENT
+from warmline.clients.claude_code.doctor.rules import Finding
+from warmline.clients.claude_code.doctor.week import MONTH_S, Week, months_in
+from warmline.core.collapse import Cause, LeakKind
+from warmline.history.reader import Scope
+
+KEEP_WARM = "keep-warm"
+CATCH_ALL_RULE = "other-waste"  # the audit tells these collapses apart
+
+
+class Action(Struct, frozen=True, kw_only=True):
+    """One thing to do. Only `evidence` and `snippet` can hold the user's own names."""
+
+    rule: str  # doctor's rule, a cause of waste, or "keep-warm"
+    client: str
+    month_usd: float | None  # None if nothing can be promised
+    least_month_usd: float | None = None
+    is_ceiling: bool = False  # the figure is all of the waste, which a habit seldom ends
+    is_fatal: bool = False
+    is_fixable: bool = False  # by `doctor --fix`
+    cause: Cause | LeakKind | None = None
+    title: str = ""  # for "keep-warm", the recommendation has the words
+    fix: str = ""
+    caveat: str = ""
+    evidence: str = ""
+    snippet: str = ""
+
+
+def ranked_actions(
+    week: Week,
+    findings: list[Finding],
+    advice: Recommendation | None,
+    audit: Audit | None = None,
+    scope: Scope | None = None,
+) -> list[Action]:
+    """`scope` is the audit's. Without an audit, the list is of Claude Code's set-up alone."""
+    findings = [each for each in findings if not (audit and each.rule == CATCH_ALL_RULE)]
+    actions = list(map(_of_finding, findings))
+    explained = {(CLIENT, *kind) for each in findings for kind in each.explains}
+    if advice:
+        actions.append(_keep_warm(advice, week))
+        explained.add((advice.client, Cause.EXPIRED, None))
+    wastes = audit.causes if audit else []
+    clients = {each.client for each in wastes}
+    months = {name: months_in(week.history, scope or Scope(), name) for name in clients}
+    for waste in wastes:
+        if _is_actionable(waste) and (waste.client, waste.cause, waste.suspect) not in explained:
+            actions.append(_of_waste(waste, months[waste.client]))
+    return sorted(actions, key=lambda each: (not each.is_fatal, -(each.month_usd or 0)))
+
+
+def _of_finding(finding: Finding) -> Action:
+    return Action(
+        rule=finding.rule,
+        client=CLIENT,
+        month_usd=finding.month_usd,
+        least_month_usd=finding.least_month_usd,
+        is_ceiling=not finding.edits and not finding.window,
+        is_fatal=finding.is_fatal,
+        is_fixable=bool(finding.edits),
+        cause=next((cause for cause, _ in finding.explains), None),
+        title=finding.title,
+        fix=finding.fix,
+        caveat=finding.caveat,
+        evidence=finding.evidence,
+        snippet=finding.snippet,
+    )
+
+
+def _keep_warm(advice: Recommendation, week: Week) -> Action:
+    """The replay may cover more or less than a month, so its share is taken of a month's bill."""
+    month_usd = round(advice.share_of_bill * week.bill_usd(week.end - MONTH_S) / week.months, 6)
+    saving_usd = month_usd if advice.verdict is Verdict.CHANGE else None
+    return Action(rule=KEEP_WARM, client=advice.client, month_usd=saving_usd, cause=Cause.EXPIRED)
+
+
+def _is_actionable(waste: Waste) -> bool:
+    """Only a program's author writes its system prompt. A coding agent's user does not."""
+    if waste.cause is Cause.SYSTEM_CHANGED and not waste.suspect:
+        return waste.client == "api"
+    return waste.fix_usd != 0 or (waste.toll.cost_usd is None and waste.cause != Cause.UNEXPLAINED)
+
+
+def _of_waste(waste: Waste, months: float) -> Action:
+    return Action(
+        rule=waste.cause,
+        client=waste.client,
+        month_usd=round(waste.fix_usd / months, 6) if waste.fix_usd else None,
+        is_ceiling=True,
+        cause=waste.cause,
+        title=f"Avoid waste: {waste.title}",
+        fix=waste.fix,
+        evidence=waste.evidence and f"The worst case: {waste.evidence}.",
+    )
