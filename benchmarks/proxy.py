@@ -65,10 +65,7 @@ class Api:
         self._asked_at[name] = time.time()
         content = [tool_call("build") if name else {"type": "text", "text": "ok"}]
         reply = message(content, "tool_use" if name else "end_turn", "cache_creation_input_tokens")
-        *events, last = (
-            f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n".encode()
-            for kind, data in stream_events(reply)
-        )
+        *events, last = stream_of(reply)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         await response.write(b"".join(events))
@@ -88,6 +85,13 @@ def message(content: list, stop_reason: str, billed_as: str) -> dict:
         "stop_reason": stop_reason,
         "usage": {"input_tokens": 3, "output_tokens": 5 * len(content), billed_as: 100_000},
     }
+
+
+def stream_of(reply: dict) -> list[bytes]:
+    return [
+        f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n".encode()
+        for kind, data in stream_events(reply)
+    ]
 
 
 def run_api(port: int, skipped_s, streams: int) -> None:
