@@ -1,7 +1,8 @@
-"""What the proxy adds to a reply's first byte, and how many streams and conversations it holds.
+"""What the proxy adds to a reply's first byte, how many requests it takes, and what it holds.
 
     python -m benchmarks.proxy
     python -m benchmarks.proxy delay --litellm venv/bin/litellm    # beside litellm[proxy]
+    python -m benchmarks.proxy rate --litellm venv/bin/litellm
     python -m benchmarks.proxy crowd --conversations 1000
 
 The proxy is the real command, and each part gets a new one. The API has a process of its own. It
@@ -11,6 +12,7 @@ before the first beat is skipped. The exit status is 1 if a beat is late or memo
 
 import argparse
 import asyncio
+import itertools
 import json
 import multiprocessing
 import os
@@ -23,6 +25,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from math import inf
 from pathlib import Path
 from statistics import quantiles
 
@@ -34,16 +37,19 @@ from benchmarks.library import BEAT_LATENCY_S, CROWD_BYTES, SIZES, shift_clock
 from tests.support.agents import MODEL, Agent
 from tests.support.api import stream_events, tool_call
 from tests.support.client import wait_for
+from tests.support.proxy import figures_of
 from warmline.core.timing import QUIET_S
 from warmline.providers.anthropic.rules import TTL_5M
 from warmline.store.database import reading
 from warmline.store.paths import home
 
 CAP_MB = 1024
+OUTPUT_TOKENS = 5
 KEY = f"sk-{uuid.uuid4().hex}{uuid.uuid4().hex}"  # LiteLLM refuses to start with a weak one
 HEADERS = {"x-api-key": KEY, "content-type": "application/json"}
 # The API reads no body, so that it takes little processor time. These headers steer it.
 WAITS, CONVERSATION = "x-waits", "x-conversation"
+RATE_CLIENTS, RATE_CONVERSATIONS, RATE_S = 32, 200, 45
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -83,7 +89,7 @@ def message(content: list, stop_reason: str, billed_as: str) -> dict:
         "model": MODEL,
         "content": content,
         "stop_reason": stop_reason,
-        "usage": {"input_tokens": 3, "output_tokens": 5 * len(content), billed_as: 100_000},
+        "usage": {"input_tokens": 3, "output_tokens": OUTPUT_TOKENS, billed_as: 100_000},
     }
 
 
@@ -140,14 +146,14 @@ def server(run, *args) -> Iterator[tuple[str, psutil.Process]]:
 
 
 @contextmanager
-def litellm_proxy(program: str, upstream: str) -> Iterator[str]:
+def litellm_proxy(program: str, upstream: str) -> Iterator[tuple[str, psutil.Process]]:
     """With one model and none of its optional work: no database or callbacks."""
     port, env = free_port(), {"HOME": os.environ["HOME"], "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     env |= {"LITELLM_MASTER_KEY": KEY, "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_API_BASE": upstream}
     command = [program, "--host=127.0.0.1", f"--port={port}", f"--model=anthropic/{MODEL}"]
     with psutil.Popen(command, env=env, stdout=subprocess.DEVNULL) as process:
         try:
-            yield url_once_listening(port, process)
+            yield url_once_listening(port, process), process
         finally:
             process.kill()
 
@@ -249,13 +255,88 @@ async def measure_crowd(
     return on_time == hits == size and most_mb < CAP_MB
 
 
-def measure(part: str, options: argparse.Namespace) -> bool:
+async def flood(
+    url: str, server: psutil.Process, per_second: float = inf, seconds: float = RATE_S
+) -> tuple[int, float]:
+    """Each request is a new conversation of 4 kB. Returns their count, and CPU time for each."""
+    content, before_s, start = body(1, 4000), cpu_s(server), time.monotonic()
+    numbers, opening, answered = itertools.count(), b'"content": "', 0
+    async with new_session() as http:
+
+        async def send_some() -> None:
+            nonlocal answered
+            while time.monotonic() < start + seconds:
+                await asyncio.sleep(start + next(numbers) / per_second - time.monotonic())
+                own = content.replace(opening, opening + uuid.uuid4().hex.encode(), 1)
+                await first_byte_ms(http, url, own)
+                answered += 1
+
+        await asyncio.gather(*(send_some() for _ in range(RATE_CLIENTS)))
+    return answered, (cpu_s(server) - before_s) * 1000 / answered
+
+
+async def measure_rate(
+    url: str, proxy: psutil.Process, api: str, skipped_s, per_second: float
+) -> tuple[float, bool]:
+    """Conversations come due during a flood. Returns its rate, and whether the proxy kept up."""
+    async with new_session() as http:
+        start = time.time()
+        for name in range(RATE_CONVERSATIONS):
+            await first_byte_ms(http, url, body(1, CROWD_BYTES), **{CONVERSATION: str(name)})
+        wait_for(lambda: count_rows("threads") == RATE_CONVERSATIONS)
+        skipped_s.value += start + TTL_5M - RATE_S - time.time()
+        answered, cpu_ms = await flood(url, proxy, per_second)
+        await asyncio.sleep(1)  # a backlog that takes longer to clear is a failure
+        async with http.get(api) as response, http.get(f"{url}/metrics") as metrics:
+            ages_s, figures = await response.json(), figures_of(await metrics.text())
+    on_time, shed = sum(age_s < TTL_5M for age_s in ages_s), figures["shed_requests_total",]
+    counted = figures["tokens_total", "output", ""] / OUTPUT_TOKENS - RATE_CONVERSATIONS
+    print(
+        f"warmline: {answered / RATE_S:,.0f} requests a second, {cpu_ms:.2f} ms of processor time "
+        f"each; {on_time} of {RATE_CONVERSATIONS} beats on time; {shed:,.0f} requests shed, and "
+        f"{answered - counted:,.0f} waiting; memory {memory_mb(proxy):.0f} MB; "
+        f"load {os.getloadavg()[0]:.1f}"
+    )
+    return answered / RATE_S, (on_time, shed, counted) == (RATE_CONVERSATIONS, 0, answered)
+
+
+def find_rate(options: argparse.Namespace) -> bool:
+    """Start with no limit, and go down by a fifth until the proxy keeps up."""
+    per_second, has_kept_up = inf, False
+    for _ in range(6):
+        with servers(options) as (url, proxy, api, skipped_s):
+            rate, has_kept_up = asyncio.run(measure_rate(url, proxy, api, skipped_s, per_second))
+        if has_kept_up:
+            break
+        per_second = 0.8 * rate
+    if not options.litellm:
+        return has_kept_up
+    with servers(options) as (_, _, api, _), litellm_proxy(options.litellm, api) as (url, peer):
+        for way, base in {"LiteLLM": url, "LiteLLM, pass-through": f"{url}/anthropic"}.items():
+            asyncio.run(flood(base, peer, seconds=3))  # it imports much at its first requests
+            answered, cpu_ms = asyncio.run(flood(base, peer))
+            print(
+                f"{way}: {answered / RATE_S:,.0f} requests a second, {cpu_ms:.2f} ms of processor "
+                f"time each; warmline sustains {rate * RATE_S / answered:.1f} times as many; "
+                f"load {os.getloadavg()[0]:.1f}"
+            )
+    return has_kept_up
+
+
+@contextmanager
+def servers(options: argparse.Namespace) -> Iterator[tuple]:
     with ExitStack() as stack:
         folder, skipped_s = stack.enter_context(tempfile.TemporaryDirectory()), SPAWN.RawValue("d")
         os.environ.update(HOME=folder, CLAUDE_CONFIG_DIR=folder, WARMLINE_HOME=folder)
         (home() / "config.toml").write_text('daily_budget_usd = "off"')
         api, _ = stack.enter_context(server(run_api, skipped_s, options.streams))
-        url, proxy = stack.enter_context(server(run_proxy, skipped_s, api))
+        yield *stack.enter_context(server(run_proxy, skipped_s, api)), api, skipped_s
+
+
+def measure(part: str, options: argparse.Namespace) -> bool:
+    if part == "rate":
+        return find_rate(options)
+    with servers(options) as (url, proxy, api, skipped_s), ExitStack() as stack:
         if part == "streams":
             return asyncio.run(measure_streams(url, proxy, options.streams))
         if part == "crowd":
@@ -263,14 +344,14 @@ def measure(part: str, options: argparse.Namespace) -> bool:
             return asyncio.run(measure_crowd(url, proxy, api, skipped_s, *crowd))
         urls = {"direct": api, "warmline": url}
         if options.litellm:
-            peer = stack.enter_context(litellm_proxy(options.litellm, api))
+            peer, _ = stack.enter_context(litellm_proxy(options.litellm, api))
             urls |= {"LiteLLM": peer, "LiteLLM, pass-through": f"{peer}/anthropic"}
         asyncio.run(measure_delay(urls, options.calls))
         return True
 
 
 def main() -> None:
-    parts = ["delay", "streams", "crowd"]
+    parts = ["delay", "rate", "streams", "crowd"]
     parser = argparse.ArgumentParser("python -m benchmarks.proxy", description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="only this part")
     parser.add_argument("--litellm", type=Path, help="its command, to time beside warmline")
