@@ -71,7 +71,7 @@ class Api:
         if request.path == "/stall":
             self._stalls_until = time.time() + float(request.query["s"])
             return web.Response()
-        name = request.headers["x-name"]
+        name = request.headers.get("x-name", "0")  # a stalled upload has none
         stalls_at = int(name) % 3  # before the body is read, before the reply, or within it
 
         async def stall(at: int) -> None:

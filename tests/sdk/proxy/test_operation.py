@@ -11,6 +11,7 @@ import httpx2
 import pytest
 
 from tests.support.agents import PERIOD_S, Agent
+from tests.support.bill import bill_usd
 from tests.support.client import KEY, PATIENCE_S, wait_for
 from tests.support.command import warmline, warmline_json
 from tests.support.proxy import figures_of, proxy_process, proxy_to
@@ -75,6 +76,54 @@ def test_every_series_is_there_before_any_traffic(world, start):
     assert [after["requests_total", "", each] for each in ("2xx", "5xx")] == [2, 1]
     assert after["upstream_errors_total", "server_error"] == 1
     assert after["first_byte_seconds_count",] == after["request_seconds_count",] == 3
+
+
+def test_the_audit_and_the_metrics_group_by_service_up_to_a_bound(world, start, monkeypatch):
+    monkeypatch.setattr(monitor, "MOST_SERVICES", 2)
+    proxy = start()
+    for service in ("checkout", "search", "", "third", "fourth"):
+        agent = proxy.ask(service, system="One")
+        if service == "checkout":
+            agent.options["system"] = "Two"
+            agent.answer()
+    proxy.settle()
+
+    groups = {each["name"]: each for each in warmline_json("audit", "--by", "service")["groups"]}
+    requests = {name: each["requests"] for name, each in groups.items()}
+    assert requests == {"checkout": 2, "search": 1, "other": 2, "(none)": 1}
+    assert groups["checkout"]["bill_usd"] == pytest.approx(bill_usd(world.api.calls[:2]), abs=1e-5)
+    figures = proxy.figures
+    assert {key[1] for key in figures if key[0] == "requests_total"} == {"", *groups} - {"(none)"}
+    assert figures["tokens_total", "cache_write_5m", "search"] == world.api.calls[2].written
+    assert figures["waste_dollars_total", "checkout"] > 0.4
+    assert not any("x-warmline-service" in call.headers for call in world.api.calls)
+
+
+def test_past_the_cap_a_request_is_answered_and_billed_and_said_to_be_shed(world, start, caplog):
+    proxy = start(max_held_bytes=2**20)
+    proxy.ask("large", system="x" * 600_000)
+    proxy.ask("small")
+    proxy.settle()
+    world.sleep(PERIOD_S)
+
+    large, small, beat = world.api.calls
+    assert (len(large.body["system"]), beat.last_said) == (600_000, small.last_said)
+    audit = warmline_json("audit")
+    assert (audit["requests"], audit["shed_requests"]) == (2, 1)
+    assert audit["tokens"]["cache_write"] == large.written + small.written
+    assert "1 request that came during overload" in warmline("audit").stdout
+    assert (proxy.figures["shed_requests_total",], list(proxy.problems)) == (1, ["shedding"])
+    wait_for(lambda: "Degraded (shedding)" in caplog.text)
+
+
+def test_a_gateway_that_reuses_a_reply_id_hides_no_request(world, start):
+    world.api.amend = lambda message: message.update(id="msg_1")
+    world.api.headers["request-id"] = "req_1"
+    proxy, agent = start(), Agent(None, cache_control=None)
+    for _ in range(20):
+        proxy.client.messages.create(**agent.request)
+    proxy.settle()
+    assert warmline_json("audit")["requests"] == 20
 
 
 def break_settings(stack):
