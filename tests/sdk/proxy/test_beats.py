@@ -17,6 +17,8 @@ from tests.support.proxy import figures_of, proxy_to
 from warmline.sdk import keep_warm
 from warmline.store.paths import home
 
+UNMARKED = {"cache_control": None, "tokens": 10, "system": weighing(100_000) + "x" * 20_000}
+
 
 @pytest.fixture
 def start(world):
@@ -244,3 +246,24 @@ def test_a_request_of_several_megabytes_is_forwarded_and_repeated(world, client)
     large, small, _ = world.api.calls
     assert large.headers.keys() == small.headers.keys()
     assert [beat.outcome for beat in world.beats] == ["hit"]
+
+
+def test_repair_caches_for_a_program_with_no_markers_and_its_beat_hits(world, start):
+    agent = asked(world, start(repair=True), **UNMARKED)
+    world.sleep(480)
+    assert answered(world, agent) > 100_000
+    assert [beat.outcome for beat in world.beats] == ["hit"]
+
+
+def test_a_repaired_request_that_is_refused_goes_again_as_it_was_written(world, start):
+    world.api.fault = lambda call: 400 if "cache_control" in json.dumps(call.body) else None
+    agent = asked(world, start(repair=True), **UNMARKED)
+    assert [call.status for call in world.api.calls] == [400, 200]
+    assert world.api.calls[1].body == agent.request
+    assert warmline_json("audit")["requests"] == 1
+
+
+def test_a_body_with_a_checksum_is_not_repaired(world, start):
+    headers = {"content-digest": "sha-256=:made-up:"}
+    agent = asked(world, start(repair=True), **UNMARKED, extra_headers=headers)
+    assert world.api.calls[0].body["messages"] == agent.messages

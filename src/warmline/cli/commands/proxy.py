@@ -34,6 +34,9 @@ from warmline.errors import WarmlineError
     help="Send no beats; only log for audit and backtest. Also WARMLINE_OBSERVE_ONLY=1.",
 )
 @click.option(
+    "--repair", is_flag=True, help="Also place cache markers and keep tools in a steady order."
+)
+@click.option(
     "--max-held-mb",
     type=click.IntRange(min=128),
     metavar="MB",
@@ -55,6 +58,7 @@ def proxy_command(
     upstream: str,
     host: str,
     observe_only: bool,
+    repair: bool,
     max_held_mb: int,
     drain_s: float,
     json_logs: bool,
@@ -68,6 +72,7 @@ def proxy_command(
     \b
       warmline proxy
       warmline proxy --observe-only
+      warmline proxy --repair
       warmline proxy --port 9000 --upstream https://gateway.example.com/anthropic
     """
     from warmline.cli.commands.routes import log_to_stderr
@@ -90,6 +95,7 @@ def proxy_command(
             max_held_bytes=max_held_mb * 2**20,
             drain_s=drain_s,
             observe_only=observe_only or is_told_to_observe(),
+            repair=repair,
             exporter=Exporter(),
         )
     )

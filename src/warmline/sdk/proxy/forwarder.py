@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import httpx2
 from aiohttp import ClientError, ClientResponse, ClientSession, web
+from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
@@ -15,6 +16,7 @@ from warmline.errors import WarmlineError
 from warmline.sdk.beats import BEAT_HEADERS
 from warmline.sdk.calls import Call, Intent
 from warmline.sdk.faults import logging_errors, warn_once
+from warmline.sdk.prompts import encoded
 from warmline.sdk.proxy.headers import (
     ask_for_readable_reply,
     caller_of,
@@ -33,19 +35,17 @@ from warmline.store.api_log import service_project
 MOST_BODY_MB = 32
 # The worker parses a body only after this long, so that it does not delay the body's sending.
 PARSE_AFTER_S = 0.05
+# A gateway would refuse a repaired body that no longer matches one of these.
+BODY_CHECKSUMS = ("content-digest", "content-md5", "x-amz-content-sha256")
 
 
-class Forwarder:
-    def __init__(
-        self,
-        session: ClientSession,
-        upstream: URL,
-        memory: MemoryCap,
-        monitor: Monitor,
-        observe_only: bool,
-    ) -> None:
-        self.session, self.upstream, self.memory, self.monitor = session, upstream, memory, monitor
-        self.observe_only = observe_only
+class Forwarder(Struct, frozen=True):
+    session: ClientSession
+    upstream: URL
+    memory: MemoryCap
+    monitor: Monitor
+    observe_only: bool
+    repairs: bool
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         exchange, monitor, status = _Exchange(self, request), self.monitor, "cancelled"
@@ -90,12 +90,21 @@ class _Exchange:
             return _stalled()
         ask_for_readable_reply(self._headers)
         with ExitStack() as stack:
-            reporter = None
-            with logging_errors("follow a call"):
-                reporter = stack.enter_context(CallReporter(self._call(intent, is_whole)))
-                timer = asyncio.get_running_loop().call_later(PARSE_AFTER_S, reporter.begin)
-                stack.callback(timer.cancel)
-            return await self._forward(as_payload(upload.whole) if is_whole else upload, reporter)
+            reporter = stack.enter_context(CallReporter(self._call(intent, is_whole)))
+            repaired = await self._repaired(reporter) if self._proxy.repairs else None
+            timer = asyncio.get_running_loop().call_later(PARSE_AFTER_S, reporter.begin)
+            stack.callback(timer.cancel)
+            if repaired:
+                upload.count(len(repaired))
+                stack.callback(upload.count, -len(repaired))
+            body = as_payload(upload.whole) if is_whole else upload
+            return await self._forward(body, reporter, repaired)
+
+    async def _repaired(self, reporter: CallReporter) -> bytes | None:
+        if any(name in self._headers for name in BODY_CHECKSUMS):
+            return None
+        body = await reporter.repair_async()
+        return encoded(body) if body else None
 
     def _call(self, intent: Intent, is_whole: bool) -> Call:
         proxy, obstacle, tenant = self._proxy, None, tenant_of(self._headers)
@@ -110,14 +119,31 @@ class _Exchange:
         intent = replace(intent, project=project, caller=project or caller_of(self._headers))
         return Call(held, intent, time.time(), obstacle, tenant, is_shed=not is_whole)
 
+    async def _send(self, body: object, headers: CIMultiDict[str]) -> ClientResponse:
+        return await self._proxy.session.request(
+            self._request.method, self._url, headers=headers, data=body, allow_redirects=False
+        )
+
+    async def _send_repaired(self, content: bytes, reporter: CallReporter) -> ClientResponse | None:
+        """None if the API refuses it, which the repair may have caused."""
+        headers = self._headers.copy()
+        headers["content-length"] = str(len(content))
+        answer = await self._send(as_payload(content), headers)
+        if answer.status != 400:
+            return answer
+        answer.close()
+        reporter.undo_repair()
+        return None
+
     async def _forward(
-        self, body: object, reporter: CallReporter | None = None
+        self, body: object, reporter: CallReporter | None = None, repaired: bytes | None = None
     ) -> web.StreamResponse:
-        method, url, monitor = self._request.method, self._url, self._monitor
+        url, monitor = self._url, self._monitor
         try:
-            answer = await self._proxy.session.request(
-                method, url, headers=self._headers, data=body, allow_redirects=False
+            answer = (
+                await self._send_repaired(repaired, reporter) if repaired and reporter else None
             )
+            answer = answer or await self._send(body, self._headers)
         except (ClientError, TimeoutError) as error:
             if self._upload.has_stalled:
                 return _stalled()

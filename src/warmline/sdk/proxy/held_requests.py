@@ -18,7 +18,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from warmline.sdk.beats import BEAT_HEADERS, NeverLeftError, RepeatableRequest
-from warmline.sdk.prompts import Json
+from warmline.sdk.prompts import Json, encoded
 
 # Connecting is short enough for a beat that is sent at its deadline to leave before expiry.
 BEAT_TIMEOUT = ClientTimeout(total=40, connect=5)
@@ -58,10 +58,10 @@ class Upload:
         self._counted_bytes = 0
         self.whole = b""
         self.has_stalled = False
-        self._count(REQUEST_OVERHEAD_BYTES)
+        self.count(REQUEST_OVERHEAD_BYTES)
 
     def __del__(self) -> None:
-        self._count(-self._counted_bytes)
+        self.count(-self._counted_bytes)
 
     async def read_whole(self, stated_bytes: int, most_bytes: int) -> bool:
         """Read the body into `whole`. False if it does not fit; it can then still be iterated."""
@@ -72,13 +72,13 @@ class Upload:
                 self._chunks.clear()
                 return True
             self._chunks.append(chunk)
-            self._count(len(chunk))
+            self.count(len(chunk))
             size += len(chunk)
         return False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while self._chunks:
-            self._count(-len(self._chunks[0]))
+            self.count(-len(self._chunks[0]))
             yield self._chunks.popleft()
         while chunk := await self._read():
             yield chunk
@@ -91,7 +91,7 @@ class Upload:
             self.has_stalled = True
             raise
 
-    def _count(self, size: int) -> None:
+    def count(self, size: int) -> None:
         self._counted_bytes += size
         self._memory.changes.append(size)
 
@@ -148,7 +148,7 @@ class HeldRequest(RepeatableRequest):
         # A gateway would answer a repeated idempotency key from its own store.
         headers.popall("idempotency-key", None)
         headers.update({**BEAT_HEADERS, "accept-encoding": "identity"})
-        beat = _BeatBody(json.dumps(body, separators=(",", ":")).encode(), time.time() + within_s)
+        beat = _BeatBody(encoded(body), time.time() + within_s)
         headers["content-length"] = str(beat.size)
         del body  # hundreds of beats can await their answers at once
         try:

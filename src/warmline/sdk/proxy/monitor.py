@@ -66,8 +66,10 @@ class Health:
         found = self.lasting | {Degraded.LOG: worker.log_problem}
         if now - (self._check_began_at or now) > LOCKED_AFTER_S:
             found[Degraded.LEDGER] = f"{ledger_path()} is locked. End the process that holds it."
-        if problem := found[Degraded.LEDGER] or worker.ledger_problem:
-            found[Degraded.LEDGER] = f"No beats are sent. {problem}"
+        problem = found[Degraded.LEDGER]
+        found[Degraded.LEDGER] = (
+            f"No beats are sent. {problem}" if problem else worker.ledger_problem
+        )
         for state, (at, problem, _) in self._events.copy().items():
             found[state] = problem if now - at < LASTS_S else None
         return {state: problem for state, problem in found.items() if problem}

@@ -47,6 +47,7 @@ class ProxyOptions(Struct, frozen=True, kw_only=True):
     max_held_bytes: int
     drain_s: float
     observe_only: bool = False
+    repair: bool = False
     exporter: Exporter | None = None
 
 
@@ -59,7 +60,8 @@ def run(options: ProxyOptions) -> None:
             with suppress(NotImplementedError):  # on Windows, Ctrl-C cancels this task instead
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with serving(options) as url:
-            sends = "No beats are sent. " if options.observe_only else ""
+            sends = "Requests are repaired. " if options.repair else ""
+            sends = "No beats are sent, and nothing is changed. " if options.observe_only else sends
             log.info("Forwarding to %s. %sSet ANTHROPIC_BASE_URL=%s", options.upstream, sends, url)
             await stop.wait()
             log.info("Stopping. Open requests have %g seconds to end.", options.drain_s)
@@ -76,8 +78,11 @@ async def serving(options: ProxyOptions) -> AsyncIterator[str]:
     monitor = Monitor(memory)
     keep_header_bytes()
     async with open_session(upstream) as session:
+        forwarder = Forwarder(
+            session, upstream, memory, monitor, options.observe_only, options.repair
+        )
         runner = web.AppRunner(
-            _application(Forwarder(session, upstream, memory, monitor, options.observe_only)),
+            _application(forwarder),
             handler_cancellation=True,
             shutdown_timeout=options.drain_s / 2,  # aiohttp waits this long twice
             auto_decompress=False,
