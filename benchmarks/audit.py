@@ -67,7 +67,7 @@ class Bench:
         return peak / 1e6
 
 
-def measure(bench, ccusage, runs):
+def measure(bench, ccusage, older, runs):
     sessions = sorted(bench.config.glob("projects/*/*.jsonl"), key=lambda p: p.stat().st_size)
     largest, audit = sessions[-1], [*WARMLINE, "audit"]
     commands = {  # what comes first, untimed, and the command
@@ -76,12 +76,15 @@ def measure(bench, ccusage, runs):
         "show, largest session, no index": (bench.forget, [*WARMLINE, "show", largest.stem]),
         "audit --json, first run": (bench.forget, [*audit, "--json"]),
         "audit, first run": (bench.forget, audit),
-        "audit, with a new recommendation": (bench.forget_recommendation, audit),
-        "audit, repeat": (None, audit),
+        "audit, second run": (None, audit),
+        "audit, third run": (None, audit),
         "audit --json, repeat": (None, [*audit, "--json"]),
         "audit, after an append": (partial(append_to, largest), audit),
         "show, largest session": (None, [*WARMLINE, "show", largest.stem]),
         "show, latest session": (None, [*WARMLINE, "show"]),
+        "audit by --older, first run": (bench.forget, older),
+        "audit by --older, second run": (None, older),
+        "audit by --older, third run": (None, older),
     }
     times = {name: [] for name, (_, argv) in commands.items() if argv}
     for _ in range(runs):
@@ -101,7 +104,6 @@ def measure(bench, ccusage, runs):
             theirs = medians["ccusage claude daily"]
             line += f" {theirs[0] / wall_s:5.1f}x {theirs[1] / cpu_s:5.1f}x CPU"
         print(line)
-    print(f"Index: {(bench.state / 'index.db').stat().st_size / 1e6:.0f} MB")
 
 
 def append_to(transcript):
@@ -111,6 +113,7 @@ def append_to(transcript):
 
 def check_totals(bench, ccusage):
     ours = json.loads(bench.run(*WARMLINE, "audit", "--json"))
+    print(f"Index: {(bench.state / 'index.db').stat().st_size / 1e6:.0f} MB")
     counts = (ours["transcripts"], ours["requests"], len(ours["collapses"]))
     print("{:,} transcripts, {:,} requests, {:,} collapses".format(*counts))
     if ccusage:
@@ -123,6 +126,7 @@ def check_totals(bench, ccusage):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ccusage", type=Path, help="the native binary; without it, no comparison")
+    parser.add_argument("--older", type=Path, help="another version's warmline, to time as well")
     parser.add_argument("--gb", type=float, default=1)
     parser.add_argument("--text-scale", type=float, default=1, help="less text means more rows")
     parser.add_argument("--runs", type=int, default=7)
@@ -134,8 +138,9 @@ def main():
         if not bench.config.exists():
             generate(bench.config, int(options.gb * 1e9), options.text_scale)
             os.sync()
+        bench.forget()
         check_totals(bench, ccusage)
-        measure(bench, ccusage, options.runs)
+        measure(bench, ccusage, options.older and [options.older.resolve(), "audit"], options.runs)
 
 
 if __name__ == "__main__":

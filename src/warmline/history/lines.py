@@ -50,6 +50,8 @@ _ERROR_PATH = re.compile(r" - at `\$(.*)`$")
 _PATH_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 COMPRESSED = ".zst"
+# By size. Making a buffer for each file would take half as long as reading the file.
+_spare_buffers: dict[int, bytearray] = {}
 
 
 def too_large(what: str, limit_bytes: int) -> OSError:
@@ -73,18 +75,20 @@ def from_milliseconds(at_ms: float | None) -> float:
 
 def blocks(file: OpenFile) -> Iterator[memoryview]:
     """Yields runs of whole lines, each valid until the next. Only the last can lack its newline."""
-    buffer = bytearray(min(BLOCK_BYTES, os.fstat(file.fileno()).st_size + 1))
+    buffer = usual = _spare_buffers.pop(BLOCK_BYTES, None) or bytearray(BLOCK_BYTES)
     while size := file.readinto(buffer):
         end = buffer.rfind(b"\n", 0, size) + 1
         if end < size:
             file.seek(end - size, os.SEEK_CUR)
         if end:
             yield memoryview(buffer)[:end]
+            buffer = usual
         elif size == len(buffer):  # the line is longer than the buffer
             buffer = bytearray(_line_bytes(file) + 1)
         else:
             yield memoryview(buffer)[:size]
-            return
+            break
+    _spare_buffers[len(usual)] = usual
 
 
 def _line_bytes(file: OpenFile) -> int:
