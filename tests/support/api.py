@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.cache import PromptCache
+from tests.support.cache import PromptCache, has_bad_markers
 
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -129,7 +129,7 @@ class Api:
                 usage = self.cache.bill(body, call.start, headers.get("x-api-key", ""))
                 call.usage = {**usage, "output_tokens": min(5, body["max_tokens"])}
             self.calls.append(call)
-        self.clock.sleep(self.delay_s(call))
+        self.clock.sleep(self.delay_s(call) + self.cache.first_token_s)
         return call
 
     def message(self, call):
@@ -154,6 +154,8 @@ class Api:
 
 
 def _is_invalid(body):
+    if has_bad_markers(body):
+        return True
     if body.get("thinking", {}).get("budget_tokens", -1) >= body["max_tokens"]:
         return True
     forces_tool = body.get("tool_choice", {}).get("type") in ("any", "tool")

@@ -19,6 +19,12 @@ def test_a_marker_reads_only_an_entry_that_lasts_as_long_as_it_asks(written, ask
     assert reads(cache, asked, 10) == hits
 
 
+def test_an_entry_cannot_be_read_until_its_reply_has_begun():
+    cache = PromptCache()
+    cache.first_token_s = 4
+    assert [reads(cache, "5m", at) for at in (0, 3, 5)] == [False, False, True]
+
+
 def test_the_rewrite_for_an_hour_lasts_an_hour():
     cache = PromptCache()
     reads(cache, "5m", 0)
