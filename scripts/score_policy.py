@@ -44,38 +44,9 @@ def play(people, priors):
     }
 
 
-def whole_bills(people, priors):
-    """An array of dollars with `--ttl auto`: model × person × (warmline, plain 1h, plain 5m)."""
-    bills = np.zeros((len(MODELS), len(people), 3))
-    for m, model in enumerate(MODELS):
-        for p, (name, rows) in enumerate(people.items()):
-            question = Question(chooses_ttls=True, price_as=model, prior=priors[name])
-            auto = backtest(rows, Settings({}), question).auto
-            bills[m, p] = auto.with_usd, auto.plain_usd["1h"], auto.plain_usd["5m"]
-    return bills
-
-
-def saved(bills):
-    """The share saved of the plain 1h and 5m bills, which are the last axis."""
-    return 1 - bills[..., :1] / bills[..., 1:]
-
-
 def has_enough_sessions(people):
     sessions = (len({row.request.session for row in rows}) for rows in people.values())
     return [each >= ENOUGH_SESSIONS for each in sessions]
-
-
-def report_whole_bills(people, bills):
-    print(f"\nWith --ttl auto, of the whole bill; people with {ENOUGH_SESSIONS}+ sessions")
-    pooled, each_one = saved(bills.sum(axis=1)), saved(bills[:, has_enough_sessions(people)])
-    for ttl, name in enumerate(("1h", "5m")):
-        by_price = ", ".join(f"{each:.1%}" for each in pooled[:, ttl])
-        averages = each_one[..., ttl].mean(axis=0)
-        print(
-            f"  plain {name}: {pooled[:, ttl].mean():.1%} ({by_price}); "
-            f"people {averages.min():.1%} to {averages.max():.1%}; "
-            f"worst at any price {each_one[..., ttl].min():+.2%}"
-        )
 
 
 def nets(results, ttl_s):
@@ -159,4 +130,3 @@ if __name__ == "__main__":
     people = read_people(sys.argv[1])
     priors = left_out_priors(people)
     report(people, play(people, priors))
-    report_whole_bills(people, whole_bills(people, priors))

@@ -37,7 +37,7 @@ def test_one_lucky_gap_is_too_little_to_go_by():
 
 
 def test_it_says_to_leave_it_off_where_it_loses():
-    result = replayed(daily(range(20)))
+    result = replayed(daily(range(20), ttl_s=300))
     assert result.headline.net_usd < 0
     assert not result.recommendation.advised.is_on
 
@@ -61,7 +61,7 @@ def test_long_pauses_on_5m_are_told_to_move_to_1h():
 
 
 def test_short_pauses_on_1h_are_told_that_5m_with_beats_is_cheaper():
-    result = replayed(daily(range(10), 7 * MINUTE, 7 * MINUTE))
+    result = replayed(daily(range(10), 7 * MINUTE, 7 * MINUTE, model="claude-fable-5-2"))
     assert result.recommendation.advised == Setup(True, "auto")
     assert (
         bills(result)["5m"].with_usd

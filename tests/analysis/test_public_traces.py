@@ -64,10 +64,13 @@ def test_left_out_people_get_the_published_figures(scorer, people):
         )
 
 
-def test_choosing_the_ttl_saves_the_published_share_of_the_whole_bill(scorer, people):
-    bills = scorer.whole_bills(people, scorer.left_out_priors(people))
-    assert scorer.saved(bills.sum(axis=1))[:, 0].mean() > 0.07
-    assert scorer.saved(bills[:, scorer.has_enough_sessions(people)])[..., 0].min() > -0.015
+def test_choosing_the_ttl_saves_the_published_share_of_the_whole_bill(people):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(CHECKOUT / "scripts")
+        by_price, by_person, cold_pauses = import_module("score_whole_bill").figures(people)
+    assert by_price.mean() >= 0.10
+    assert by_person.min() > -0.015
+    assert cold_pauses <= 80
 
 
 def test_the_command_gives_what_the_script_scores(people):

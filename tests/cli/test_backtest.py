@@ -29,7 +29,8 @@ def words(result):
 def test_it_shows_the_recommendation_and_each_set_up_and_keeps_rivals_behind_a_flag(config):
     lunches(config)
     text = words(warmline("backtest"))
-    assert text.startswith("Turn warmline on. In a replay of your last 10 days of work, that saves")
+    assert text.startswith("Turn warmline on, and stay on the 1h cache lifetime.")
+    assert "In a replay of your last 10 days of work, that saves" in text
     assert "5m lifetime, warmline off" in text
     assert text.count("$8.82") == 2  # the sentence and the table give one figure
     compared = words(warmline("backtest", "--compare"))
@@ -39,7 +40,7 @@ def test_it_shows_the_recommendation_and_each_set_up_and_keeps_rivals_behind_a_f
 
 
 def test_it_says_when_to_leave_it_off(tmp_path):
-    trace = saved_as_trace(daily(range(20)), tmp_path / "trace.csv")
+    trace = saved_as_trace(daily(range(20), ttl_s=300), tmp_path / "trace.csv")
     assert words(warmline("backtest", "--trace", trace)).startswith("Leave warmline off")
 
 

@@ -100,7 +100,8 @@ def test_install_gives_the_summarys_advice_and_follows_it_by_default(tmp_path, p
 
     said = " ".join(install_at_a_terminal(tmp_path, b"\n\n").split())
 
-    assert re.search(rf"{advice}\. In a replay .*?%", summary)[0] in said
+    assert f"{advice}, and stay on the 5m cache lifetime" in said
+    assert re.search(r"In a replay .*?%", summary)[0] in said
     assert warmline_json("status")["is_installed"] == (advice == "Turn warmline on")
 
 
@@ -128,6 +129,7 @@ def test_the_ttl_offer_has_the_gain_and_on_a_subscription_warns(ttl, auto_usd, g
         days=23,
         latest_ttl=ttl,
         longest_ttl=ttl,
+        own_ttl=ttl,
         options=options,
     )
     advice = choose(month, Circumstances(client="claude"))

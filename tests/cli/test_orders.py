@@ -114,7 +114,7 @@ def test_a_hold_with_no_time_prices_some_and_places_none(sessions):
 
 def test_a_hold_that_the_cache_outlasts_is_no_failure():
     Mod().request(written=2000, ttl="1h")
-    assert said("hold", "10m", "--all").endswith("its cache lasts that long with no beat")
+    assert "its cache lasts that long with no beat" in said("hold", "10m", "--all")
 
 
 @pytest.fixture
@@ -212,14 +212,13 @@ def test_a_hold_on_a_huge_session_quotes_both_requests_of_a_beat_and_the_compact
     assert "compacted" not in said("hold", "70m", "huge")
 
 
-def test_a_pause_says_that_an_owed_compaction_stands_and_the_hold_it_offers_puts_that_off(huge):
-    warmline("hold", "70m", "huge")
+def test_a_pause_stops_the_compaction_that_follows_a_hold_and_a_resume_brings_it_back(huge):
+    assert '"idleCompaction": false' in said("hold", "70m", "huge")
     huge.sync({"kind": "compaction_declined"})
-    answer = said("pause", "huge")
-    assert ("still compacted" in answer, "A longer hold" in answer) == (True, True)
+    assert "compact" not in said("pause", "huge")
+    assert reasons() == ["paused"]
+    warmline("resume", "huge")
     assert reasons() == ["compaction_owed"]
-    warmline("hold", "3h", "huge")
-    assert reasons() == ["held"]
 
 
 @pytest.mark.parametrize("hours_to_midnight", [12, 0.5])

@@ -63,7 +63,7 @@ def test_one_request_is_too_little_history():
         ([5400, 3000, 3000], "1h", (True, "1h"), "Run `warmline install`."),
         ([420, 420], "1h", (True, "auto"), "Run `warmline install --ttl auto`."),
         ([3300] * 6, "5m", (False, "1h"), 'Set `"promptCacheTtl": "1h"`'),
-        ([20, 20], "5m", (False, "5m"), "Leave warmline off."),
+        ([20, 20], "5m", (False, "5m"), "Leave warmline off, and stay on the 5m"),
     ],
 )
 def test_the_cheapest_set_up_is_advised_with_its_command(pauses_s, ttl, setup, step):

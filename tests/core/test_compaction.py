@@ -47,9 +47,9 @@ def test_with_keep_full_context_it_runs_only_when_beats_stop():
     assert kinds(driven) == ["beat", "beat", "compaction"]
 
 
-@pytest.mark.parametrize("stop", [{"paused": True}, {"limits": Limits(daily_budget_usd=0)}])
-def test_no_limit_keeps_back_a_compaction_that_was_only_put_off(stop):
-    assert kinds(put_off(**stop)) == ["compaction"]
+def test_a_pause_keeps_back_a_compaction_that_was_only_put_off_and_the_budget_does_not():
+    assert kinds(put_off(paused=True)) == []
+    assert kinds(put_off(limits=Limits(daily_budget_usd=0))) == ["compaction"]
 
 
 def test_a_compaction_that_was_put_off_is_paid_for_if_it_misses():

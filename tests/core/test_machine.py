@@ -115,13 +115,35 @@ def test_a_late_answer_settles_a_lost_beat_at_its_true_cost():
 
 
 @pytest.mark.parametrize(
-    ("status", "reason"), [(401, Reason.REFUSED), (529, Reason.THROTTLED), (500, Reason.FAILED)]
+    ("refusal", "reason"),
+    [
+        ({"status": 401}, Reason.REFUSED),
+        ({"status": 400}, Reason.FAILED),
+        ({"status": 429, "retry_after_s": 30}, Reason.THROTTLED),
+    ],
 )
-def test_a_refused_beat_costs_nothing_and_is_not_tried_again(status, reason):
+def test_a_refusal_that_will_not_pass_in_time_costs_nothing_and_ends_the_beats(refusal, reason):
     driven = Driven()
-    refused = driven.answer(driven.next_beat(), status=status)
+    refused = driven.answer(driven.next_beat(), **refusal)
     assert (refused.outcome, refused.cost_usd, refused.budget_usd) == (BeatOutcome.FAILED, 0, 0)
     assert (driven.idle(), driven.decision.reason) == ([], reason)
+
+
+@pytest.mark.parametrize(("status", "wait_s"), [(429, 6), (500, 0), (529, 0)])
+def test_a_beat_that_a_busy_api_refused_goes_again_and_counts_once(status, wait_s):
+    driven = Driven(limits=Limits(max_beats=1))
+    refused = driven.answer(driven.next_beat(), status=status, retry_after_s=wait_s)
+    again = driven.beat()
+    assert again.time == refused.time + 1 + max(1, wait_s)
+    assert (driven.thread.beats, driven.thread.renewed_at) == (1, again.time)
+
+
+@pytest.mark.parametrize(("refused_lately", "tries"), [(0, 4), (20, 2), (100, 1)])
+def test_second_tries_thin_out_in_an_overload_and_never_land_late(refused_lately, tries):
+    driven = Driven(refused_lately=refused_lately)
+    times = [driven.answer(beat, status=529).time for beat in iter(driven.next_beat, None)]
+    assert (len(times), driven.decision.reason) == (tries, Reason.THROTTLED)
+    assert times[-1] <= NOON + 295
 
 
 def test_a_turn_that_no_transcript_shows_was_never_sent_but_is_paid_for_if_it_comes_late():

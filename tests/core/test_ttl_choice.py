@@ -12,7 +12,7 @@ from warmline.providers.registry import PriceBook
 NO_LIMITS = Limits()
 
 
-def chosen_s(minutes, price=PRICE, limits=NO_LIMITS, tokens=150_000, **facts):
+def chosen_s(minutes, price=PRICE, limits=NO_LIMITS, tokens=150_000, own_ttl_s=300, **facts):
     """The choice for someone whose every 100k of writes is followed by a pause of this length."""
     pause = Pause(
         minutes * 60,
@@ -21,7 +21,7 @@ def chosen_s(minutes, price=PRICE, limits=NO_LIMITS, tokens=150_000, **facts):
         **{"can_beat": True, "is_compacted": False, **facts},
         written_tokens=100_000,
     )
-    return choose_ttl([pause] * 50, 0, price, limits).ttl_s
+    return choose_ttl([pause] * 50, 0, price, limits, own_ttl_s).ttl_s
 
 
 def test_short_pauses_choose_5m_and_long_ones_1h():

@@ -51,4 +51,4 @@ def test_a_process_publishes_its_own_figures_and_they_match_the_bills(world, mon
             twin_bill_usd(calls) - bill_usd(calls) + spent_usd
         ),
     }
-    assert world.read(api_totals).stops == {"not_worth_it": 2}
+    assert world.read(api_totals, world.now()).stops == {"not_worth_it": 2}

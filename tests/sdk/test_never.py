@@ -169,13 +169,13 @@ def test_a_request_with_no_marker_gets_no_beats(world):
 
 
 @pytest.mark.parametrize(
-    ("status", "reason"), [(429, "throttled"), (500, "failed"), (401, "refused")]
+    ("status", "tries", "reason"), [(429, 4, "throttled"), (500, 4, "failed"), (401, 1, "refused")]
 )
-def test_a_failed_beat_is_never_retried(world, status, reason):
+def test_a_refused_beat_is_tried_again_only_while_that_can_help(world, status, tries, reason):
     world.api.fault = lambda call: status if call.is_beat else None
     world.agent()
     world.sleep(900)
-    assert len(world.api.beats) == 1
+    assert len(world.api.beats) == tries
     assert reason in world.reasons
     assert world.totals.spent_usd == 0
 

@@ -133,8 +133,8 @@ def _ttl_bills(comparison: Comparison | None) -> list[TtlBill]:
 
 def _auto_bill(auto: Simulation) -> AutoBill:
     history, world = auto.history, auto.history.world
-    plain_usd = {duration(s): history.on_ttl(s).whole_bill_usd for s in history.offered_ttls}
-    logged_usd = None if world.is_reference else Simulation(history, world).whole_bill_usd
+    plain_usd = {duration(s): history.on_ttl(s).bill_usd for s in history.offered_ttls}
+    logged_usd = None if world.is_reference else Simulation(history, world).bill_usd
     return AutoBill(auto.bill_with_beats_usd, logged_usd, plain_usd)
 
 

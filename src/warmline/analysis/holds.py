@@ -102,7 +102,8 @@ def _effect(thread: Thread, until: float | None, situations: Situations) -> Hold
     situation = situations.of(thread)
     beats, cost_usd, early_end = hold_cost(thread, situation, until or situations.now)
     is_usable = not thread.halt and thread.expires_at > situations.now
-    is_compacted = idle_compaction(thread) and not situation.limits.keep_full_context
+    may_compact = thread.facts.compaction_shape and not situation.limits.keep_full_context
+    is_compacted = may_compact and idle_compaction(thread)
     return HoldEffect(
         thread.session,
         thread.project,

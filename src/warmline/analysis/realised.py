@@ -1,17 +1,21 @@
 """Totals of what real beats cost and saved: for a report's sessions, and for a team."""
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container
+from functools import cache
 from math import fsum
+from sqlite3 import Connection
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.analysis.periods import Periods, Unit
 from warmline.core.collapse import Cause
-from warmline.core.thread import Beat, BeatOutcome, Return
+from warmline.core.thread import BeatOutcome, Return
+from warmline.core.timing import QUARTER_S
 from warmline.history.reader import Scope, is_in
-from warmline.store.ledger import BeatenGap, Totals, TtlGain
+from warmline.store import ledger
+from warmline.store.ledger import BeatenGap, Totals
 
 
 class Balance(Struct):
@@ -40,54 +44,42 @@ class Realised(Struct, frozen=True):
 
 
 def realised(
-    all_beats: Iterable[Beat],
-    all_gaps: Iterable[BeatenGap],
-    all_gains: Iterable[TtlGain],
-    scope: Scope,
-    only: Container[str] | None,
+    db: Connection, now: float, scope: Scope, only: Container[str] | None
 ) -> Realised | None:
     """Totals what is in scope, limited to the sessions in `only`. None if nothing was booked."""
 
-    def is_wanted(each: Beat | BeatenGap | TtlGain) -> bool:
-        return is_in(each.project, scope.project) and (only is None or each.session in only)
+    @cache
+    def is_wanted(session: str, project: str) -> bool:
+        return is_in(project or "", scope.project) and (only is None or session in only)
 
-    beats = [b for b in all_beats if scope.since <= b.time < scope.until and is_wanted(b)]
-    gaps = [g for g in all_gaps if (g.end or g.start) < scope.until and is_wanted(g)]
-    spendings = [(beat.time, beat.cost_usd or 0) for beat in beats]
-    savings = [(gap.end, gap.saved_usd) for gap in gaps if gap.end and gap.saved_usd]
-    gains = [(g.time, g.usd) for g in all_gains if g.time < scope.until and is_wanted(g)]
-    times = [at for at, _ in spendings + savings + gains]
-    if not times:
+    # Each period starts on a quarter hour, so the sums of a quarter fall in one period.
+    keys = "session", "project", f"CAST(time / {QUARTER_S} AS INTEGER) * {QUARTER_S}"
+    found = ledger.totals_by(db, keys, now, scope.since, until=scope.until)
+    parts = [(key[2], each) for key, each in found.items() if is_wanted(*key[:2])]
+    if not parts:
         return None
-    periods = Periods(min(times), max(times))
-    balances = [Balance(start) for start in periods.starts]
-    for at, usd in spendings:
-        balances[periods.index(at)].spent_usd += usd
-    for at, usd in savings + gains:
-        balances[periods.index(at)].saved_usd += usd
-    spent_usd, saved_usd, ttl_usd = (
-        fsum(usd for _, usd in each) for each in (spendings, savings, gains)
+    start, end = min(at for at, _ in parts), max(at for at, _ in parts)
+    periods = Periods(start, end)
+    by_period = periods.group(parts, lambda part: part[0])
+    sums = {index: sum((each for _, each in some), Totals()) for index, some in by_period.items()}
+    outcomes = Counter(
+        beat.outcome
+        for beat in ledger.beats(db, scope.since)
+        if beat.time < scope.until
+        and is_wanted(beat.session, beat.project)
+        and not (beat.is_compaction or beat.is_ahead(now))
     )
-    compactions = sum(beat.is_compaction for beat in beats)
-    beats = [beat for beat in beats if not beat.is_compaction]
-    unpriced = sum(beat.cost_usd is None for beat in beats)
-    return Realised(
-        Totals(
-            len(beats),
-            spent_usd,
-            saved_usd,
-            saved_usd + ttl_usd - spent_usd,
-            unpriced,
-            ttl_usd,
-            compactions,
-        ),
-        dict(Counter(beat.outcome for beat in beats)),
-        _endings(gaps),
-        min(times),
-        max(times),
-        periods.unit,
-        [balances[index] for index in sorted(set(map(periods.index, times)))],
-    )
+    gaps = [
+        gap
+        for gap in ledger.gaps(db, now, scope.since)
+        if (gap.end or gap.start) < scope.until and is_wanted(gap.session, gap.project)
+    ]
+    balances = [
+        Balance(periods.starts[index], each.spent_usd, each.net_usd + each.spent_usd)
+        for index, each in sorted(sums.items())
+    ]
+    totals = sum(sums.values(), Totals())
+    return Realised(totals, dict(outcomes), _endings(gaps), start, end, periods.unit, balances)
 
 
 def _endings(gaps: list[BeatenGap]) -> list[OutcomeTotal]:

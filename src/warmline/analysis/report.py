@@ -44,7 +44,6 @@ from warmline.history.collapses import Beats, Loss
 from warmline.history.digest import Digest
 from warmline.history.reader import History, Scope
 from warmline.providers.registry import PROVIDERS, rules_of
-from warmline.store import ledger
 from warmline.store.database import reading
 from warmline.store.settings import Settings
 
@@ -66,6 +65,7 @@ _OWN_WORDS = {
     "fix",
     "latest_ttl",
     "longest_ttl",
+    "own_ttl",
     "overriding_variable",
     "percent_per_usd",
     "reason",
@@ -179,13 +179,7 @@ def report(
     is_own: bool = True,
 ) -> Report:
     """With `is_own`, all the ledger's beats count; otherwise only those of `history`'s sessions."""
-    beaten_gaps, ttl_gains, rates = [], [], None
     sent = read_whole_beats(now, history.warnings, since=scope.since)
-    # That has already warned about a ledger that cannot be read.
-    with suppress(WarmlineError, OSError), reading() as db:
-        beaten_gaps = ledger.gaps(db, now, scope.since)
-        ttl_gains = ledger.ttl_gains(db, scope.since)
-        rates = read_limit_units(db, now).percent_per_usd if is_own else None
     beats = Beats(sent)
     digests = list(history.digests(scope.since, scope.until, scope.project))
     # A page with no requests shows no advice, so none is worked out.
@@ -195,7 +189,10 @@ def report(
     by_session = session_groups(digests, losses, settings.prices)
     sessions = _session_totals(by_session, digests, losses, history.names)
     periods = Periods(found.start or now, found.end or now)
-    only = None if is_own else {each.session for each in sessions}
+    only, booked, rates = None if is_own else {each.session for each in sessions}, None, None
+    with suppress(WarmlineError, OSError), reading() as db:  # reading the beats has warned already
+        booked = realised(db, now, scope, only)
+        rates = read_limit_units(db, now).percent_per_usd if is_own else None
     return Report(
         time=now,
         project=scope.project,
@@ -230,7 +227,7 @@ def report(
             for session in _sessions_to_chart([s for s in sessions if s.requests], beats)
         ],
         findings=findings(Week(history, settings.prices, beats, scope), None, None),
-        realised=realised(sent, beaten_gaps, ttl_gains, scope, only),
+        realised=booked,
         percent_per_usd=rates,
     )
 

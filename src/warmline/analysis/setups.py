@@ -1,6 +1,7 @@
 """The ways in which a person can be set up, and the rule that recommends one of them."""
 
 from enum import StrEnum
+from math import hypot
 
 from msgspec import Struct
 
@@ -28,6 +29,7 @@ class Option(Struct, frozen=True):
     setup: Setup
     bill_usd: float
     beats: int = 0
+    margin_usd: float = 0  # half the 90% range of its saving against the client alone
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -38,14 +40,22 @@ class Comparison(Struct, frozen=True, kw_only=True):
     days: int  # with any work
     latest_ttl: str
     longest_ttl: str  # that any request had
+    own_ttl: str  # that the client uses by itself
     options: list[Option]  # the shortest TTL comes first
 
     @property
     def is_enough(self) -> bool:
         return self.pauses >= ENOUGH_PAUSES and self.requests >= ENOUGH_REQUESTS
 
+    def option(self, setup: Setup) -> Option:
+        return next(each for each in self.options if each.setup == setup)
+
     def bill_usd(self, setup: Setup) -> float:
-        return next(each.bill_usd for each in self.options if each.setup == setup)
+        return self.option(setup).bill_usd
+
+    def plain(self, setup: Setup) -> Setup:
+        """What is left of a set-up without warmline."""
+        return Setup(False, self.own_ttl if setup.ttl == AUTO else setup.ttl)
 
     @property
     def ttls(self) -> list[str]:
@@ -82,6 +92,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     # against this TTL without it.
     baseline_ttl: str = ""
     gain_usd: float = 0
+    margin_usd: float = 0  # half the gain's 90% range
     share_of_bill: float = 0
     may_be_subscription: bool = False
     overriding_variable: str | None = None
@@ -98,19 +109,20 @@ def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
         verdict = Verdict.TOO_EARLY if now.is_priced else Verdict.UNPRICED
         return Recommendation(verdict=verdict, client=now.client, present=setup, advised=setup)
     is_known = now.ttl in comparison.ttls or now.ttl == AUTO
-    present = Setup(now.is_on, now.ttl if now.ttl and is_known else comparison.latest_ttl)
+    present = Setup(now.is_on, now.ttl if now.ttl and is_known else comparison.own_ttl)
     options = [each for each in comparison.options if _is_open(each, present, now, comparison)]
     present_usd = comparison.bill_usd(present)
     best = min(options, key=lambda each: each.bill_usd + _bar(each.setup, present) * present_usd)
     verdict = Verdict.KEEP if best.setup == present else Verdict.CHANGE
-    baseline_ttl = comparison.longest_ttl if present.ttl == AUTO else present.ttl
-    before_usd, after_usd = present_usd, best.bill_usd
+    baseline_ttl = comparison.plain(present).ttl
+    before, after = present, best.setup
     if not comparison.is_enough:
-        verdict, after_usd = Verdict.TOO_EARLY, present_usd
+        verdict, after = Verdict.TOO_EARLY, present
     elif verdict is Verdict.KEEP and present.is_on:
-        before_usd = comparison.bill_usd(Setup(False, baseline_ttl))
+        before = comparison.plain(present)
     elif verdict is Verdict.KEEP:
-        after_usd = comparison.bill_usd(Setup(True, present.ttl))
+        after = Setup(True, present.ttl)
+    before_usd, after_usd = comparison.bill_usd(before), comparison.bill_usd(after)
     return Recommendation(
         verdict=verdict,
         client=now.client,
@@ -118,9 +130,12 @@ def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
         advised=best.setup if verdict is Verdict.CHANGE else present,
         baseline_ttl=baseline_ttl,
         gain_usd=round(before_usd - after_usd, 6),
+        margin_usd=round(
+            hypot(*(comparison.option(each).margin_usd for each in {before, after})), 6
+        ),
         share_of_bill=round((before_usd - after_usd) / before_usd, 6) if before_usd else 0,
         # A subscription's default is the longer lifetime, and an API key's the shorter.
-        may_be_subscription=comparison.longest_ttl != comparison.ttls[0],
+        may_be_subscription=comparison.own_ttl != comparison.ttls[0],
         overriding_variable=now.overriding_variable,
         comparison=comparison,
     )
@@ -128,8 +143,15 @@ def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
 
 def _is_open(option: Option, present: Setup, now: Circumstances, comparison: Comparison) -> bool:
     setup = option.setup
-    if setup.ttl == present.ttl:
+    alone = Setup(False, comparison.own_ttl)
+    plain_usd = min(map(comparison.bill_usd, (alone, comparison.plain(setup))))
+    if option.bill_usd > plain_usd:
+        return False
+    if setup.ttl == present.ttl or setup == alone:
         return True
+    # A fixed short lifetime gives up what the client's own would keep, and is never handed back.
+    if now.may_pick_ttl and setup.ttl == comparison.ttls[0] != comparison.own_ttl:
+        return False
     may_shorten = present.ttl != comparison.ttls[0] and setup.ttl != comparison.ttls[-1]
     span_s = max(now.span_s, comparison.end - comparison.start)
     if may_shorten and span_s < ENOUGH_TO_SHORTEN_S:

@@ -10,20 +10,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.analysis.setups import AUTO, Comparison, Option, Setup
-from warmline.clients.claude_code.behaviour import IDLE_COMPACTION
+from warmline.clients.claude_code.behaviour import COMPACTION, IDLE_COMPACTION, SUMMARY_TOKENS
+from warmline.clients.claude_code.settings import ClientSettings
 from warmline.core.cache import Price
 from warmline.core.forecast.evidence import Evidence
 from warmline.core.forecast.return_likelihood import PRIOR, Weights
 from warmline.core.limits import Limits
 from warmline.core.request import Pass, Request
-from warmline.core.simulation.gaps import Renewals, TraceRow, first_gaps, main_gaps
+from warmline.core.simulation.gaps import (
+    Gap,
+    Renewals,
+    TraceRow,
+    first_gaps,
+    main_gaps,
+    with_idle_compactions,
+)
 from warmline.core.simulation.replay import Replay
 from warmline.core.simulation.scoring import (
     FIXED_POLICIES,
     Stake,
     World,
     bill_usd,
-    opening_usd,
     optimum,
     score,
     stake,
@@ -31,12 +38,14 @@ from warmline.core.simulation.scoring import (
 from warmline.core.timing import DAY_S, QUIET_S
 from warmline.errors import WarmlineError
 from warmline.history.traces import trace_rows
+from warmline.providers.anthropic.rules import TTL_1H, TTL_5M
 from warmline.store import threads
 from warmline.store.database import reading
 from warmline.store.settings import Settings
 from warmline.wording.quantities import duration
 
 Z_90 = 1.645
+LATEST_SESSIONS = 10
 
 Schedule = Callable[[Stake], Sequence[float]]
 
@@ -47,6 +56,8 @@ class Question(Struct, frozen=True, kw_only=True):
     price_as: str | None = None
     until: float = inf
     renewals: Renewals = {}
+    own_ttl_s: int = 0  # the client's own, if the plugin has seen it
+    compacts_when_idle: bool = True
     prior: Weights = PRIOR
 
     @property
@@ -94,15 +105,37 @@ class PricedHistory:
         self.limits = Limits() if is_reference else settings.limits
         self.default_limits = Limits() if is_reference else Settings({}).limits
         findings = [] if is_reference else [gap.finding for gap in self.gaps if gap.finding]
+        is_yardstick = is_reference and not question.chooses_ttls  # it scores the stop rule alone
+        compacts = question.compacts_when_idle and not self.limits.keep_full_context
         self.world = World(
             ttl_s=question.ttl_s,
             is_reference=is_reference,
+            counts_collapses=not is_yardstick,
+            own_ttl_s=TTL_1H if is_reference else question.own_ttl_s or self._latest_ttl_s(),
             evidence=reduce(Evidence.after, findings, Evidence()),
-            idle_compaction=None
-            if is_reference or self.limits.keep_full_context
-            else IDLE_COMPACTION,
+            idle_compaction=IDLE_COMPACTION
+            if (not is_yardstick if is_reference else compacts)
+            else None,
+            compaction_shape=COMPACTION,
             until=question.until,
         )
+
+    def _latest_ttl_s(self) -> int:
+        """A subscriber drops to the shorter lifetime at times, so several sessions are asked."""
+        latest = first_gaps(self.gaps)[:LATEST_SESSIONS]
+        return max((gap.ttl_s or TTL_5M for gap in latest), default=TTL_5M)
+
+    @cached_property
+    def compacted_gaps(self) -> list[Gap]:
+        """The history with the client's idle compactions, which a log may be without."""
+        world = self.world
+        rows, costs_usd = with_idle_compactions(
+            self.rows, self.gaps, IDLE_COMPACTION, SUMMARY_TOKENS, world.until
+        )
+        gaps = main_gaps(rows, self.price, self.question.renewals) if costs_usd else self.gaps
+        for gap in gaps if costs_usd else ():
+            gap.compaction_usd = costs_usd.get(id(gap.request), 0)
+        return gaps
 
     def price(self, row: TraceRow, one: Pass | None = None) -> Price | None:
         """The price of a request, or of one of its passes."""
@@ -151,13 +184,19 @@ class Simulation:
     """The policies' results on one history, under one set of assumptions."""
 
     def __init__(self, history: PricedHistory, world: World, chooses_ttls: bool = False) -> None:
-        self.history, self.world = history, world
+        self.history, self.world, self.gaps = history, world, history.gaps
+        rule = world.idle_compaction
+        if rule and rule.ttl_s == (world.own_ttl_s if chooses_ttls else world.ttl_s):
+            self.gaps = history.compacted_gaps
         if chooses_ttls:
             self.replay = self.replayed(history.limits, chooses_ttls)
             self.world = world = replace(world, session_ttls=self.replay.ttls)
-        self.bill_usd = history.unplayed_usd + sum(bill_usd(gap, world) for gap in history.gaps)
+        self.session_bills_usd: defaultdict[str, float] = defaultdict(float)
+        for gap in self.gaps:
+            self.session_bills_usd[gap.request.session] += bill_usd(gap, world)
+        self.bill_usd = history.unplayed_usd + sum(self.session_bills_usd.values())
         shortest_s = 0 if history.limits.interval_s else QUIET_S
-        long_gaps = (gap for gap in history.gaps if gap.length_s > shortest_s)
+        long_gaps = (gap for gap in self.gaps if gap.length_s > shortest_s)
         self.stakes = [each for gap in long_gaps if (each := stake(gap, world))]
 
     @cached_property
@@ -169,20 +208,28 @@ class Simulation:
         """The result of warmline's own policy, with this user's limits."""
         return self.scored("your_limits", "warmline, your limits", _schedule(self.replay))
 
-    @cached_property
-    def whole_bill_usd(self) -> float:
-        """The bill with no keepalive, in the form in which TTLs are compared."""
-        openings = (opening_usd(gap, self.world) for gap in first_gaps(self.history.gaps))
-        return self.bill_usd + sum(openings)
-
     @property
     def bill_with_beats_usd(self) -> float:
-        return self.whole_bill_usd - self.outcome.net_usd
+        return self.bill_usd - self.outcome.net_usd
+
+    def margin_usd(self, other: "Simulation", has_beats: bool) -> float:
+        """Half the 90% range of what this saves against another simulation with no beats."""
+        gains_usd = self._session_nets_usd(_schedule(self.replay)) if has_beats else {}
+        return Z_90 * _standard_error(
+            other.session_bills_usd[session] - usd + gains_usd.get(session, 0)
+            for session, usd in self.session_bills_usd.items()
+        )
+
+    def _session_nets_usd(self, schedule: Schedule) -> dict[str, float]:
+        nets_usd: defaultdict[str, float] = defaultdict(float)
+        for each in self.stakes:
+            nets_usd[each.gap.request.session] += score(each, schedule(each)).net_usd
+        return nets_usd
 
     def replayed(self, limits: Limits, chooses_ttls: bool = False) -> Replay:
         history, prior = self.history, self.history.question.prior
         replay = Replay(self.world, limits, history.stand_in, _utc_offset_s, prior, chooses_ttls)
-        return replay.run(history.gaps)
+        return replay.run(self.gaps)
 
     def scored(self, policy: str, description: str, schedule: Schedule) -> PolicyResult:
         by_session: defaultdict[str, float] = defaultdict(float)
@@ -194,7 +241,7 @@ class Simulation:
                 beats, spent_usd = beats + result.beats, spent_usd + result.cost_usd
                 tidy_usd += score(each, times, tidy=True).net_usd
         net_usd = sum(by_session.values())
-        margin_usd = Z_90 * _standard_error(list(by_session.values()))
+        margin_usd = Z_90 * _standard_error(by_session.values())
         return PolicyResult(
             policy=policy,
             description=description,
@@ -211,7 +258,8 @@ class Simulation:
         history, ttls = self.history, {each.ttl_s for each in self.stakes}
         own = [replace(self.outcome, policy="warmline", description="warmline")]
         if history.limits != history.default_limits:
-            free = Simulation(history, replace(self.world, idle_compaction=IDLE_COMPACTION))
+            rule = IDLE_COMPACTION if history.question.compacts_when_idle else None
+            free = Simulation(history, replace(self.world, idle_compaction=rule))
             schedule = _schedule(free.replayed(history.default_limits))
             own = [free.scored("warmline", "warmline, default limits", schedule), self.outcome]
         return [
@@ -243,7 +291,12 @@ class Simulation:
 def own_question(now: float) -> Question:
     """The options for this machine's history, which ends now and may hold real beats."""
     with reading() as db:
-        return Question(until=now, renewals=threads.renewals(db))
+        return Question(
+            until=now,
+            renewals=threads.renewals(db),
+            own_ttl_s=threads.load_habits(db).own_ttl_s,
+            compacts_when_idle=ClientSettings(None).compacts_when_idle(),
+        )
 
 
 def rows_to_play(logged: Iterable[Request], question: Question, limits: Limits) -> list[TraceRow]:
@@ -257,7 +310,7 @@ def _schedule(replay: Replay) -> Schedule:
     return lambda each: times.get(id(each.gap), ())
 
 
-def _standard_error(amounts: list[float]) -> float:
+def _standard_error(amounts: Iterable[float]) -> float:
     """The standard error of the total, across sessions."""
     return sqrt(sum(amount * amount for amount in amounts))
 
@@ -266,7 +319,7 @@ def _as_reference_row(row: TraceRow) -> TraceRow:
     """Adapts a row to the reference rules: the whole prompt is cached, and forks are ignored."""
     request = row.request
     size = request.prefix_tokens if request.passes else request.usage.prompt_tokens
-    request = replace(request, context_tokens=size, fast=False)
+    request = replace(request, context_tokens=size, fast=False, project="", is_headless=False)
     return replace(row, request=request, parent=None)
 
 
@@ -279,13 +332,13 @@ def compare(history: PricedHistory) -> Comparison | None:
     gaps = [gap for gap in history.gaps if gap.price and gap.ttl_s in history.offered_ttls]
     if not gaps:
         return None
-    options = []
-    for ttl_s in history.offered_ttls:
-        fixed = history.on_ttl(ttl_s)
-        off = Option(Setup(False, duration(ttl_s)), round(fixed.whole_bill_usd, 6))
-        options += [off, _with_beats(fixed, duration(ttl_s))]
+    fixed = {duration(ttl_s): history.on_ttl(ttl_s) for ttl_s in history.offered_ttls}
+    own_ttl = duration(history.world.own_ttl_s)
+    own_ttl = own_ttl if own_ttl in fixed else next(iter(fixed))
+    setups = [(Setup(is_on, ttl), each) for ttl, each in fixed.items() for is_on in (False, True)]
     if not all(gap.request.expectation for gap in gaps):  # a program sets its own TTL
-        options.append(_with_beats(Simulation(history, history.world, chooses_ttls=True), AUTO))
+        setups.append((Setup(True, AUTO), Simulation(history, history.world, chooses_ttls=True)))
+    options = [_option(setup, each, fixed[own_ttl]) for setup, each in setups]
     return Comparison(
         start=history.rows[0].request.start,
         end=history.rows[-1].request.start,
@@ -294,10 +347,13 @@ def compare(history: PricedHistory) -> Comparison | None:
         days=len({time.localtime(gap.request.start)[:3] for gap in gaps}),
         latest_ttl=duration(gaps[-1].ttl_s or 0),
         longest_ttl=duration(max(gap.ttl_s or 0 for gap in gaps)),
+        own_ttl=own_ttl,
         options=options,
     )
 
 
-def _with_beats(simulation: Simulation, ttl: str) -> Option:
-    bill_usd = round(simulation.bill_with_beats_usd, 6)
-    return Option(Setup(True, ttl), bill_usd, simulation.outcome.beats)
+def _option(setup: Setup, simulation: Simulation, plain: Simulation) -> Option:
+    bill_usd = simulation.bill_with_beats_usd if setup.is_on else simulation.bill_usd
+    beats = simulation.outcome.beats if setup.is_on else 0
+    margin_usd = simulation.margin_usd(plain, setup.is_on)
+    return Option(setup, round(bill_usd, 6), beats, round(margin_usd, 6))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from sqlite3 import Connection
+from typing import Any
 
 import psutil
 from msgspec import Struct
@@ -43,6 +44,7 @@ class ThreadStatus(Struct, frozen=True, kw_only=True):
     left_s: float
     beats: int  # in this gap
     beats_usd: float
+    today: ledger.Totals  # the thread's part of `Status.today`
     decision: Decision
     ttl_choice: TtlChoice | None = None
     name: str | None = None  # that the user gave the session
@@ -80,13 +82,14 @@ def status(db: Connection, now: float, session: str = "") -> Status:
     known, names = threads.all_threads(db), session_names(db)
     running = _running([each for each in known if each.session.startswith(session)])
     live = [thread for thread in running if not thread.has_ended]
+    today = ledger.totals_by(db, ("session", "thread"), now, day_start, until=day_end)
     shown = {each.session for each in live} | {each.target.name for each in situations.controls}
     return Status(
         time=now,
         is_installed=is_installed(),
-        threads=[_thread_status(each, situations, names.get(each.session)) for each in live],
+        threads=[_thread_status(each, situations, names.get(each.session), today) for each in live],
         controls=situations.controls,
-        today=ledger.totals(db, now, day_start, until=day_end),
+        today=sum(today.values(), ledger.Totals()),
         daily_budget_usd=situations.settings.limits.daily_budget_usd,
         settings_problem=situations.settings_problem,
         names={session: name for session, name in names.items() if session in shown},
@@ -154,7 +157,12 @@ def _is_proxy(pid: int) -> bool:
     return False
 
 
-def _thread_status(thread: Thread, situations: Situations, name: str | None) -> ThreadStatus:
+def _thread_status(
+    thread: Thread,
+    situations: Situations,
+    name: str | None,
+    today: dict[tuple[Any, ...], ledger.Totals],
+) -> ThreadStatus:
     tokens = thread.request.prefix_tokens
     cold_usd = cold_return_usd(tokens, thread.ttl_s, situations.price(thread.request))
     return ThreadStatus(
@@ -169,6 +177,7 @@ def _thread_status(thread: Thread, situations: Situations, name: str | None) -> 
         left_s=max(0, thread.warm_until - situations.now),
         beats=thread.beats - (thread.compacted_at is not None),
         beats_usd=thread.gap_usd,
+        today=today.get((thread.session, thread.name), ledger.Totals()),
         decision=situations.decide(thread),
         ttl_choice=choice_in_force(thread),
         name=name,

@@ -9,7 +9,13 @@ import os
 import re
 from types import SimpleNamespace
 
-from warmline.providers.anthropic.models import FAST_FACTORS, canonical_model, listed_rates
+from warmline.providers.anthropic.models import (
+    FAST_FACTORS,
+    REGIONAL_FACTOR,
+    canonical_model,
+    is_regional,
+    listed_rates,
+)
 from warmline.store.home import SETTINGS_NAME, admin_path, home_folder
 from warmline.store.status_snapshot import StatusSnapshot, latest_session, read_snapshot
 
@@ -94,7 +100,8 @@ def _cold_return_usd(model: str, tokens: int, ttl_s: int, fast: bool, now: float
     if not rates or not factor:
         return None
     read, short_write, long_write = rates[2:]
-    return tokens * ((long_write if ttl_s == HOUR_S else short_write) - read) * factor / 1e6
+    usd = tokens * ((long_write if ttl_s == HOUR_S else short_write) - read) * factor / 1e6
+    return usd * (REGIONAL_FACTOR if is_regional(model) else 1)
 
 
 def _has_own_prices() -> bool:

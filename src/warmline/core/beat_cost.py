@@ -15,26 +15,31 @@ MOST_LOST_OUTPUT_TOKENS = 2000
 
 
 def read_usd(tokens: int, price: Price) -> float:
-    """The cost of a one-token beat that reads this many tokens."""
-    return (tokens * price.cache_read + OVERHEAD_TOKENS * price.input) / MILLION
+    """The cost of a plain beat that reads this many tokens, for a forecast that has no thread."""
+    return price.cost_usd(Usage(OVERHEAD_TOKENS, tokens))
+
+
+def usual_usages(thread: Thread) -> tuple[Usage, Usage | None]:
+    """What each beat of a run that hits is billed for, with its second request if it has one."""
+    shape, tokens = thread.facts.shape, thread.prefix_tokens
+    plain = OVERHEAD_TOKENS + thread.resent_tokens + shape.input_tokens
+    output = shape.output_tokens and (thread.output_tokens or shape.output_tokens)
+    first = Usage(plain, tokens, 0, 0, output)
+    if shape.requests == 1:
+        return first, None
+    # The second request's marker comes before what the last request wrote, so that is input.
+    unread = max(0, thread.request.usage.cache_write - thread.resent_tokens)
+    return first, Usage(plain + unread, tokens - unread, 0, 0, output)
+
+
+def billed_usd(thread: Thread, price: Price, usage: Usage, second: Usage | None) -> float:
+    """The one price of a beat, whether it was sent or is only imagined."""
+    usd = price.cost_usd(usage) + side_usd(thread, price)
+    return usd + price.cost_usd(second) if second else usd
 
 
 def usual_usd(thread: Thread, price: Price) -> float:
-    """The cost of each beat of a run that hits."""
-    shape = thread.facts.shape
-    input_tokens = thread.resent_tokens + shape.input_tokens
-    output_tokens = shape.output_tokens and (thread.output_tokens or shape.output_tokens)
-    extra = input_tokens * price.input + output_tokens * price.output
-    each_usd = read_usd(thread.prefix_tokens, price) + extra / MILLION
-    return shape.requests * each_usd + _unread_usd(thread, price) + side_usd(thread, price)
-
-
-def _unread_usd(thread: Thread, price: Price) -> float:
-    """A second request's marker comes before what the last request wrote, so that is input."""
-    if thread.facts.shape.requests == 1:
-        return 0
-    tokens = max(0, thread.request.usage.cache_write - thread.resent_tokens)
-    return tokens * (price.input - price.cache_read) / MILLION
+    return billed_usd(thread, price, *usual_usages(thread))
 
 
 def side_usd(thread: Thread, price: Price) -> float:

@@ -7,7 +7,7 @@ from warmline.core.beat_cost import next_hit_usd, usual_usd, worst_usd
 from warmline.core.cache import Price
 from warmline.core.policy import Situation, cap_reached, planned_beat_at
 from warmline.core.thread import Thread
-from warmline.core.timing import DAY_S
+from warmline.core.timing import DAY_S, beats_to_last
 
 
 class EarlyEnd(NamedTuple):
@@ -31,7 +31,7 @@ def cold_return_usd(tokens: int, ttl_s: int, price: Price | None) -> float | Non
 def hold_cost(thread: Thread, situation: Situation, until: float) -> HoldCost:
     """What it takes to keep a thread warm until then, if nobody comes back sooner."""
     price, (first_at, period_s) = situation.price, planned_beat_at(thread, situation)
-    needed = max(0, ceil((until - thread.expires_at) / period_s))
+    needed = beats_to_last(until - thread.renewed_at, thread.ttl_s, period_s)
     affordable = _beats_in_budget(thread, situation, first_at, period_s)
     beats = int(min(needed, affordable))
     for sent in range(beats if situation.limits.caps else 0):

@@ -18,6 +18,7 @@ class Answer(Struct, frozen=True, kw_only=True):
     usage: Usage | None = None
     second_usage: Usage | None = None  # if the beat was two requests
     status: int | None = None
+    retry_after_s: float = 0  # the wait that a refusal asks for; inf if it rules out another try
     unsent: bool = False  # the beat is known never to have reached the API
 
 

@@ -13,9 +13,17 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from warmline.core import timing
-from warmline.core.beat_cost import OVERHEAD_TOKENS
+from warmline.core.beat_cost import usual_usages
 from warmline.core.cache import Price
-from warmline.core.events import Answer, BeatAnswered, Event, Reviewed, SendBeat, ShowDecision
+from warmline.core.events import (
+    Answer,
+    BeatAnswered,
+    Event,
+    RequestEnded,
+    Reviewed,
+    SendBeat,
+    ShowDecision,
+)
 from warmline.core.forecast.evidence import CacheFinding, Evidence, Mean, continues
 from warmline.core.forecast.expected_value import Account, Appraisal, Outlook
 from warmline.core.forecast.return_likelihood import (
@@ -30,9 +38,14 @@ from warmline.core.forecast.return_likelihood import (
     cell,
     waits_on_work,
 )
-from warmline.core.limits import Limits
 from warmline.core.machine import step
-from warmline.core.policy import Decision, Situation, idle_compaction, planned_beat_at
+from warmline.core.policy import (
+    Decision,
+    Situation,
+    idle_compaction,
+    planned_beat_at,
+    promise_breaker,
+)
 from warmline.core.request import MAIN, Request, Usage
 from warmline.core.thread import Beat, Owner, Thread, TtlChoice
 from warmline.core.timing import DAY_S, QUIET_S
@@ -40,6 +53,7 @@ from warmline.core.ttl_choice import Pause, PauseRecord, choose_ttl, pause_of
 
 FOLLOW_FOR_S = 3 * DAY_S
 MOST_OPEN_GAPS = 200
+TYPICAL_TOKENS = 100_000
 LONG_PAUSE_S = 300  # the forecast was fitted on counts of pauses longer than this
 TIDINESS_SESSIONS = 8  # tidiness is judged on about this many of the latest sessions
 # A person is first taken to work in parallel, with the weight of this many sessions.
@@ -68,6 +82,7 @@ class OpenGap(Struct, gc=False):
     owed_usd: float = 0  # for imagined beats that count only if the thread comes back
     ended_at: float = 0  # when the session was seen to close
     is_counted: bool = False  # in `Habits.returns_in_parallel`
+    replaced_at: float = 0  # when the person started a newer session in the same folder
 
 
 class Habits(Struct, kw_only=True):
@@ -84,6 +99,7 @@ class Habits(Struct, kw_only=True):
     # Of the sessions that were left open when a newer one started, the share that came back.
     returns_in_parallel: Mean = Mean()
     record: PauseRecord = field(default_factory=PauseRecord)
+    own_ttl_s: int = 0  # the client's own lifetime, as last seen
     of_programs: bool = False  # unlike a person, a program can attend to many sessions at once
 
     def outlook(self, thread: Thread, prior: Weights = PRIOR) -> Outlook:
@@ -100,13 +116,18 @@ class Habits(Struct, kw_only=True):
             reply_s=gap.reply_s,
             earlier_pauses=gap.earlier_pauses,
             tidiness=max(self.tidiness, in_parallel * gap.thread.facts.is_known_open),
+            is_replaced=gap.replaced_at > 0,
         )
 
-    def choose_ttl(self, price: Price, limits: Limits, now: float) -> TtlChoice:
-        """A gap that is still open counts as a pause that has had no return."""
+    def choose_ttl(self, typical: Thread, situation: Situation, now: float) -> TtlChoice:
+        """The lifetime for a new session. A gap that is still open counts as having no return."""
         idle = (self._pause(gap, now, None) for gap in self.open_gaps.values())
         pauses = [*self.record.pauses, *(pause for pause in idle if pause.length_s > QUIET_S)]
-        return choose_ttl(pauses, self.record.written_tokens, price, limits)
+        price, limits = situation.price, situation.limits
+        choice = choose_ttl(pauses, self.record.written_tokens, price, limits, self.own_ttl_s)
+        shortens = choice.ttl_s == typical.ttl_s != self.own_ttl_s
+        reason = promise_breaker(typical, situation) if shortens else None
+        return TtlChoice(reason=reason) if reason else choice
 
     def observe(
         self,
@@ -128,18 +149,20 @@ class Habits(Struct, kw_only=True):
             if now - gap.thread.requested_at > QUIET_S:
                 self.record.add(self._pause(gap, now, request))
             self._settle(gap, request)
-            self.record.add_writes(gap.thread, request)
+            if price:
+                self.record.add_writes(gap.thread, request, price.rules)
         else:
             latest = next(reversed(self.open_gaps.values()), None)
             quiet_s = now - latest.thread.requested_at if latest else 0
             self.record.add_opening(thread, quiet_s, int(self.evidence.head_tokens))
-            self._count_session(request.project)
+            self._count_session(request)
         if not 0 <= self.hour - now // HOUR_S <= 1:  # sessions report a little out of order
             self._enter_hour(now)
         if finding:
             self.evidence = self.evidence.after(finding)
         if price:
             self.account.bill_usd += price.cost_usd(request.usage)
+        self.own_ttl_s = thread.facts.own_ttl_s or self.own_ttl_s
         self.requests += 1
         self.due_at = min(self.due_at, now + QUIET_S)
         self.open_gaps[request.session] = OpenGap(
@@ -159,6 +182,7 @@ class Habits(Struct, kw_only=True):
             return
         self._catch_up(now, prior)
         gap.thread = imagined(step(gap.thread, event, now)[0])
+        self.own_ttl_s = thread.facts.own_ttl_s or self.own_ttl_s
         if thread.has_ended:
             gap.ended_at = gap.ended_at or now
             self.account.book(-gap.owed_usd)
@@ -221,7 +245,7 @@ class Habits(Struct, kw_only=True):
                     if beat.time > now:
                         return beat.time
                     self._book_imagined(gap, odds)
-                    gap.thread = step(thread, imagined_hit(beat, price), beat.time)[0]
+                    gap.thread = step(thread, imagined_hit(thread, beat, price), beat.time)[0]
                 case _:
                     break
         gap.has_imagined_beats = False
@@ -257,13 +281,19 @@ class Habits(Struct, kw_only=True):
         until = now if back else gap.ended_at or now
         # Only another session can have kept the head warm.
         head_tokens = int(self.evidence.head_tokens) * (self.requests > gap.requests_then)
-        return pause_of(gap.thread, until, back, head_tokens, is_priced=gap.price is not None)
+        pause = pause_of(gap.thread, until, back, head_tokens, is_priced=gap.price is not None)
+        if not gap.replaced_at:
+            return pause
+        return replace(pause, replaced_s=round(gap.replaced_at - gap.thread.requested_at))
 
-    def _count_session(self, project: str) -> None:
+    def _count_session(self, first: Request) -> None:
         self.sessions += 1
         for gap in self.open_gaps.values():
             # Work in another folder does not take the place of a session that is still open.
-            gap.sessions_then += gap.thread.facts.is_known_open and gap.thread.project != project
+            is_elsewhere = gap.thread.project != first.project
+            gap.sessions_then += gap.thread.facts.is_known_open and is_elsewhere
+            if not (is_elsewhere or first.is_headless or gap.replaced_at):
+                gap.replaced_at = first.start
         if latest := next(reversed(self.open_gaps.values()), None):
             self.tidiness += (latest.thread.has_ended - self.tidiness) / TIDINESS_SESSIONS
         if len(self.open_gaps) >= MOST_OPEN_GAPS:
@@ -280,14 +310,23 @@ class Habits(Struct, kw_only=True):
         self.hour, self.rhythm = hour, self.rhythm.with_work(now)
 
 
+def typical_thread(first: Request, owner: Owner, price: Price) -> Thread:
+    """Stands for a session that is starting: grown to a usual size, on the shorter lifetime."""
+    usage, ttl_s = Usage(cache_write_short=TYPICAL_TOKENS), price.rules.shortest_s
+    request = replace(first, usage=usage, ttl_s=ttl_s, passes=(), context_tokens=None)
+    return step(None, RequestEnded(request, owner, price), first.start)[0]
+
+
 def imagined(thread: Thread) -> Thread:
-    """A copy of a thread for imagined beats, which no work under way or real beat holds up."""
-    if thread.owner == IMAGINED and not thread.facts.is_working and not thread.facts.obstacle:
+    """A copy of a thread whose beats go by the odds alone: no work, obstacle or promise counts."""
+    facts = thread.facts
+    if thread.owner == IMAGINED and not (facts.is_working or facts.obstacle or facts.ttl_choice):
         return thread
-    facts = replace(thread.facts, is_working=False, obstacle=None)
+    facts = replace(facts, is_working=False, obstacle=None, ttl_choice=None)
     return replace(thread, owner=IMAGINED, facts=facts, beat=None)
 
 
-def imagined_hit(beat: Beat, price: Price) -> BeatAnswered:
-    usage = Usage(input=OVERHEAD_TOKENS, cache_read=beat.expected_tokens)
-    return BeatAnswered(beat, Answer(start=beat.time, end=beat.time, usage=usage), price)
+def imagined_hit(thread: Thread, beat: Beat, price: Price) -> BeatAnswered:
+    usage, second = usual_usages(thread)
+    answer = Answer(start=beat.time, end=beat.time, usage=usage, second_usage=second)
+    return BeatAnswered(beat, answer, price)

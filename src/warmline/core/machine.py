@@ -35,9 +35,17 @@ from warmline.core.events import (
     WaitChanged,
     WakeAt,
 )
-from warmline.core.policy import Action, Decision, Situation, decide, planned_beat_at
+from warmline.core.policy import (
+    Action,
+    Decision,
+    Situation,
+    decide,
+    keeps_full_context,
+    planned_beat_at,
+    promised_compaction_at,
+)
 from warmline.core.reasons import COMPACTING, Reason
-from warmline.core.request import Request, Usage
+from warmline.core.request import Request
 from warmline.core.savings import baseline_after, judge_return, ttl_gain_usd
 from warmline.core.thread import (
     ENDINGS,
@@ -99,9 +107,7 @@ def step(thread: Thread | None, event: Event, now: float) -> Step:
         case Halted(reason, detail):
             return _halt(thread, reason, detail), []
         case CompactionDeclined():
-            # Without beats the next request would have been a small one, of a size unknown.
-            baseline = replace(thread.baseline, is_unknown=True)
-            return replace(thread, baseline=baseline, is_compaction_owed=True), []
+            return _owe_compaction(thread), []
         case Adopted(owner):
             return _adopt(thread, owner)
 
@@ -113,7 +119,7 @@ def _open_gap(before: Thread | None, event: RequestEnded) -> Step:
     request, rules = event.request, event.price.rules
     ttl_s = request.ttl_s or (before.ttl_s if before and before.is_ttl_known else None)
     commands: list[Command] = []
-    if before and (before.beat or before.beats):
+    if before and (before.beat or before.beats or before.refusals):
         before, commands = _close_gap(before, event, ttl_s or rules.shortest_s)
     ending = next((each.ending for each in commands if isinstance(each, SaveReturn)), None)
     was_spared, default_s = False, event.default_ttl_s
@@ -163,7 +169,7 @@ def _close_gap(thread: Thread, event: RequestEnded, ttl_s: int) -> Step:
         thread, commands = _release(thread, beat)
     elif beat and beat.gap_start == thread.requested_at and beat.time <= request.start:
         thread = _maybe_kept_by(thread, beat)
-    if thread.beats or thread.beat:
+    if thread.beats or thread.beat or thread.refusals:
         write_ttl_s = event.write_ttl_s or ttl_s
         outcome, saved_usd = judge_return(thread, request, event.price, event.around, write_ttl_s)
         read_tokens = request.usage.cache_read
@@ -179,6 +185,12 @@ def _renew(thread: Thread, event: CacheRenewed) -> Thread:
     renewed_at = max(thread.renewed_at, event.at) if event.is_certain else thread.renewed_at
     baseline = replace(thread.baseline, expires_at=expires_at)
     return replace(thread, renewed_at=renewed_at, baseline=baseline)
+
+
+def _owe_compaction(thread: Thread) -> Thread:
+    """Without warmline the next request would have been a small one, of a size unknown."""
+    baseline = replace(thread.baseline, is_unknown=True)
+    return replace(thread, baseline=baseline, is_compaction_owed=True)
 
 
 def _charge_last_return(thread: Thread, cost_usd: float) -> Step:
@@ -226,6 +238,8 @@ def _review(thread: Thread, event: Reviewed, now: float) -> Step:
     beat = thread.beat
     if beat and beat.state is BeatState.IN_FLIGHT and now >= beat.time + timing.ANSWER_WAIT_S:
         thread, commands = _give_up_on(thread, beat, situation.price, now)
+    if now >= promised_compaction_at(thread) and keeps_full_context(thread, situation):
+        thread = _owe_compaction(thread)
     if (
         not thread.owner.is_watched
         and (wakes := _put_off_review(thread, situation, now)) is not None
@@ -318,10 +332,14 @@ def _new_beat(thread: Thread, beat_id: int, at: float, price: Price) -> Beat:
 
 
 def _owed(thread: Thread, beat: Beat) -> Beat:
-    """A compaction that was only put off is the client's cost, unless it misses the cache."""
-    is_free = beat.is_compaction and thread.is_compaction_owed
-    is_free &= beat.outcome is not BeatOutcome.MISSED
+    """A compaction that the client would have made is its cost, unless that misses the cache."""
+    is_free = _is_the_clients(thread, beat) and beat.outcome is not BeatOutcome.MISSED
     return replace(beat, cost_usd=0, budget_usd=0) if is_free else beat
+
+
+def _is_the_clients(thread: Thread, beat: Beat) -> bool:
+    is_due = thread.is_compaction_owed or beat.time >= promised_compaction_at(thread)
+    return beat.is_compaction and is_due
 
 
 # What becomes of a beat
@@ -373,8 +391,7 @@ def _settle(thread: Thread, beat: Beat, answer: Answer, price: Price) -> Step:
     settled = _moved(beat, BeatState.LOST if is_lost else BeatState.ANSWERED)
     settled = replace(settled, time=answer.start, latency_s=answer.end - answer.start)
     if usage:
-        usd = price.cost_usd(usage) + beat_cost.side_usd(thread, price)
-        usd += price.cost_usd(answer.second_usage or Usage())
+        usd = beat_cost.billed_usd(thread, price, usage, answer.second_usage)
         # A compaction may leave the end of the conversation unread.
         expected_tokens = beat.expected_tokens // 2 if beat.is_compaction else beat.expected_tokens
         missed = is_miss(usage.cache_read, expected_tokens)
@@ -387,28 +404,42 @@ def _settle(thread: Thread, beat: Beat, answer: Answer, price: Price) -> Step:
         settled = replace(settled, outcome=failed, status=answer.status, cost_usd=0, budget_usd=0)
 
     thread = _without(thread, beat)
-    if beat.gap_start == thread.requested_at:  # otherwise the thread came back in the meantime
-        added_usd = (settled.cost_usd or 0) - ((beat.cost_usd or 0) if was_lost else 0)
-        thread = replace(
-            _after_answer(thread, settled),
-            beats=thread.beats + (not was_lost),
-            gap_usd=thread.gap_usd + added_usd,
-            unattended_usd=thread.unattended_usd + added_usd,
-        )
-        if settled.outcome is BeatOutcome.HIT and usage:
-            # A read never lengthens a lifetime, but a short write shows that it has dropped.
-            ttl_s = min(thread.ttl_s, price.rules.written_ttl_s(usage) or thread.ttl_s)
-            thread = replace(thread, renewed_at=max(thread.renewed_at, answer.start), ttl_s=ttl_s)
+    if beat.gap_start != thread.requested_at:  # the thread came back in the meantime
+        return thread, [SaveBeat(settled)]
+    if not was_lost and (resending := _to_resend(thread, settled, answer)):
+        return resending, [SaveBeat(settled)]
+    added_usd = (settled.cost_usd or 0) - ((beat.cost_usd or 0) if was_lost else 0)
+    thread = replace(
+        _after_answer(thread, settled),
+        beats=thread.beats + (not was_lost),
+        refusals=0,
+        gap_usd=thread.gap_usd + added_usd,
+        unattended_usd=thread.unattended_usd + added_usd,
+    )
+    if settled.outcome is BeatOutcome.HIT and usage:
+        # A read never lengthens a lifetime, but a short write shows that it has dropped.
+        ttl_s = min(thread.ttl_s, price.rules.written_ttl_s(usage) or thread.ttl_s)
+        thread = replace(thread, renewed_at=max(thread.renewed_at, answer.start), ttl_s=ttl_s)
     return thread, [SaveBeat(settled)]
 
 
+def _to_resend(thread: Thread, beat: Beat, answer: Answer) -> Thread | None:
+    """A beat that a busy API refused was free, so it goes again if there is time. Else None."""
+    if beat.usage or not beat.status or (beat.status != 429 and beat.status < 500):
+        return None
+    wait_s = max(answer.retry_after_s, timing.FIRST_RESEND_S * 2**thread.refusals)
+    thread = replace(thread, refusals=thread.refusals + 1, retry_at=answer.end + wait_s)
+    return thread if thread.retry_at <= thread.deadline else None
+
+
 def _after_answer(thread: Thread, beat: Beat) -> Thread:
-    """A beat that goes wrong gets no second try, which could land late or add to an overload."""
+    """A beat that may have been billed gets no second try, which could pay for a second rewrite."""
     if beat.state is BeatState.LOST:
         return _halt(_maybe_kept_by(thread, beat), Reason.FAILED)
     if (usage := beat.usage) is None:
         return _halt(thread, _REFUSALS.get(beat.status, Reason.FAILED))
     if beat.is_compaction:
+        thread = _owe_compaction(thread) if _is_the_clients(thread, beat) else thread
         return replace(_halt(thread, Reason.COMPACTED), compacted_at=beat.time)
     thread = replace(
         thread,

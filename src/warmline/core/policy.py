@@ -11,14 +11,12 @@ from warmline.core.cache import Price
 from warmline.core.forecast.expected_value import Appraisal, Outlook, appraise, compaction_value_usd
 from warmline.core.limits import HOLD_RATE_LIMIT_PERCENT, Limits, Spending, Window
 from warmline.core.reasons import BEATING, Reason
-from warmline.core.request import Wait
+from warmline.core.request import Preceding, Wait
 from warmline.core.thread import BeatState, IdleCompaction, Prospect, Thread
 
 # With no price there is no break-even to stop at, so take the lowest of any priced model.
 MOST_UNPRICED_BEATS = 11
-# These stop a compaction as they stop a beat, even if the user asked for it.
-_NO_SENDING = (Reason.PAUSED, Reason.NEAR_RATE_LIMIT)
-_WINDOW_REASONS = (Reason.NEAR_RATE_LIMIT, Reason.HELD)
+_WINDOW_REASONS = (Reason.NEAR_RATE_LIMIT, Reason.HELD, Reason.PROMISED)
 # Beats stop for these in the usual course of a long pause.
 _BEATS_ARE_OVER = (
     Reason.NOT_WORTH_IT,
@@ -50,6 +48,16 @@ class Situation(Struct, frozen=True, kw_only=True, gc=False):
     forbidden: Reason | None = None  # why the user's settings allow this thread no beat at all
     at_once: bool = False  # the user wants a beat now, whatever the odds
     keeps_missing: bool = False
+    refused_lately: int = 0  # beats of all threads; counted only for a thread that was refused
+
+    def is_promised(self, thread: Thread) -> bool:
+        """Whether a beat is needed to last as long as the client's own cache would have.
+
+        A newer session in the same folder ends the promise, except to one that awaits compaction.
+        """
+        if thread.promised_until <= thread.expires_at:
+            return False
+        return not self.outlook.signs.is_replaced or idle_compaction(thread) is not None
 
     def is_held(self, thread: Thread) -> bool:
         """A hold asks for a warm cache until its end, so it needs no beat if the cache lasts."""
@@ -76,6 +84,9 @@ class Decision(Struct, frozen=True, gc=False):
 def planned_beat_at(thread: Thread, situation: Situation) -> tuple[float, float]:
     """When the next beat is due if nothing brings it forward, and the time between beats."""
     period_s = thread.period_s(situation.limits.interval_s)
+    if thread.refusals:
+        others = max(0, situation.refused_lately - thread.refusals)
+        return thread.retry_at + others * timing.RESEND_SPACING_S, period_s
     return thread.renewed_at + period_s, period_s
 
 
@@ -85,10 +96,8 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
     planned_at, period_s = planned_beat_at(thread, situation)
     beat_at = now if situation.at_once else max(planned_at, now)
     reason, appraisal = _weigh(thread, situation, beat_at, period_s)
-    if compacting := _compaction(thread, situation, reason, now):
-        reason, appraisal = compacting, None
-        sooner_s = thread.expires_at - (thread.facts.compaction_expires_at or thread.expires_at)
-        beat_at = max(now, timing.compaction_at(planned_at - sooner_s, thread.ttl_s, period_s))
+    if compaction := _compaction(thread, situation, reason, now):
+        (reason, beat_at), appraisal = compaction, None
     is_near = _is_near_limit(situation, situation.limits)
     window = situation.window if is_near and reason in _WINDOW_REASONS else None
     review_at = timing.review_at(beat_at, period_s)
@@ -102,6 +111,8 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
             is_capped = reason is cap_reached(thread, situation, beat_at, thread.beats)
             return replace(stop, is_capped=is_capped, hold_percent=situation.limits.hold_percent)
         return stop
+    if thread.refusals and beat_at > thread.deadline:
+        return Decision(Action.STOP, Reason.THROTTLED)
     if now > thread.deadline:
         return Decision(Action.STOP, Reason.TOO_LATE)
     wait = Decision(Action.WAIT, reason, beat_at, thread.deadline, review_at, appraisal, "", window)
@@ -113,10 +124,12 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
         return replace(wait, action=Action.BEAT, beat_at=thread.beat.time, review_at=None)
     if reason is Reason.COMPACTION_OWED:  # the client would have paid for it, so it takes no budget
         return replace(wait, action=Action.BEAT, review_at=None)
-    sender = beat_cost.as_compaction(thread) if compacting else thread
+    sender = beat_cost.as_compaction(thread) if compaction else thread
     if (at := _place_in_crowd(sender, situation, beat_at, now)) is None:
         return replace(wait, reason=Reason.QUEUED, review_at=None)
-    return replace(wait, action=Action.BEAT, beat_at=at, review_at=None)
+    return replace(
+        wait, action=Action.BEAT, beat_at=beat_at if thread.refusals else at, review_at=None
+    )
 
 
 def _with_budget(stop: Decision, thread: Thread, situation: Situation) -> Decision:
@@ -134,9 +147,27 @@ def idle_compaction(thread: Thread) -> IdleCompaction | None:
     rule = thread.facts.idle_compaction
     if rule is None or not thread.is_main or thread.waits_on is not Wait.USER:
         return None
-    return (
-        rule if thread.ttl_s == rule.ttl_s and thread.prefix_tokens >= rule.least_tokens else None
-    )
+    is_on_its_ttl = thread.ttl_s == rule.ttl_s or thread.promised_until
+    return rule if is_on_its_ttl and thread.prefix_tokens >= rule.least_tokens else None
+
+
+def promised_compaction_at(thread: Thread) -> float:
+    """When the client would compact a thread whose TTL warmline has shortened. Else inf."""
+    rule = idle_compaction(thread)
+    return thread.requested_at + rule.after_s if rule and thread.promised_until else inf
+
+
+def needs_double_beats(thread: Thread, limits: Limits) -> bool:
+    """Whether a compaction may end this gap, and would read a prefix that a beat does not renew.
+
+    After a tool result the client (2.1.358) marks a compaction one message before that result. The
+    provider does not promise that reading a long prefix renews a shorter one.
+    """
+    if not (thread.is_main and thread.request.events & Preceding.TOOL_RESULT):
+        return False
+    is_wanted = thread.prefix_tokens >= (limits.compact_above_tokens or inf)
+    is_wanted |= thread.facts.is_compaction_asked
+    return bool(idle_compaction(thread) or (is_wanted and thread.waits_on is Wait.USER))
 
 
 def keeps_full_context(thread: Thread, situation: Situation) -> bool:
@@ -153,6 +184,23 @@ def cap_reached(thread: Thread, situation: Situation, beat_at: float, beats: int
     if _is_near_limit(situation, caps):
         return Reason.NEAR_RATE_LIMIT
     return _outside_limits(thread, situation, caps, beat_at, beats)
+
+
+def promise_breaker(thread: Thread, situation: Situation) -> Reason | None:
+    """The limit that would stop a thread's beats before the provider's longer lifetime is over."""
+    price, limits = situation.price, situation.limits
+    period_s = thread.period_s(limits.interval_s)
+    beats = timing.beats_to_last(price.rules.longest_s, thread.ttl_s, period_s)
+    needed_usd = beats * beat_cost.usual_usd(thread, price) + beat_cost.worst_usd(thread, price)
+    if needed_usd > _budget_left_usd(situation):
+        return Reason.OVER_BUDGET
+    if limits.active_hours:  # the session may go on past them
+        return Reason.OUTSIDE_HOURS
+    if limits.min_context_tokens:  # every session is small at first
+        return Reason.TOO_SMALL
+    return _outside_limits(
+        thread, situation, limits, thread.requested_at + beats * period_s, beats - 1
+    )
 
 
 def _ruled_out(thread: Thread, situation: Situation, now: float) -> Decision | None:
@@ -181,7 +229,7 @@ def _ruled_out(thread: Thread, situation: Situation, now: float) -> Decision | N
         return Decision(Action.STOP, facts.obstacle, detail=facts.detail)
     rule = idle_compaction(thread)
     is_put_off = thread.is_compaction_owed or keeps_full_context(thread, situation)
-    if rule and not situation.paused and not is_put_off:
+    if rule and not (situation.paused or is_put_off or thread.promised_until):
         over_at = thread.requested_at + rule.over_s
         if now < over_at:
             return Decision(Action.STOP, Reason.COMPACTS_SOON, review_at=over_at)
@@ -199,8 +247,8 @@ def _weigh(
         return Reason.OVER_BUDGET, None
     if reason := cap_reached(thread, situation, beat_at, thread.beats):
         return reason, None
-    window = situation.window
-    may_pass = is_held and window and window.percent < HOLD_RATE_LIMIT_PERCENT
+    window, is_promised = situation.window, situation.is_promised(thread)
+    may_pass = (is_held or is_promised) and window and window.percent < HOLD_RATE_LIMIT_PERCENT
     if _is_near_limit(situation, limits) and not may_pass:
         return Reason.NEAR_RATE_LIMIT, None
     if is_held:
@@ -211,6 +259,8 @@ def _weigh(
         return Reason.NOT_AWAITED, None
     if reason := _outside_limits(thread, situation, limits, beat_at, thread.beats):
         return reason, None
+    if is_promised:
+        return Reason.PROMISED, None
     if not price.is_known:
         if not limits.beat_unpriced:
             return Reason.UNPRICED, None
@@ -243,19 +293,38 @@ def _as_weighed(thread: Thread, limits: Limits) -> Thread:
     return replace(thread, facts=replace(thread.facts, shape=shape))
 
 
-def _compaction(thread: Thread, situation: Situation, reason: Reason, now: float) -> Reason | None:
-    """Why a compaction should take the next beat's place, given the reason for or against that."""
-    facts, limits = thread.facts, situation.limits
+def _compaction(
+    thread: Thread, situation: Situation, reason: Reason, now: float
+) -> tuple[Reason, float] | None:
+    """Why and when a compaction takes the next beat's place, given the reason about that beat."""
+    facts = thread.facts
     is_at_rest = facts.compaction_shape and thread.waits_on is Wait.USER and not situation.at_once
-    if not is_at_rest or reason is Reason.HELD:
+    if not is_at_rest or reason in (Reason.HELD, Reason.PAUSED):
         return None
-    if now >= (facts.compaction_expires_at or inf) - timing.slack_s(thread.ttl_s):
+    expires_at = facts.compaction_expires_at or thread.expires_at
+    if now >= expires_at - timing.slack_s(thread.ttl_s):
         return None
+    planned_at, period_s = planned_beat_at(thread, situation)
+    last_at = timing.compaction_at(
+        planned_at - thread.expires_at + expires_at, thread.ttl_s, period_s
+    )
     if thread.is_compaction_owed:
-        return None if reason in BEATING and limits.keep_full_context else Reason.COMPACTION_OWED
+        is_kept = reason in BEATING and situation.limits.keep_full_context
+        return None if is_kept else (Reason.COMPACTION_OWED, max(now, last_at))
+    due_at = promised_compaction_at(thread)
+    if due_at <= last_at and not keeps_full_context(thread, situation):
+        return Reason.COMPACTION_OWED, max(now, due_at)
+    wanted = _wanted_compaction(thread, situation, reason)
+    return (wanted, max(now, last_at)) if wanted else None
+
+
+def _wanted_compaction(thread: Thread, situation: Situation, reason: Reason) -> Reason | None:
+    """One that the client would not have made, so it comes out of the budget."""
+    facts, limits = thread.facts, situation.limits
     compacting, price = beat_cost.as_compaction(thread), situation.price
     is_affordable = _fits_budget(compacting, situation)
-    if facts.has_draft or facts.background_jobs or reason in _NO_SENDING or not is_affordable:
+    is_stopped = reason is Reason.NEAR_RATE_LIMIT or not is_affordable
+    if facts.has_draft or facts.background_jobs or is_stopped:
         return None
     if facts.is_compaction_asked:
         return Reason.COMPACTION_ASKED

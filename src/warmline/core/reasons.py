@@ -9,6 +9,7 @@ class Reason(StrEnum):
     # Beating
     WORTH_IT = "worth_it"
     HELD = "held"
+    PROMISED = "promised"
     UNPRICED_ALLOWED = "asked"
     REQUESTED = "requested"
 
@@ -87,4 +88,11 @@ class Reason(StrEnum):
 
 
 COMPACTING = (Reason.COMPACTION_OWED, Reason.COMPACTION_ASKED, Reason.COMPACTION_PAYS)
-BEATING = (Reason.WORTH_IT, Reason.HELD, Reason.UNPRICED_ALLOWED, Reason.REQUESTED, *COMPACTING)
+BEATING = (
+    Reason.WORTH_IT,
+    Reason.HELD,
+    Reason.PROMISED,
+    Reason.UNPRICED_ALLOWED,
+    Reason.REQUESTED,
+    *COMPACTING,
+)

@@ -114,7 +114,18 @@ def ttl_gain_usd(
             age_s = min(age_s, default_s - 1)  # the client would have spared it the rewrite
     is_spared = default_s <= age_s < lived_s
     is_lost = age_s >= lived_s or ttl_s > lived_s  # a longer lifetime cannot use a shorter entry
-    if before and is_lost and age_s < default_s:
+    if (
+        before
+        and (before.compacted_at or before.halt is Reason.COMPACTED)
+        and not saved_by_beats_usd
+    ):
+        # Both TTLs write the summary, but the compaction has renewed the head for the longer one.
+        head_tokens = before.baseline.head_tokens or around.usual_head_tokens
+        if request.start < (before.compacted_at or before.renewed_at) + default_s:
+            by_default -= max(0, head_tokens - usage.cache_read)
+        else:
+            by_default -= max(0, around.default_head_tokens - usage.cache_read)
+    elif before and is_lost and age_s < default_s:
         by_default = min(written, request.prefix_tokens - before.request.prefix_tokens)
     elif before and is_spared:
         read_tokens = min(usage.cache_read, before.request.prefix_tokens)

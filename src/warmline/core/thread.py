@@ -142,6 +142,7 @@ class Facts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     compaction_expires_at: float | None = None
     is_compaction_asked: bool = False  # the user wants one in place of this gap's next beat
     ttl_choice: TtlChoice | None = None
+    own_ttl_s: int = 0  # the lifetime that the client would use by itself, if the route knows
     obstacle: Reason | None = None  # why no beat can go for now; unlike a halt, it can pass
     detail: str = ""  # about the obstacle
 
@@ -201,6 +202,8 @@ class Thread(Struct, frozen=True, kw_only=True, omit_defaults=True):
     beat: Beat | None = None  # the one that is booked or in flight
     beats: int = 0  # answered or lost
     gap_usd: float = 0
+    refusals: int = 0  # beats in a row that a busy API refused, and that are being sent again
+    retry_at: float = 0
     kept_tokens: int = 0  # what the last of them left in the cache, by reading or by rewriting it
     kept_until: float = 0
     output_tokens: int = 0  # of the last of them
@@ -252,8 +255,17 @@ class Thread(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def deadline(self) -> float:
-        """The last moment at which a beat may leave."""
+        """The last moment at which a beat may leave. A refusal has shown that the route is up."""
+        if self.refusals:
+            return self.expires_at - timing.slack_s(self.ttl_s)
         return self.expires_at - timing.safety_s(self.ttl_s) + timing.slack_s(self.ttl_s)
+
+    @property
+    def promised_until(self) -> float:
+        """When the client's own cache would end, if warmline has shortened the TTL. Else 0."""
+        choice, own_s = self.facts.ttl_choice, self.facts.own_ttl_s
+        is_shortened = choice and choice.ttl_s == self.ttl_s < own_s
+        return self.baseline.expires_at - self.ttl_s + own_s if is_shortened else 0
 
     def period_s(self, interval_s: float | None = None) -> float:
         return timing.period_s(f"{self.session}/{self.name}", self.ttl_s, interval_s)

@@ -1,6 +1,7 @@
 """When a beat is due. A cache's life runs from the start of the last request or beat."""
 
 from functools import cache, lru_cache
+from math import ceil
 from zlib import crc32
 
 DAY_S = 86_400
@@ -16,6 +17,11 @@ ANSWER_WAIT_S = 120
 CROWD_SPACING_S = 0.02
 # A beat that waits for room in the budget, or for its route to be clear, is tried again this often.
 RETRY_S = 2
+# A refused beat is sent again after a wait that doubles each time. Each other beat that was refused
+# lately adds to the wait, so that an overload gets few second tries.
+FIRST_RESEND_S = 1
+RESEND_SPACING_S = 0.25
+REFUSALS_COUNT_FOR_S = 30
 
 
 @cache
@@ -41,6 +47,11 @@ def period_s(thread_id: str, ttl_s: int, interval_s: float | None = None) -> flo
     longest_s = longest_period_s(ttl_s)
     offset = crc32(thread_id.encode()) / 2**32
     return min(longest_s, interval_s or longest_s) - 0.5 - offset * (safety_s(ttl_s) / 4 - 0.75)
+
+
+def beats_to_last(idle_s: float, ttl_s: int, period_s: float) -> int:
+    """How many beats keep a cache warm for this long after a request."""
+    return max(0, ceil((idle_s - ttl_s) / period_s))
 
 
 def review_at(beat_at: float, period_s: float) -> float:

@@ -12,12 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.core.beat_cost import read_usd
-from warmline.core.cache import MILLION, Price
+from warmline.core.cache import MILLION, CacheRules, Price
 from warmline.core.forecast.evidence import continues
 from warmline.core.limits import Limits
-from warmline.core.request import Preceding, Request
+from warmline.core.request import Preceding, Request, Wait
 from warmline.core.thread import Thread, TtlChoice
-from warmline.core.timing import QUIET_S, longest_period_s
+from warmline.core.timing import QUIET_S, beats_to_last, longest_period_s
 
 PAUSES_KEPT = 200
 
@@ -25,6 +25,7 @@ PAUSES_KEPT = 200
 # On the shorter lifetime, each token of it costs so many more tokens of beats and of rewrites.
 USUAL_WRITTEN_TOKENS = 500_000
 USUAL_BEAT_TOKENS = 4
+USUAL_PROMISED_BEAT_TOKENS = 8
 USUAL_REWRITTEN_TOKENS = 0.25
 # The policy gives up on a pause at about this share of a rewrite's cost, or after this long.
 PATIENCE = 0.7
@@ -41,6 +42,8 @@ class Pause(Struct, frozen=True, array_like=True, gc=False):
     can_beat: bool  # false if the machine slept, the session was closed or the model takes no beat
     is_compacted: bool  # on the longer lifetime, the client would have compacted the session
     written_tokens: int = 0  # by all sessions, since the pause before
+    replaced_s: int | None = None  # how far into it a newer session began in the same folder
+    beat_requests: int = 1
 
 
 def pause_of(
@@ -53,12 +56,18 @@ def pause_of(
         at_stake_tokens = max(0, tokens - (facts.head_tokens or head_tokens))
     was_closed = back and (thread.has_ended or back.events & Preceding.RESUME)
     can_beat = is_priced and not (was_closed or facts.has_slept or thread.request.fast)
-    is_compacted = rule and tokens >= rule.least_tokens and length_s > rule.after_s
-    return Pause(length_s, tokens, at_stake_tokens, can_beat, bool(is_compacted))
+    is_large = bool(rule and tokens >= rule.least_tokens and thread.waits_on is Wait.USER)
+    is_compacted = bool(rule and is_large and length_s > rule.after_s)
+    return Pause(
+        length_s, tokens, at_stake_tokens, can_beat, is_compacted, 0, None, facts.shape.requests
+    )
 
 
 class PauseRecord(Struct):
-    """A thread with a fixed head is under a backtest's reference rules, which ignore its hits."""
+    """A person's latest pauses, each with what was written to the cache before it.
+
+    That is all that the choice of a TTL needs: writes favour the shorter, and pauses the longer.
+    """
 
     pauses: list[Pause] = []
     written_tokens: int = 0  # since the last of the pauses
@@ -67,13 +76,13 @@ class PauseRecord(Struct):
         kept = replace(pause, written_tokens=self.written_tokens)
         self.pauses, self.written_tokens = [*self.pauses[1 - PAUSES_KEPT :], kept], 0
 
-    def add_writes(self, before: Thread, request: Request) -> None:
+    def add_writes(self, before: Thread, request: Request, rules: CacheRules) -> None:
         """Counts the growth of the prefix, or all that was written if expiry was not the cause."""
         tokens = max(0, request.prefix_tokens - before.request.prefix_tokens)
-        is_late = request.start >= before.baseline.expires_at
-        if before.facts.head_tokens is None and not (
-            is_late and continues(before.request, request)
-        ):
+        # A replay may give a thread another TTL than the one that its requests were billed under.
+        logged_s = rules.written_ttl_s(before.request.usage) or before.ttl_s
+        is_late = request.start >= before.baseline.expires_at - before.ttl_s + logged_s
+        if not (is_late and continues(before.request, request)):
             tokens = max(tokens, request.usage.cache_write)
         self.written_tokens += tokens
 
@@ -86,47 +95,58 @@ class PauseRecord(Struct):
 
 
 def choose_ttl(
-    pauses: Sequence[Pause], written_since: int, price: Price, limits: Limits
+    pauses: Sequence[Pause], written_since: int, price: Price, limits: Limits, own_ttl_s: int = 0
 ) -> TtlChoice:
-    """`written_since` is how many tokens have been written since the last of the pauses."""
+    """`written_since` is how many tokens have been written since the last of the pauses.
+
+    Until the client's own lifetime has been seen, it is taken to be the longer, which is then left
+    to the client: a pick must never cost more than what the client would have done.
+    """
     short_s, long_s = price.rules.shortest_s, price.rules.longest_s
+    is_promised = own_ttl_s != short_s
     dearer_usd = (price.cache_write_long - price.cache_write_short) / MILLION  # for each token
     written_tokens = written_since + sum(pause.written_tokens for pause in pauses)
-    short_saves_usd = written_tokens * dearer_usd + sum(map(_short_saves(price, limits), pauses))
-    usual_cost_usd = USUAL_BEAT_TOKENS * price.cache_read / MILLION
+    on_pauses_usd = sum(map(_short_saves(price, limits, is_promised), pauses))
+    short_saves_usd = written_tokens * dearer_usd + on_pauses_usd
+    beat_tokens = USUAL_PROMISED_BEAT_TOKENS if is_promised else USUAL_BEAT_TOKENS
+    usual_cost_usd = beat_tokens * price.cache_read / MILLION
     usual_cost_usd += price.rewrite_usd(USUAL_REWRITTEN_TOKENS, short_s)
     is_short = short_saves_usd + USUAL_WRITTEN_TOKENS * (dearer_usd - usual_cost_usd) > 0
     return TtlChoice(
-        ttl_s=short_s if is_short else long_s,
+        ttl_s=short_s if is_short else long_s if own_ttl_s else None,
         pauses=len(pauses),
         margin_usd=round(short_saves_usd if is_short else -short_saves_usd, 2),
     )
 
 
 @lru_cache(maxsize=8)
-def _short_saves(price: Price, limits: Limits) -> Callable[[Pause], float]:
+def _short_saves(price: Price, limits: Limits, is_promised: bool) -> Callable[[Pause], float]:
     """What the shorter lifetime saves on a pause. A replay asks again at every session's start."""
     short_s, long_s = price.rules.shortest_s, price.rules.longest_s
 
     @lru_cache(maxsize=4 * PAUSES_KEPT)
     def saves_usd(pause: Pause) -> float:
-        return _cost_usd(pause, price, long_s, limits) - _cost_usd(pause, price, short_s, limits)
+        short_usd = _pause_usd(pause, price, short_s, limits, long_s * is_promised)
+        return _pause_usd(pause, price, long_s, limits, 0) - short_usd
 
     return saves_usd
 
 
-def _cost_usd(pause: Pause, price: Price, ttl_s: int, limits: Limits) -> float:
+def _pause_usd(pause: Pause, price: Price, ttl_s: int, limits: Limits, promised_s: int) -> float:
     """The beats that a pause takes on this lifetime, and the rewrite if they do not last."""
-    beat_usd, period_s = read_usd(pause.tokens, price), longest_period_s(ttl_s)
+    request_usd = read_usd(pause.tokens, price)
+    beat_usd, period_s = request_usd * pause.beat_requests, longest_period_s(ttl_s)
     if pause.is_compacted and ttl_s == price.rules.longest_s:
-        return beat_usd  # the compaction reads the context once
+        return request_usd  # the compaction reads the context once
     beats = 0.0
     if pause.can_beat and pause.tokens >= limits.min_context_tokens:
+        if pause.is_compacted and promised_s:
+            return beats_to_last(promised_s, ttl_s, period_s) * beat_usd
         patience = PATIENCE if pause.at_stake_tokens else PATIENCE_WITH_NO_RETURN
         wait_s = min(pause.length_s, limits.max_idle_s or inf, LONGEST_WAIT_S)
         affordable = patience * price.rewrite_usd(pause.tokens, ttl_s) // beat_usd
-        beats = min(
-            wait_s // period_s, affordable, inf if limits.max_beats is None else limits.max_beats
-        )
+        most = inf if limits.max_beats is None else limits.max_beats
+        promised = min(pause.length_s, promised_s, pause.replaced_s or inf) // period_s
+        beats = max(promised, min(wait_s // period_s, affordable, most))
     is_lost = pause.length_s > ttl_s + beats * period_s
     return beats * beat_usd + is_lost * price.rewrite_usd(pause.at_stake_tokens, ttl_s)

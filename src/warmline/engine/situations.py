@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from warmline.core import timing
 from warmline.core.cache import Price
-from warmline.core.events import FactsReported, RequestEnded
-from warmline.core.habits import Habits
+from warmline.core.events import FactsReported
+from warmline.core.habits import Habits, typical_thread
 from warmline.core.limits import Window
 from warmline.core.machine import step
 from warmline.core.policy import Action, Decision, Situation, decide
@@ -100,6 +100,8 @@ class Situations:
             at_once=at_once,
             keeps_missing=len(misses) >= MOST_MISSES_ON_A_MODEL
             or misses.count(session) >= MOST_MISSES_IN_A_SESSION,
+            refused_lately=thread.refusals
+            and ledger.count_refused(self.db, self.now - timing.REFUSALS_COUNT_FOR_S),
         )
 
     def price(self, request: Request) -> Price:
@@ -161,7 +163,7 @@ def ttl_in_use(situations: Situations, session: str, owner: Owner) -> TtlChoice 
     """The choice that must stand, because a switch would lose a cache. None if any will do."""
     thread = threads.find_thread(situations.db, session, MAIN)
     if thread and (thread.owner.pid == owner.pid or situations.now < thread.expires_at):
-        return thread.facts.ttl_choice or TtlChoice()
+        return threads.choice_in_force(thread) or TtlChoice()
     return None
 
 
@@ -170,23 +172,21 @@ def ttl_of_parent(situations: Situations, project: str, tokens: int) -> TtlChoic
     for thread in threads.warm_session_threads(situations.db, situations.now):
         is_alike = abs(thread.prefix_tokens - tokens) < FORK_SIZE_SHARE * tokens
         if thread.is_main and thread.project == project and is_alike:
-            return thread.facts.ttl_choice or TtlChoice()
+            return threads.choice_in_force(thread) or TtlChoice()
     return None
 
 
 def choose_ttl(
-    situations: Situations, typical: Request, owner: Owner, obstacle: Reason | None
+    situations: Situations, first: Request, owner: Owner, obstacle: Reason | None
 ) -> TtlChoice:
-    """`typical` stands for the session's requests. If it could get no beat, there is no choice."""
-    price, now = situations.price(typical), situations.now
-    thread = step(None, RequestEnded(typical, owner, price), now)[0]
+    """`first` gives the session's model and folder. If it could get no beat, there is no choice."""
+    price, now = situations.price(first), situations.now
+    thread = typical_thread(first, owner, price)
     facts = Facts(prospect=Prospect.CERTAIN, obstacle=obstacle)
-    decision = situations.decide(step(thread, FactsReported(facts), now)[0])
-    habits = situations.habits(owner)
+    situation = situations.of(thread)
+    decision = decide(step(thread, FactsReported(facts), now)[0], situation, now)
     if decision.action is Action.STOP:
         return TtlChoice(reason=decision.reason)
     if not price.is_known:
         return TtlChoice(reason=Reason.UNPRICED)
-    if not habits.account.trust:
-        return TtlChoice(reason=Reason.LOSING_MONEY)
-    return habits.choose_ttl(price, situations.settings.limits, now)
+    return situations.habits(owner).choose_ttl(thread, situation, now)

@@ -57,7 +57,7 @@ def _publish(thread: Thread, situations: Situations) -> None:
         beats=ledger.totals(situations.db, situations.now, session=thread.session).beats,
         collapse=before and before.collapse,
         verdict=verdict_of(decision),
-        ttl_choice=msgspec.to_builtins(thread.facts.ttl_choice),  # only the plugin reads this
+        ttl_choice=msgspec.to_builtins(threads.choice_in_force(thread)),  # for the plugin
     )
     if snapshot != before:
         save_snapshot(thread.session, snapshot)

@@ -1,5 +1,7 @@
 """The PostgreSQL schema. Append only: step N takes a database from version N - 1 to N."""
 
+from warmline.store.ledger import count_sql, totals_sql
+
 _PLACE = """
     host text NOT NULL,
     project text NOT NULL,
@@ -86,13 +88,9 @@ FROM (
 """
 
 
-def _count(kind: str) -> str:
-    return f"count(*) FILTER (WHERE kind = '{kind}')"
-
-
 def _usd(kind: str) -> str:
     """SQL for a kind's total: 0 if there are no such events, and NULL if none has a price."""
-    return f"CASE {_count(kind)} WHEN 0 THEN 0 ELSE sum(usd) FILTER (WHERE kind = '{kind}') END"
+    return f"CASE {count_sql(kind)} WHEN 0 THEN 0 ELSE sum(usd) FILTER (WHERE kind = '{kind}') END"
 
 
 def _totals(view: str, groups: str) -> str:
@@ -100,12 +98,12 @@ def _totals(view: str, groups: str) -> str:
     return f"""
     CREATE VIEW warmline.{view} AS
     SELECT {groups},
-        {_count("request")} AS requests,
+        {count_sql("request")} AS requests,
         sum(usd) FILTER (WHERE kind = 'request') AS bill_usd,
-        {_count("collapse")} AS collapses,
+        {count_sql("collapse")} AS collapses,
         coalesce(sum(tokens) FILTER (WHERE kind = 'collapse'), 0)::bigint AS lost_tokens,
         {_usd("collapse")} AS waste_usd,
-        {_count("beat")} AS beats,
+        {count_sql("beat")} AS beats,
         {_usd("beat")} AS beats_usd,
         {_usd("return")} AS saved_usd,
         {_usd("return")} - {_usd("beat")} AS net_usd,
@@ -171,19 +169,20 @@ FROM (
 ) AS every_event;
 """
 
+_MONEY = totals_sql(_usd)
 TOTALS = f"""
-    {_count("request")} AS requests,
+    {count_sql("request")} AS requests,
     sum(usd) FILTER (WHERE kind = 'request') AS bill_usd,
-    {_count("collapse")} AS collapses,
+    {count_sql("collapse")} AS collapses,
     coalesce(sum(tokens) FILTER (WHERE kind = 'collapse'), 0)::bigint AS lost_tokens,
     {_usd("collapse")} AS waste_usd,
-    {_count("beat")} AS beats,
-    {_usd("beat")} + {_usd("compaction")} AS beats_usd,
-    {_usd("return")} AS saved_usd,
-    {_usd("return")} + {_usd("ttl_gain")} - {_usd("beat")} - {_usd("compaction")} AS net_usd,
+    {_MONEY["beats"]} AS beats,
+    {_MONEY["spent_usd"]} AS beats_usd,
+    {_MONEY["saved_usd"]} AS saved_usd,
+    {_MONEY["net_usd"]} AS net_usd,
     count(*) FILTER (WHERE usd IS NULL AND kind IN ('request', 'beat', 'compaction')) AS unpriced,
-    {_count("compaction")} AS compactions,
-    {_usd("ttl_gain")} AS ttl_usd"""
+    {_MONEY["compactions"]} AS compactions,
+    {_MONEY["ttl_usd"]} AS ttl_usd"""
 
 _TEAM_VIEWS = "".join(
     f"CREATE OR REPLACE VIEW warmline.{view} AS"

@@ -154,7 +154,7 @@ class Worker:
     def totals(self) -> ApiTotals:
         """This process's own figures, so that those of several processes add up."""
         with self.in_ledger, reading() as db:
-            return api_totals(db, self.route.owner.id, self._made_at - DAY_S)
+            return api_totals(db, time.time(), self.route.owner.id, self._made_at - DAY_S)
 
     def _run(self) -> None:
         with logging_errors("publish its metrics"):

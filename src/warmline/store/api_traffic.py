@@ -18,6 +18,7 @@ from warmline.core.program_pauses import Lessons
 from warmline.core.request import Request
 from warmline.core.thread import Thread
 from warmline.core.timing import DAY_S
+from warmline.store import ledger
 from warmline.store.api_log import SDK_ROUTE, log_folder
 from warmline.store.paths import home, write_private
 
@@ -64,26 +65,19 @@ def count_stop(db: Connection, owner: str, reason: str) -> None:
     )
 
 
-def api_totals(db: Connection, owner: str = EVERY_OWNER, since: float = 0) -> ApiTotals:
+def api_totals(db: Connection, now: float, owner: str = EVERY_OWNER, since: float = 0) -> ApiTotals:
     """`since` only saves work: give a time before the owner's first beat."""
     beats, values = "FROM beats WHERE time >= ? AND owner GLOB ?", (since, owner)
     answered = f"SELECT outcome, count(*) {beats} AND state = 'answered' GROUP BY 1"
-    lost_beats, spent_usd = db.execute(
-        f"SELECT total(state = 'lost'), total(cost_usd) {beats} AND state IN ('answered', 'lost')",
-        values,
-    ).fetchone()
-    (saved_usd,) = db.execute(
-        "SELECT total(saved_usd) FROM returns WHERE (session, thread, gap_start) IN"
-        f" (SELECT session, thread, gap_start {beats})",
-        values,
-    ).fetchone()
+    (lost_beats,) = db.execute(f"SELECT count(*) {beats} AND state = 'lost'", values).fetchone()
+    money = ledger.totals(db, now, since, owner=owner)
     collapses = "SELECT cause, count(*) FROM api_collapses WHERE owner GLOB ? GROUP BY 1"
     stops = "SELECT reason, sum(count) FROM api_stops WHERE owner GLOB ? GROUP BY 1"
     return ApiTotals(
         beats=dict(db.execute(answered, values)),
-        lost_beats=int(lost_beats),
-        spent_usd=spent_usd,
-        saved_usd=saved_usd,
+        lost_beats=lost_beats,
+        spent_usd=money.spent_usd,
+        saved_usd=money.saved_usd,
         collapses=dict(db.execute(collapses, (owner,))),
         stops=dict(db.execute(stops, (owner,))),
     )

@@ -1,9 +1,10 @@
 """The ledger's history: every beat, how each gap with beats ended, and recent decisions."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from math import inf
+from operator import add
 from sqlite3 import Connection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -51,13 +52,18 @@ class TtlGain(Struct, frozen=True):
 
 
 class Totals(Struct, frozen=True):
-    beats: int
-    spent_usd: float  # on beats and compactions
-    saved_usd: float
-    net_usd: float  # `saved_usd` and `ttl_usd`, less `spent_usd`
-    unpriced_beats: int
+    """What warmline has spent and saved. Every screen, metric and export shows these sums."""
+
+    beats: int = 0
+    spent_usd: float = 0  # on beats and compactions
+    saved_usd: float = 0
+    net_usd: float = 0  # `saved_usd` and `ttl_usd`, less `spent_usd`
+    unpriced_beats: int = 0
     ttl_usd: float = 0  # gained, or lost, by the TTLs that warmline chose
     compactions: int = 0
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*map(add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
 
 
 class Waiting(Struct, frozen=True):
@@ -186,6 +192,11 @@ def misses_in_a_row(
     return sessions
 
 
+def count_refused(db: Connection, since: float) -> int:
+    query = "SELECT count(*) FROM beats WHERE time >= ? AND status IS NOT NULL"
+    return int(db.execute(query, (since,)).fetchone()[0])
+
+
 def save_return(db: Connection, session: str, thread: str, ending: Ending) -> None:
     """Record how a gap ended, if it had beats."""
     gap_start, *values = msgspec.structs.astuple(ending)
@@ -233,21 +244,70 @@ def waiting(db: Connection, now: float, since: float = 0, session: str = "") -> 
     return Waiting(*db.execute(query, (now, *values)).fetchone())
 
 
-def totals(
-    db: Connection, now: float, since: float = 0, session: str = "", until: float = inf
-) -> Totals:
+def count_sql(kind: str) -> str:
+    return f"count(*) FILTER (WHERE kind = '{kind}')"
+
+
+def totals_sql(usd: Callable[[str], str]) -> dict[str, str]:
+    """Each field of `Totals` as SQL over rows of (kind, usd), for SQLite and PostgreSQL alike.
+
+    `usd` gives the sum of one kind.
+    """
+    return {
+        "beats": count_sql("beat"),
+        "spent_usd": f"{usd('beat')} + {usd('compaction')}",
+        "saved_usd": usd("return"),
+        "net_usd": f"{usd('return')} + {usd('ttl_gain')} - {usd('beat')} - {usd('compaction')}",
+        "unpriced_beats": "count(*) FILTER (WHERE usd IS NULL AND kind = 'beat')",
+        "ttl_usd": usd("ttl_gain"),
+        "compactions": count_sql("compaction"),
+    }
+
+
+_SUMS = ", ".join(totals_sql(lambda kind: f"total(usd) FILTER (WHERE kind = '{kind}')").values())
+
+
+def totals_by(
+    db: Connection,
+    keys: Sequence[str],
+    now: float,
+    since: float = 0,
+    session: str = "",
+    until: float = inf,
+    owner: str = "",
+) -> dict[tuple[Any, ...], Totals]:
+    """The one query of money. `keys` are SQL over time, session, thread and project.
+
+    A cost counts at the time of its beat, and a saving at that of its return. `owner` is a GLOB.
+    """
     where, values = within(since, session)
     if until < inf:
         where, values = f"{where} AND time < ?", (*values, until)
-    sent, compactions, unpriced, spent = db.execute(
-        "SELECT count(*), total(is_compaction), total(cost_usd IS NULL AND NOT is_compaction),"
-        f" total(cost_usd) FROM beats WHERE {SENT} AND {where}",
-        (now, *values),
-    ).fetchone()
-    saved = db.execute(f"SELECT total(saved_usd) FROM returns WHERE {where}", values).fetchone()[0]
-    gained = db.execute(f"SELECT total(usd) FROM ttl_gains WHERE {where}", values).fetchone()[0]
-    net, compactions = saved + gained - spent, int(compactions)
-    return Totals(sent - compactions, spent, saved, net, int(unpriced), gained, compactions)
+    # A return belongs to the project and the owner of its gap's beats.
+    of_gap = f"FROM beats WHERE ({_GAP}) = (returns.session, returns.thread, returns.gap_start)"
+    entries = f"""
+        SELECT time, session, thread, project, owner,
+            iif(is_compaction, 'compaction', 'beat') AS kind, cost_usd AS usd
+        FROM beats WHERE {SENT} AND {where}
+        UNION ALL SELECT time, session, thread, (SELECT project {of_gap}), (SELECT owner {of_gap}),
+            'return', saved_usd FROM returns WHERE {where}
+        UNION ALL SELECT time, session, 'main', project, '', 'ttl_gain', usd
+        FROM ttl_gains WHERE {where}"""
+    query = f"SELECT {', '.join([*keys, _SUMS])} FROM ({entries})"
+    query += " WHERE owner GLOB ?" * bool(owner) + f" GROUP BY {', '.join(keys)}" * bool(keys)
+    rows = db.execute(query, (now, *values * 3, *filter(None, [owner])))
+    return {row[: len(keys)]: Totals(*row[len(keys) :]) for row in rows}
+
+
+def totals(
+    db: Connection,
+    now: float,
+    since: float = 0,
+    session: str = "",
+    until: float = inf,
+    owner: str = "",
+) -> Totals:
+    return totals_by(db, (), now, since, session, until, owner)[()]
 
 
 def add_ttl_gain(db: Connection, gain: TtlGain) -> None:

@@ -58,7 +58,7 @@ def render_backtest(result: Backtest, compares: bool) -> RenderableType:
 def _setups(comparison: Comparison, advice: Recommendation | None) -> Iterator[RenderableType]:
     if not comparison.is_enough:
         return
-    present = advice.present if advice else Setup(False, comparison.latest_ttl)
+    present = advice.present if advice else Setup(False, comparison.own_ttl)
     present_usd = comparison.bill_usd(present)
     grid = table(day_span(comparison.start, comparison.end), ">Beats?", ">Bill", ">Saves", "")
     for option in comparison.options:

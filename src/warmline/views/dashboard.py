@@ -102,8 +102,8 @@ COLUMNS = (
     Column("", BAR_CELLS, 72, _bar),
     Column("Left", 5, 0, _left),
     Column("Next", 5, 56, _next_beat),
-    Column("Beats", 5, 80, lambda thread, now: Text(f"{thread.beats:,}")),
-    Column("Spent", 6, 100, lambda thread, now: Text(dollars(thread.beats_usd))),
+    Column("Beats", 5, 80, lambda thread, now: Text(f"{thread.today.beats:,}")),
+    Column("Spent", 6, 100, lambda thread, now: Text(dollars(thread.today.spent_usd))),
 )
 
 

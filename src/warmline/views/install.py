@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from warmline.analysis.setups import AUTO, Recommendation, Setup, Verdict
 from warmline.core.limits import Limits
 from warmline.views.recommendation import caveat, how, what_to_do, why
+from warmline.wording.decisions import NEEDS_THE_MACHINE
 from warmline.wording.quantities import dollars
 
 _KEEPS = "While you are away, warmline keeps a session's prompt cache warm with beats. A beat is"
@@ -57,12 +58,13 @@ def terms(limits: Limits) -> list[tuple[str, str]]:
     guard = "" if ceiling is None else f" They stop when a limit is over {ceiling:g}% used."
     cost = (
         "A beat costs about $0.03 for a 150k-token session on Opus 5.6. Coming back to a cold "
-        "cache costs an extra $0.72 (5m cache lifetime) or $1.17 (1h). Unless you ask for a hold, "
-        f"the beats of one break never cost more than that. {allowance}"
+        "cache costs an extra $0.72 (5m cache lifetime) or $1.17 (1h). Unless you ask for a hold "
+        f"or let warmline pick the lifetime, the beats of one break never cost more. {allowance}"
     )
     return [
         ("Cost", cost),
         ("Limits", f"Beats count against a subscription's usage limits.{guard}"),
+        ("Needs", NEEDS_THE_MACHINE),
         ("Terms", "Subscription terms restrict automated use, and don't say if beats count."),
         ("To stop", "`warmline pause` for now, `warmline uninstall` for good."),
     ]
@@ -93,8 +95,9 @@ def ttl_question(advice: Recommendation) -> Question:
     may_be_subscription = advice.may_be_subscription or not advice.comparison
     offer = "warmline can pick each new session's cache lifetime: 5m with beats, or 1h."
     warning = (
-        " On a subscription, 5m means up to 12 beats an hour, and how much each counts against "
-        "your limits is not published."
+        " On a subscription, 5m means that beats make up Claude Code's hour in each break, while "
+        "this computer is awake and the session open. That is up to 12 beats an hour, and how much "
+        "each counts against your limits is not published."
     )
     return Question(
         key="ttl",

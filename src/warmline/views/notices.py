@@ -85,7 +85,8 @@ def collapse_notice(miss: MissedTurn, units: LimitUnits) -> str:
     notice += f" {_why_it_expired(miss.expiry, collapse)}"
     if miss.expiry.ttls_s:
         ours, clients = map(duration, miss.expiry.ttls_s)
-        notice += f" warmline chose the {ours} lifetime; Claude Code's {clients} would have lasted."
+        notice += f' warmline chose the {ours} lifetime (ttl = "auto");'
+        notice += f" Claude Code's {clients} would have lasted."
     return notice
 
 
@@ -93,8 +94,10 @@ def _why_it_expired(expiry: Expiry, collapse: Collapse) -> str:
     back_at, stop = collapse.time, expiry.stop
     if expiry.has_slept:
         return "This computer was asleep or Claude Code suspended, so no beat could be sent."
+    if expiry.was_closed:
+        return "The session was closed, and only an open one can be kept warm."
     if stop is None:
-        return "A beat was due, but was not sent in time. `warmline doctor` checks for faults."
+        return "A beat was due, but was not sent in time, as when the computer is busy or asleep."
     ended = f"It ended at {day_and_time(expiry.at, back_at)}"
     if stop.reason is Reason.PAUSED and not expiry.is_paused:
         return f"{ended}, while warmline was paused."

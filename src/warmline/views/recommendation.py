@@ -15,6 +15,8 @@ from warmline.analysis.setups import (
     Setup,
     Verdict,
 )
+from warmline.core.timing import DAY_S
+from warmline.views.terminal import day_span
 from warmline.wording.quantities import count, dollars
 
 _SWITCHES = {
@@ -37,11 +39,11 @@ def what_to_do(advice: Recommendation) -> str:
     if advice.verdict is Verdict.UNPRICED:
         return "Without a price for your models, warmline can't say whether keeping warm pays."
     switch = _SWITCHES[present.is_on, advised.is_on]
-    if advised.ttl == present.ttl:
-        return f"{switch}."
+    is_new = advised.ttl != present.ttl
     if advised.ttl == AUTO:
-        return f"{switch}, and let it pick each session's cache lifetime."
-    return f"{switch}, and switch to the {advised.ttl} cache lifetime."
+        picking = "pick" if is_new else "go on picking"
+        return f"{switch}, and let it {picking} each session's cache lifetime."
+    return f"{switch}, and {'switch to' if is_new else 'stay on'} the {advised.ttl} cache lifetime."
 
 
 def why(advice: Recommendation) -> str:
@@ -60,13 +62,17 @@ def why(advice: Recommendation) -> str:
     is_off = advice.verdict is Verdict.KEEP and not advice.advised.is_on
     effect = f"{'saves only' if is_off else 'saves'} {amount}"
     if advice.gain_usd < 0:
-        effect = f"{'loses' if is_off else 'loses only'} {amount}"
+        effect = f"loses {amount}"
     if abs(advice.gain_usd) < 0.005:
         effect = "makes no difference"
     elif advice.verdict is Verdict.KEEP and advice.present.ttl == AUTO:
         effect += f", against the {advice.baseline_ttl} lifetime alone"
     subject = "that" if advice.verdict is Verdict.CHANGE else "it"
-    return f"In a replay of {period(comparison)}, {subject} {effect}."
+    said = f"In a replay of {period(comparison)}, {subject} {effect}."
+    low_usd, high_usd = advice.gain_usd - advice.margin_usd, advice.gain_usd + advice.margin_usd
+    if advice.gain_usd >= 0.005 and low_usd <= -0.005:
+        said += f" The likely range includes a loss: {dollars(low_usd)} to {dollars(high_usd)}."
+    return said
 
 
 def how(advice: Recommendation) -> str:
@@ -79,6 +85,8 @@ def how(advice: Recommendation) -> str:
         steps.append("run `warmline uninstall`")
     elif picks:
         steps.append("run `warmline config set ttl auto`")
+    elif present.ttl == AUTO != advised.ttl:
+        steps.append("run `warmline config set ttl default`")
     if setting := ttl_setting(advice):
         steps.append(f"set `{setting}` in Claude Code's settings.json")
         if advice.overriding_variable:
@@ -97,12 +105,18 @@ def caveat(advice: Recommendation) -> str:
 def ttl_setting(advice: Recommendation) -> str:
     """The line for Claude Code's settings.json, or "" if its TTL needs no change there."""
     ttl = advice.advised.ttl
-    return "" if ttl in (advice.present.ttl, AUTO) else f'"promptCacheTtl": "{ttl}"'
+    return (
+        ""
+        if ttl in (advice.present.ttl, advice.baseline_ttl, AUTO)
+        else f'"promptCacheTtl": "{ttl}"'
+    )
 
 
 def period(comparison: Comparison) -> str:
     days = "day" if comparison.days == 1 else count(comparison.days, "day")
-    return f"your last {days} of work"
+    if comparison.end - comparison.start < (2 * comparison.days + 7) * DAY_S:
+        return f"your last {days} of work"
+    return f"the {days} of work spread over {day_span(comparison.start, comparison.end)}"
 
 
 def setup_name(setup: Setup) -> str:

@@ -20,6 +20,7 @@ from warmline.store.ledger import Totals
 from warmline.views.terminal import plain
 from warmline.wording.decisions import (
     KEEP_WHOLE,
+    NEEDS_THE_MACHINE,
     describe_level,
     remedy,
     share_of_limit,
@@ -195,8 +196,8 @@ def describe_order(
 ) -> list[Text]:
     """Describes an order, and then its effect on each session."""
     headline = describe_control(control, names, now)
-    if control.mode is Mode.PAUSE:  # it stops everything but a compaction that is owed
-        effects = [each for each in effects if each.decision.reason is Reason.COMPACTION_OWED]
+    if control.mode is Mode.PAUSE:
+        effects = []
     is_futile = all(e.decision.action is Action.STOP and not e.lasts for e in effects)
     if control.until and effects and is_futile:
         until = day_and_time(control.until, now)
@@ -212,6 +213,8 @@ def describe_order(
         lines.append(Text(f"  and {len(rest):,} more{cost}"))
     if end := _earliest_end(effects):
         lines.append(Text(f"But {_describe_end(end, now)}. `warmline config` shows it.", "yellow"))
+    if control.until and not (effects and is_futile):
+        lines.append(Text(NEEDS_THE_MACHINE, "dim"))
     if any(effect.ends_in_compaction for effect in effects):
         lines.append(Text(KEEP_WHOLE))
     return lines
@@ -245,8 +248,6 @@ def _describe_end(end: EarlyEnd, now: float) -> str:
 
 
 def _describe_effect(effect: HoldEffect) -> Text:
-    if effect.decision.reason is Reason.COMPACTION_OWED and not effect.ends_in_compaction:
-        return Text(f"it is still compacted, as {why(effect.decision)}. {remedy(effect.decision)}")
     said = _describe_beats(effect)
     if effect.ends_in_compaction:
         said.append("" if said.plain.endswith(".") else ".")

@@ -16,6 +16,7 @@ _NAMES = {FIVE_HOUR: "5-hour", WEEKLY: "weekly", "requests": "request", "spend_l
 _SENTENCES = {
     Reason.WORTH_IT: "a beat is likely to pay for itself",
     Reason.HELD: "you asked for a hold",
+    Reason.PROMISED: "warmline shortened the cache lifetime, so it makes up Claude Code's hour",
     Reason.UNPRICED_ALLOWED: "you allowed beats at an unknown price",
     Reason.REQUESTED: "you asked for a beat",
     Reason.COMPACTION_OWED: "Claude Code would have done so after 54 idle minutes",
@@ -82,9 +83,10 @@ _SENTENCES = {
     Reason.OUTLIVES_TTL: "your caches outlast their lifetime anyway",
 }
 _HOLD = "A hold keeps it warm anyway, such as `warmline hold 2h`."
+NEEDS_THE_MACHINE = "This computer must stay awake, and a closed session can't be kept warm."
 KEEP_WHOLE = (
     "A longer hold keeps it whole. So does `warmline config set keep_full_context true`, "
-    "for as long as beats pay."
+    'for as long as beats pay. Claude Code\'s "idleCompaction": false turns this compaction off.'
 )
 _REMEDIES = {
     Reason.NOT_WORTH_IT: _HOLD,
@@ -101,7 +103,7 @@ _REMEDIES = {
     Reason.OVER_BUDGET: "`warmline config set daily_budget_usd DOLLARS` changes it.",
 }
 # The setting behind each limit that applies only once the user has set it.
-_SETTINGS = {
+_SETTINGS: dict[Reason | None, str] = {
     Reason.OUTSIDE_HOURS: "active_hours",
     Reason.MOST_BEATS: "max_beats",
     Reason.IDLE_TOO_LONG: "max_idle",
@@ -161,7 +163,8 @@ def why(decision: Decision) -> str:
     if window := decision.window:
         used = f"your {limit_name(window.kind)} is {window.percent:.0f}% used"
         if decision.action is not Action.STOP:
-            return f"{used}, but a hold goes on until {decision.hold_percent:g}%"
+            keeper = "a hold" if reason is Reason.HELD else "the hour of a shortened lifetime"
+            return f"{used}, but {keeper} goes on until {decision.hold_percent:g}%"
         return f"{used} (resets {time.strftime('%a %H:%M', time.localtime(window.resets_at))})"
     if appraisal and reason is Reason.WORTH_IT:
         return f"worth it, at {beat_price(appraisal.beat_usd)} a beat"
@@ -199,6 +202,8 @@ def verdict(decision: Decision) -> str:
 def why_this_ttl(choice: TtlChoice) -> str:
     if choice.ttl_s is None:
         reason = f": {_SENTENCES[choice.reason]}" if choice.reason else ""
+        if setting := _SETTINGS.get(choice.reason):
+            reason = f": your {setting} could stop the beats that a shorter one needs"
         return f"the cache lifetime is left to Claude Code{reason}"
     chosen = f"warmline chose the {duration(choice.ttl_s)} cache lifetime"
     if choice.margin_usd <= 0 or not choice.pauses:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from warmline.core.cache import Price
 from warmline.core.collapse import Cause, Change, Field
 from warmline.core.request import Request, Usage
@@ -46,6 +48,12 @@ CLIENT_CHANGES = {
     "betas_changed": Change(Cause.SETTING_CHANGED, "beta headers changed", False),
     "extra_body_changed": Change(Cause.SETTING_CHANGED, "extra body changed", False),
 }
+
+
+def idle_compaction(least_tokens: int | None) -> IdleCompaction:
+    """The rule under CLAUDE_CODE_IDLE_COMPACT_MIN_TOKENS, whose floor is 100k."""
+    least_tokens = max(100_000, least_tokens or IDLE_COMPACTION.least_tokens)
+    return replace(IDLE_COMPACTION, least_tokens=least_tokens)
 
 
 def thinks_on_a_budget(model: str, is_adaptive_off: bool) -> bool:

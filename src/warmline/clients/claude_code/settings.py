@@ -36,6 +36,8 @@ class _File(Struct, rename="camel"):
     plugin_configs: dict[str, _PluginConfig] = {}
     prompt_cache_ttl: object = None
     prompt_suggestion_enabled: object = None
+    idle_compaction: object = None
+    auto_compact_enabled: object = None
 
 
 class Setting(NamedTuple):
@@ -76,6 +78,14 @@ class ClientSettings:
         return self.variable("CLAUDE_CODE_PROMPT_CACHE_TTL") or _first(
             "promptCacheTtl", self._files, lambda file: file.prompt_cache_ttl
         )
+
+    def compacts_when_idle(self) -> bool:
+        switches = (
+            _first("idleCompaction", self._files, lambda file: file.idle_compaction),
+            _first("autoCompactEnabled", self._files, lambda file: file.auto_compact_enabled),
+        )
+        bans = map(self.variable, ("DISABLE_AUTO_COMPACT", "DISABLE_COMPACT"))
+        return all(each.is_on for each in switches if each) and not any(b and b.is_on for b in bans)
 
     def may_suggest_prompts(self) -> bool:
         """Whether an interactive turn may be followed by a request for a prompt suggestion."""

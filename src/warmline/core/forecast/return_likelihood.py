@@ -89,6 +89,7 @@ class Signs(Struct, frozen=True, kw_only=True, gc=False):
     reply_s: float = 0  # a quick "done" ends a task; a long reply asks to be answered
     earlier_pauses: int = 0  # how many long pauses this session has had
     tidiness: float = 0  # how often the person closes one session before starting the next
+    is_replaced: bool = False  # the person has started a newer session in the same folder
 
 
 def waits_on_work(thread: Thread) -> bool:

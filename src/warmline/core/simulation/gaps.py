@@ -5,14 +5,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmline.core.cache import Price
 from warmline.core.collapse import SERVER_LABELS
 from warmline.core.forecast.evidence import CacheFinding, cache_finding, continues
-from warmline.core.request import MAIN, Pass, Request
+from warmline.core.request import MAIN, Pass, Preceding, Request, Usage, Wait
+from warmline.core.savings import USUAL_HEAD_TOKENS
+from warmline.core.thread import IdleCompaction
 
 # For each session, the times at which real beats hit, in order.
 Renewals = Mapping[str, list[float]]
+
+# What a compaction costs, as measured on 162 real ones. The session starts again from its opening
+# size, with a summary and files to read anew, and takes a few requests to find its place.
+MOST_OPENING_TOKENS = 60_000  # a resumed session opens with its whole past
+RESTART_TOKENS = 30_000
+RESTART_REQUESTS = 3
+RESTART_OUTPUT_TOKENS = 300
 
 
 class Summed(Struct, frozen=True, gc=False):
@@ -60,6 +70,13 @@ class Gap(Struct, gc=False):
     found: CacheFinding | None = None  # how the return found the cache
     next_session_at: float = inf
     age_s: float = inf  # of the cache at a return that could use it: since a request or real beat
+    compaction_usd: float = 0  # for one that the log does not hold, and today's client would make
+
+    def is_left_idle(self, rule: IdleCompaction) -> bool:
+        """Whether the client would compact the session in this gap, on its own lifetime."""
+        request = self.request
+        is_large = request.prefix_tokens >= rule.least_tokens and not request.expectation
+        return is_large and request.waits_on is Wait.USER and self.idle_s > rule.after_s
 
     @property
     def length_s(self) -> float:
@@ -99,6 +116,68 @@ def main_gaps(
         position = bisect(session_starts, gap.request.start)
         gap.next_session_at = session_starts[position] if position < len(session_starts) else inf
     return gaps
+
+
+def with_idle_compactions(
+    rows: Sequence[TraceRow],
+    gaps: list[Gap],
+    rule: IdleCompaction,
+    summary_tokens: int,
+    until: float,
+) -> tuple[list[TraceRow], dict[int, float]]:
+    """The rows as a client with idle compaction would have sent them, and what each one cost.
+
+    A compaction shrinks every later request of its session. Costs are by the row's `id(request)`.
+    """
+    counts = {id(row.request): row.requests for row in rows if row.summed}
+    openings: dict[str, int] = {}
+    dropped: dict[str, int] = {}  # by session, the logged tokens that its context no longer holds
+    restarts: dict[str, int] = {}  # by session, the size at which its next request starts again
+    changed: dict[int, Request] = {}
+    costs_usd = {}
+    for gap in gaps:
+        logged, session = gap.request, gap.request.session
+        request, opening = logged, openings.setdefault(session, logged.prefix_tokens)
+        if logged.after_compact:
+            dropped.pop(session, None)
+        elif session in dropped:
+            is_restart = restarts.pop(session, None) is not None
+            request = _shrunk(logged, dropped[session], counts.get(id(logged), 1), is_restart)
+            changed[id(logged)] = request
+        is_over = gap.next and gap.next.request.after_compact  # the log has this one already
+        if is_over or gap.is_cut or logged.start + rule.after_s > until or not gap.price:
+            continue
+        if (
+            replace(gap, request=request).is_left_idle(rule)
+            if session in dropped
+            else gap.is_left_idle(rule)
+        ):
+            restarts[session] = tokens = min(opening, MOST_OPENING_TOKENS) + RESTART_TOKENS
+            dropped[session] = logged.prefix_tokens - tokens
+            extra = RESTART_REQUESTS if gap.next else 0
+            read = request.prefix_tokens + extra * tokens
+            usage = Usage(0, read, 0, 0, summary_tokens + extra * RESTART_OUTPUT_TOKENS)
+            costs_usd[id(request)] = gap.price.cost_usd(usage)
+    shrunk = [
+        replace(row, request=new) if (new := changed.get(id(row.request))) else row for row in rows
+    ]
+    return shrunk, costs_usd
+
+
+def _shrunk(request: Request, tokens: int, requests: int, is_restart: bool) -> Request:
+    """A request, or a sum of several, without so many tokens of its context."""
+    usage = request.usage
+    tokens = min(tokens, max(0, request.prefix_tokens - RESTART_TOKENS))
+    cached = max(0, usage.cached_tokens - tokens * requests)
+    head = min(usage.cache_read, USUAL_HEAD_TOKENS, cached)
+    read = head if is_restart else max(head, usage.cache_read - tokens * requests)
+    writes = (0, cached - read) if usage.cache_write_long else (cached - read, 0)
+    return replace(
+        request,
+        usage=Usage(usage.input, read, *writes, usage.output),
+        context_tokens=request.prefix_tokens - tokens,
+        events=request.events | Preceding.COMPACTION * is_restart,
+    )
 
 
 def first_gaps(gaps: Sequence[Gap]) -> list[Gap]:

@@ -13,26 +13,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.core.cache import Price
-from warmline.core.events import (
-    BeatWithdrawn,
-    FactsReported,
-    Halted,
-    RequestEnded,
-    Reviewed,
-    SendBeat,
-    WakeAt,
-)
+from warmline.core.events import BeatWithdrawn, Halted, Reviewed, SendBeat, WakeAt
 from warmline.core.forecast.return_likelihood import PRIOR, Weights
-from warmline.core.habits import IMAGINED, Habits, imagined_hit
+from warmline.core.habits import IMAGINED, Habits, imagined_hit, typical_thread
 from warmline.core.limits import Limits, Spending
 from warmline.core.machine import step
 from warmline.core.policy import Situation, idle_compaction
 from warmline.core.reasons import Reason
-from warmline.core.request import Expectation, Request
-from warmline.core.savings import USUAL_HEAD_TOKENS
+from warmline.core.request import Request
 from warmline.core.simulation.gaps import Gap, first_gaps
 from warmline.core.simulation.scoring import World
-from warmline.core.thread import BeatShape, Facts, Prospect, Thread
+from warmline.core.thread import Thread
 from warmline.core.timing import DAY_S, QUIET_S
 
 
@@ -56,7 +47,7 @@ class Replay:
         prior: Weights = PRIOR,
         chooses_ttls: bool = False,
     ) -> None:
-        self.habits = Habits()
+        self.habits = Habits(own_ttl_s=world.own_ttl_s)
         self.ttls: dict[str, int] = {}  # by session, as they are chosen
         self._programs = Habits(of_programs=True)  # as on the live route, these learn nothing
         self._chooses_ttls = chooses_ttls
@@ -65,10 +56,6 @@ class Replay:
         self.played: list[Played] = []
         self._world, self._limits, self._prior = world, limits, prior
         self._stand_in, self._utc_offset_s = stand_in, utc_offset_s
-        # The reference rules fix the head, whatever the logged requests read.
-        head_tokens = USUAL_HEAD_TOKENS if world.is_reference else None
-        facts = Facts(idle_compaction=world.idle_compaction, head_tokens=head_tokens)
-        self._facts = FactsReported(facts)
         self._threads: dict[str, Thread] = {}  # by session
         self._timers: list[tuple[float, int, Played]] = []
         self._order = count()
@@ -89,8 +76,9 @@ class Replay:
         """As on a live route, a model that takes no beat keeps the client's own TTL."""
         request, price = gap.request, gap.price
         if price and not request.fast and not request.expectation:
-            ttl_s = self.habits.choose_ttl(price, self._limits, now).ttl_s
-            self.ttls[request.session] = ttl_s or price.rules.shortest_s
+            typical = typical_thread(request, IMAGINED, price)
+            choice = self.habits.choose_ttl(typical, self._situation(typical, price, now), now)
+            self.ttls[request.session] = choice.ttl_s or self._world.own_ttl_s
 
     def _open(self, gap: Gap, now: float) -> None:
         world, request = self._world, gap.request
@@ -98,14 +86,11 @@ class Replay:
         if before and before.beat:
             before = step(before, BeatWithdrawn(before.beat), now)[0]
             del self._reserved_usd[request.session]
-        if (ttl_s := world.ttl(gap)) != request.ttl_s:
-            request = replace(request, ttl_s=ttl_s)
-        price = gap.price or self._stand_in(request)
-        thread = step(before, RequestEnded(request, IMAGINED, price), now)[0]
-        if known := request.expectation:
-            thread = step(thread, FactsReported(_program_facts(request, known)), now)[0]
-        elif before is None:
-            thread = step(thread, self._facts, now)[0]
+        thread = world.opened(before, gap, gap.price or self._stand_in(request), now)
+        request, known = thread.request, request.expectation
+        is_long = self._limits.interval_s or gap.length_s > QUIET_S
+        if before is None or is_long:  # nothing is decided in any other gap
+            thread = world.with_facts(thread, now)
         self._threads[request.session] = thread
         finding = None if world.is_reference else gap.finding
         if not known:
@@ -113,7 +98,7 @@ class Replay:
         if gap.is_last_of_run:
             closed = Halted(Reason.CLOSED)
             self.habits.notice(step(thread, closed, now)[0], closed, now, self._prior)
-        elif gap.price and (self._limits.interval_s or gap.length_s > QUIET_S):
+        elif gap.price and is_long:
             self.played.append(Played(gap, gap.price))
             self._review(self.played[-1], now)
 
@@ -123,27 +108,22 @@ class Replay:
             session = played.gap.request.session
             if beat := self._threads[session].beat:
                 before = self._threads[session]
-                thread = step(before, imagined_hit(beat, played.price), now)[0]
+                thread = step(before, imagined_hit(before, beat, played.price), now)[0]
                 self._threads[session] = thread
-                self._spent_usd[self._day(now)] += thread.gap_usd - before.gap_usd
                 del self._reserved_usd[session]
+                if beat.is_compaction:  # the history holds its cost
+                    continue
+                self._spent_usd[self._day(now)] += thread.gap_usd - before.gap_usd
                 played.beat_times.append(now)
             self._review(played, now)
 
     def _review(self, played: Played, now: float) -> None:
         session = played.gap.request.session
         thread = self._threads[session]
-        if (rule := idle_compaction(thread)) and now >= thread.requested_at + rule.after_s:
+        rule = None if thread.promised_until else idle_compaction(thread)
+        if rule and now >= thread.requested_at + rule.after_s:
             return  # the client has compacted it
-        reserved = self._reserved_usd
-        habits = self._programs if thread.request.expectation else self.habits
-        situation = Situation(
-            price=played.price,
-            outlook=habits.outlook(thread, self._prior),
-            limits=self._limits,
-            spending=Spending(self._spent_usd[self._day(now)], sum(reserved.values())),
-            utc_offset_s=self._utc_offset_s(now),
-        )
+        reserved, situation = self._reserved_usd, self._situation(thread, played.price, now)
         self._threads[session], commands = step(thread, Reviewed(situation), now)
         for command in commands:
             if isinstance(command, SendBeat):
@@ -154,22 +134,22 @@ class Replay:
             if isinstance(command, WakeAt):
                 self._set_timer(command.at, played)
 
+    def _situation(self, thread: Thread, price: Price, now: float) -> Situation:
+        habits = self._programs if thread.request.expectation else self.habits
+        return Situation(
+            price=price,
+            outlook=habits.outlook(thread, self._prior),
+            limits=self._limits,
+            spending=Spending(self._spent_usd[self._day(now)], sum(self._reserved_usd.values())),
+            utc_offset_s=self._utc_offset_s(now),
+        )
+
     def _set_timer(self, at: float, played: Played) -> None:
         if at < played.gap.end:
             heappush(self._timers, (at, next(self._order), played))
 
     def _day(self, at: float) -> float:
         return (at + self._utc_offset_s(at)) // DAY_S
-
-
-def _program_facts(request: Request, known: Expectation) -> Facts:
-    prospect = Prospect.POSSIBLE if known.is_awaited else Prospect.NONE
-    return Facts(
-        prospect=Prospect.CERTAIN if known.is_certain else prospect,
-        held_until=known.held_until,
-        head_tokens=known.head_tokens,
-        shape=BeatShape(input_tokens=request.usage.input, caches_reply=False),
-    )
 
 
 def known_at(gap: Gap) -> float:

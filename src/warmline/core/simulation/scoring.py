@@ -1,18 +1,24 @@
 """What a schedule of beats would have saved, and the published schedules to compare with."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import ceil, inf
+from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from warmline.core.beat_cost import read_usd
+from warmline.core.beat_cost import usual_usd
 from warmline.core.cache import MILLION, Price
+from warmline.core.events import FactsReported, RequestEnded
 from warmline.core.forecast.evidence import Evidence
-from warmline.core.request import Wait
+from warmline.core.habits import IMAGINED
+from warmline.core.limits import Limits
+from warmline.core.machine import step
+from warmline.core.policy import needs_double_beats
+from warmline.core.request import Expectation, Request, Wait
 from warmline.core.savings import USUAL_HEAD_TOKENS, saving_usd
 from warmline.core.simulation.gaps import Gap
-from warmline.core.thread import IdleCompaction
-from warmline.core.timing import longest_period_s, slack_s
+from warmline.core.thread import BeatShape, Facts, IdleCompaction, Prospect, Thread, TtlChoice
+from warmline.core.timing import beats_to_last, longest_period_s, slack_s
 
 # Sums of epoch times are not exact.
 _ROUNDING_S = 1e-4
@@ -24,6 +30,9 @@ class World(Struct, frozen=True, kw_only=True):
     ttl_s: int | None = None  # in place of each thread's own
     session_ttls: Mapping[str, int] = {}  # the same, for each session
     is_reference: bool = False  # fixed constants and no logged hits, so that people compare
+    counts_collapses: bool = True  # if not, the bill is that of a cache that only ever expires
+    own_ttl_s: int = 0  # the one that the client would use by itself
+    compaction_shape: BeatShape | None = None
     evidence: Evidence = Evidence()
     idle_compaction: IdleCompaction | None = None
     until: float = inf  # the present, where a history runs up to it
@@ -34,16 +43,33 @@ class World(Struct, frozen=True, kw_only=True):
         ttl_s = self.session_ttls.get(gap.request.session) or self.ttl_s
         return ttl_s if ttl_s and (logged_s or self.is_reference) else logged_s
 
+    def opened(self, before: Thread | None, gap: Gap, price: Price, now: float) -> Thread:
+        """The thread as a gap's request leaves it."""
+        request = gap.request
+        if (ttl_s := self.ttl(gap)) != request.ttl_s:
+            request = replace(request, ttl_s=ttl_s)
+        return step(before, RequestEnded(request, IMAGINED, price), now)[0]
+
+    def with_facts(self, thread: Thread, now: float) -> Thread:
+        """Adds what a live route would have reported of the gap."""
+        request, chosen_s = thread.request, self.session_ttls.get(thread.session)
+        facts = Facts(
+            idle_compaction=self.idle_compaction,
+            head_tokens=USUAL_HEAD_TOKENS if self.is_reference else None,
+            own_ttl_s=self.own_ttl_s,
+            ttl_choice=TtlChoice(ttl_s=chosen_s) if chosen_s else None,
+            compaction_shape=self.compaction_shape if chosen_s else None,
+        )
+        if known := request.expectation:
+            facts = _program_facts(request, known)
+        thread = step(thread, FactsReported(facts), now)[0]
+        if self.is_reference or not needs_double_beats(thread, Limits()):
+            return thread
+        return step(thread, FactsReported(replace(facts, shape=BeatShape(requests=2))), now)[0]
+
     def is_compacted(self, gap: Gap) -> bool:
         rule = self.idle_compaction
-        return (
-            rule is not None
-            and not gap.request.expectation
-            and self.ttl(gap) == rule.ttl_s
-            and gap.request.waits_on is Wait.USER
-            and gap.request.prefix_tokens >= rule.least_tokens
-            and gap.idle_s > rule.after_s
-        )
+        return rule is not None and self.ttl(gap) == rule.ttl_s and gap.is_left_idle(rule)
 
     def latest_beat_s(self, ttl_s: int) -> float:
         """The cache's age past which a beat pays for a write. Reference rules allow no slack."""
@@ -69,6 +95,16 @@ class World(Struct, frozen=True, kw_only=True):
     def _outlived(self, gap: Gap) -> bool:
         finding = None if self.is_reference else gap.found
         return finding is not None and finding.hit and finding.age_s > finding.ttl_s
+
+
+def _program_facts(request: Request, known: Expectation) -> Facts:
+    prospect = Prospect.POSSIBLE if known.is_awaited else Prospect.NONE
+    return Facts(
+        prospect=Prospect.CERTAIN if known.is_certain else prospect,
+        held_until=known.held_until,
+        head_tokens=known.head_tokens,
+        shape=BeatShape(input_tokens=request.usage.input, caches_reply=False),
+    )
 
 
 class Stake(Struct, frozen=True, gc=False):
@@ -106,9 +142,8 @@ def stake(gap: Gap, world: World) -> Stake | None:
     prize_usd = 0 if world.is_compacted(gap) else world.expiry_usd(gap, price, ttl_s)
     open_until = min(gap.end, world.until)
     tidy_until = min(open_until, gap.next_session_at)
-    beat_usd = read_usd(gap.request.prefix_tokens, price)
-    if gap.request.expectation:  # a program's beat also pays for what follows its last marker
-        beat_usd += gap.request.usage.input * price.input / MILLION
+    now = gap.request.start
+    beat_usd = usual_usd(world.with_facts(world.opened(None, gap, price, now), now), price)
     return Stake(
         gap, price, ttl_s, beat_usd, prize_usd, open_until, tidy_until, world.latest_beat_s(ttl_s)
     )
@@ -133,7 +168,7 @@ def optimum(stake: Stake) -> list[float]:
     if not stake.prize_usd:
         return []
     period_s = longest_period_s(stake.ttl_s)
-    beats = ceil((stake.gap.idle_s - stake.ttl_s - _ROUNDING_S) / period_s)
+    beats = beats_to_last(stake.gap.idle_s - _ROUNDING_S, stake.ttl_s, period_s)
     if beats * stake.beat_usd >= stake.prize_usd:
         return []
     return [stake.gap.request.start + period_s * (beat + 1) for beat in range(beats)]
@@ -146,20 +181,12 @@ def bill_usd(gap: Gap, world: World) -> float:
         return 0
     if ttl_s is None:
         return price.cost_usd(gap.request.usage)
-    if not world.is_reference:
-        return _repriced_usd(gap, price, ttl_s, world) + _changed_expiry_usd(
-            gap, price, ttl_s, world
-        )
+    if world.counts_collapses:
+        billed_usd = _repriced_usd(gap, price, ttl_s, world) + gap.compaction_usd
+        return billed_usd + _changed_expiry_usd(gap, price, ttl_s, world)
     if gap.is_cut:
         return 0
     return _modelled_usd(gap, price, ttl_s) + world.expiry_usd(gap, price, ttl_s)
-
-
-def opening_usd(gap: Gap, world: World) -> float:
-    """A session's first write. The reference rules add it to the bill only to compare TTLs."""
-    if not (world.is_reference and gap.price and (ttl_s := world.ttl(gap))):
-        return 0
-    return gap.price.write_usd(max(0, gap.request.prefix_tokens - USUAL_HEAD_TOKENS), ttl_s)
 
 
 def _modelled_usd(gap: Gap, price: Price, ttl_s: int) -> float:

@@ -37,6 +37,7 @@ _SUFFIX = re.compile(
 _SEPARATOR = re.compile(r"[._ ]")
 _VERSION_FIRST = re.compile(r"^claude-([4-9](?:-\d)?)-([a-z]+)$")
 _FAMILY_FIRST = re.compile(r"^claude-([a-z]+)-(3(?:-\d)?)$")
+REGIONAL_FACTOR = 1.1  # for inference in one region, on a cloud or by `inference_geo`
 _BEDROCK_REGION = re.compile(r"(?:^|/)(?!global\.)[a-z-]+\.anthropic\.")
 _BEFORE_REGIONAL_PRICES = re.compile(r"claude-(?:3-.*|(?:opus|sonnet)-4(?:-1)?)")
 

@@ -8,6 +8,7 @@ from warmline.core.cache import CacheRules
 from warmline.core.request import Pass, Request, Usage
 from warmline.providers.anthropic.models import (
     FAST_FACTORS,
+    REGIONAL_FACTOR,
     canonical_model,
     is_regional,
     listed_rates,
@@ -24,7 +25,7 @@ ANTHROPIC = Provider(
     cache_name=canonical_model,
     rates=listed_rates,
     tier_factors={"fast": FAST_FACTORS},
-    us_only_factor=1.1,
+    us_only_factor=REGIONAL_FACTOR,
     is_regional=is_regional,
 )
 

@@ -4,13 +4,21 @@ import re
 
 from msgspec import Struct
 
+from warmline.clients.claude_code import behaviour
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage
 from warmline.core.thread import Thread, TtlChoice
 from warmline.providers.anthropic.models import may_be_fast
 from warmline.store.rate_limits import RateLimitReading
 
-SERVER_COMMAND = re.compile(r"\b(dev|serve|server|runserver|start|watch|up|tail -[fF])\b")
+# A background command that never ends, by one of its first words: `npm run dev`, `node server.js`.
+# A path such as /dev/null is no such word, nor is a branch's name, and `up -d` ends at once.
+SERVER_COMMAND = re.compile(
+    r"""(?:^|[;&|("']) \s* (?:\w+=\S*\s+)* (?!\s|(?:cd|git|echo|pytest)\s) (?:[^\s;&|]+\s+){0,4}
+    (?: (?:dev|serve|start|watch|up)(?::\S+)? | (?:run|http\.|\S*-)?server | \S*server\.(?:js|py) )
+    (?![^\s;&|)"']|\s+-d\b) | \s--watch\b | \btail\s+-[fF]\b""",
+    re.VERBOSE,
+)
 
 
 class ClientUsage(Struct, frozen=True):
@@ -129,6 +137,8 @@ class ModReport(Struct, frozen=True, kw_only=True):
     jobs: tuple[BackgroundJob, ...] = ()
     has_draft: bool = False
     compacts_when_idle: bool = False
+    idle_compaction_tokens: int | None = None  # the user's own threshold for that
+    is_compaction_off: bool = False  # the user has told warmline not to compact this session
     is_interactive: bool = False
     is_compaction_asked: bool = False
     is_compaction_refused: bool = False  # by the client, since the last beat
@@ -137,6 +147,10 @@ class ModReport(Struct, frozen=True, kw_only=True):
     thinking: bool = True
     is_adaptive_thinking_off: bool = False
     cache: ClientCache = ClientCache()
+
+    @property
+    def own_ttl_s(self) -> int:
+        return behaviour.default_ttl_s([each.percent for each in self.rate_limits])
 
     def is_main(self, thread: Thread) -> bool:
         """After /clear, the same mod also owns the main thread of the session before."""
@@ -166,6 +180,8 @@ class Orders(Struct, kw_only=True):
     review_at: float | None
     keeps_full_context: bool
     plans_compaction: bool = False
+    own_ttl_s: int = 0  # what a session goes back to, when it may not keep warmline's choice
+    keeps_ttl_from: float | None = None
     line: str | None = None
     is_line_a_warning: bool = False
     verdict: str = ""  # the mod asks again when its status snapshot has another

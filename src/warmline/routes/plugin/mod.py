@@ -22,7 +22,7 @@ from warmline.core.thread import Beat, Owner, Return, Thread, TtlChoice
 from warmline.engine.situations import Situations, choose_ttl, ttl_in_use, ttl_of_parent
 from warmline.engine.transaction import Plan, Transaction
 from warmline.providers.anthropic.models import may_be_fast
-from warmline.providers.anthropic.rules import ANTHROPIC, TTL_5M
+from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.routes.plugin.messages import (
     AnswerNote,
     AnyNote,
@@ -52,8 +52,6 @@ PATIENCE_S = 60
 ROUTE = "plugin"
 # The client retries a beat by itself, and a retry that left after expiry would be a full write.
 ABANDON_BEFORE_EXPIRY_S = 2
-
-TYPICAL_TOKENS = 100_000
 
 
 class Asked(Struct, frozen=True):
@@ -175,7 +173,7 @@ def exchange(work: Transaction, report: ModReport) -> Exchange:
     cold_send = next_cold_send(work, report.session, report.cache)
     rates = estimated_rates(work.db, work.owner.account) if report.rate_limits else None
     return Exchange(
-        _orders(work, plans, main),
+        _orders(work, report, plans, main),
         main,
         ledger.totals(work.db, work.now, session=report.session),
         work.settings["show_status"],
@@ -209,7 +207,7 @@ def _review(work: Transaction, thread: Thread, report: ModReport) -> Plan:
     return work.review(work.apply(thread, FactsReported(facts_of(work, thread, report))), at_once)
 
 
-def _orders(work: Transaction, plans: list[Plan], main: Plan | None) -> Orders:
+def _orders(work: Transaction, report: ModReport, plans: list[Plan], main: Plan | None) -> Orders:
     beats = [
         BeatOrder(
             send.beat.id,
@@ -226,6 +224,7 @@ def _orders(work: Transaction, plans: list[Plan], main: Plan | None) -> Orders:
     ]
     review_at = min((plan.wake.at for plan in plans if plan.wake), default=None)
     orders = Orders(beats=beats, review_at=review_at, keeps_full_context=False)
+    orders.own_ttl_s, orders.keeps_ttl_from = report.own_ttl_s, _keeps_ttl_from(work, report, main)
     if main and main.decision and main.decision.action is not Action.STOP:
         orders.keeps_full_context = keeps_full_context(main.thread, work.situations.of(main.thread))
         orders.plans_compaction = main.decision.reason in COMPACTING
@@ -240,11 +239,28 @@ def ttl_for(db: Connection, report: ModReport, owner: Owner, now: float) -> TtlC
     resumed = report.cache.resumed
     if resumed and (inherited := ttl_of_parent(situations, report.project, resumed.tokens)):
         return inherited
+    return _fresh_choice(situations, report, owner)
+
+
+def _fresh_choice(situations: Situations, report: ModReport, owner: Owner) -> TtlChoice | None:
     if situations.settings["ttl"] != "auto" or not report.is_interactive or not is_plugin_on():
         return None
-    usage = Usage(cache_write_short=TYPICAL_TOKENS)
-    typical = Request(report.session, MAIN, now, now, report.cache.model, usage, ANTHROPIC.name)
-    typical.client, typical.project, typical.ttl_s = behaviour.CLIENT, report.project, TTL_5M
-    return choose_ttl(
-        situations, typical, owner, Reason.FAST_MODE if report.cache.is_fast else None
-    )
+    now, cache = situations.now, report.cache
+    first = Request(report.session, MAIN, now, now, cache.model, Usage(), ANTHROPIC.name)
+    first.client, first.project = behaviour.CLIENT, report.project
+    return choose_ttl(situations, first, owner, Reason.FAST_MODE if cache.is_fast else None)
+
+
+def _keeps_ttl_from(work: Transaction, report: ModReport, main: Plan | None) -> float | None:
+    """From when a request that finds the cache cold may keep the TTL that warmline chose.
+
+    It may only if a new session would get that TTL too. And one that comes while the cache was
+    promised shows that beats cannot be relied on here, whatever stopped them.
+    """
+    chosen_s = report.ttl_choice and report.ttl_choice.ttl_s
+    fresh = chosen_s and _fresh_choice(work.situations, report, work.owner)
+    if not fresh or fresh.ttl_s != chosen_s:
+        return None
+    if main is None or main.thread.halt in (Reason.COMPACTED, Reason.MODEL_CHANGED):
+        return 0  # the client's own cache would be of no use either
+    return main.thread.promised_until * work.situations.of(main.thread).is_promised(main.thread)

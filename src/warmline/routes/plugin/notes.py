@@ -15,7 +15,7 @@ from warmline.core.events import (
     SideRequestInduced,
     WaitChanged,
 )
-from warmline.core.policy import idle_compaction
+from warmline.core.policy import needs_double_beats
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Usage, Wait
 from warmline.core.thread import BeatShape, Facts, Thread
@@ -41,42 +41,30 @@ def facts_of(work: Transaction, thread: Thread, report: ModReport) -> Facts:
     jobs = sum(job.will_wake_the_session for job in report.jobs)
     has_budget = behaviour.thinks_on_a_budget(model, report.is_adaptive_thinking_off)
     shape = behaviour.UNCAPPED_BEAT if report.thinking and has_budget else BeatShape()
-    rule = behaviour.IDLE_COMPACTION if report.compacts_when_idle else None
-    # A first report has no earlier one to take this from.
-    thread = replace(thread, facts=replace(thread.facts, idle_compaction=rule))
-    is_unrenewed = thread.renewed_at == thread.requested_at
-    is_double = needs_double_beats(work, thread) and (
-        is_unrenewed or thread.facts.shape.requests > 1
-    )
-    expires_apart = thread.request.events & Preceding.TOOL_RESULT and not is_double
-    can_compact = is_main and report.is_interactive and not report.is_compaction_refused
-    return Facts(
+    may_compact = is_main and report.is_interactive and not report.is_compaction_off
+    can_compact = may_compact and not report.is_compaction_refused
+    rule = behaviour.idle_compaction(report.idle_compaction_tokens)
+    # On any other TTL the compaction would be warmline's own.
+    is_off = report.is_compaction_off and thread.ttl_s != rule.ttl_s
+    facts = Facts(
         is_working=thread.session == report.session and thread.name in report.working,
         has_draft=is_main and report.has_draft,
         is_known_open=is_main and report.is_interactive,
         compaction_shape=behaviour.COMPACTION if can_compact else None,
         is_compaction_asked=is_main and report.is_compaction_asked,
         ttl_choice=report.ttl_choice if is_main else None,
+        own_ttl_s=report.own_ttl_s,
         background_jobs=jobs if is_main else report.parked.count(thread.name),
-        idle_compaction=rule,
-        shape=replace(shape, requests=1 + (is_double and report.is_interactive)),
-        compaction_expires_at=thread.requested_at + thread.ttl_s if expires_apart else None,
+        idle_compaction=rule if report.compacts_when_idle and not is_off else None,
         obstacle=Reason.ACCOUNT_CHANGED if report.is_logging_in else None,
     )
-
-
-def needs_double_beats(work: Transaction, thread: Thread) -> bool:
-    """Whether a compaction may end this gap, and would read a prefix that a beat does not renew.
-
-    After a tool result the client (2.1.358) marks a compaction one message before that result. The
-    provider does not promise that reading a long prefix renews a shorter one.
-    """
-    least_tokens = work.settings.limits.compact_above_tokens
-    is_wanted = least_tokens is not None and thread.prefix_tokens >= least_tokens
-    is_wanted |= thread.facts.is_compaction_asked
-    may_be_compacted = idle_compaction(thread) or (is_wanted and thread.waits_on is Wait.USER)
-    return bool(
-        thread.is_main and thread.request.events & Preceding.TOOL_RESULT and may_be_compacted
+    is_whole = thread.renewed_at == thread.requested_at or thread.facts.shape.requests > 1
+    is_double = is_whole and needs_double_beats(replace(thread, facts=facts), work.settings.limits)
+    expires_apart = thread.request.events & Preceding.TOOL_RESULT and not is_double
+    return replace(
+        facts,
+        shape=replace(shape, requests=1 + (is_double and may_compact)),
+        compaction_expires_at=thread.requested_at + thread.ttl_s if expires_apart else None,
     )
 
 
@@ -122,6 +110,7 @@ def _take_request(work: Transaction, note: RequestNote, report: ModReport) -> Mi
         states_ttl=ttl_s is not None,
         fast=note.fast and may_be_fast(note.usage.model),
         effort=note.effort,
+        is_headless=not report.is_interactive,
         events=Preceding.PROMPT * note.by_person | Preceding.TOOL_RESULT * note.follows_tool,
         context_tokens=note.last_pass_tokens,
         tools=UNNAMED_TOOL if note.calls_tool else (),
@@ -156,8 +145,8 @@ def _default_ttl_s(report: ModReport, before: Thread | None, ttl_s: int | None) 
     chosen_s = report.ttl_choice and report.ttl_choice.ttl_s
     earlier = before and before.facts.ttl_choice
     was_chosen = before and earlier and earlier.ttl_s == before.ttl_s
-    if was_chosen or (chosen_s and ttl_s in (None, chosen_s)):
-        return behaviour.default_ttl_s([each.percent for each in report.rate_limits])
+    if was_chosen or (chosen_s and chosen_s == (ttl_s or (before.ttl_s if before else chosen_s))):
+        return report.own_ttl_s
     return None
 
 
@@ -181,7 +170,10 @@ def _take_renewal(work: Transaction, note: RenewalNote, report: ModReport) -> No
     if note.at < thread.request.end + behaviour.SUGGESTION_WITHIN_S:
         cost_usd = behaviour.suggestion_usd(thread.request, price)
         thread = work.apply(thread, SideRequestInduced(cost_usd))
-    work.apply(thread, CacheRenewed(note.at, is_certain=not needs_double_beats(work, thread)))
+    work.apply(
+        thread,
+        CacheRenewed(note.at, is_certain=not needs_double_beats(thread, work.settings.limits)),
+    )
 
 
 def _take_answer(work: Transaction, note: AnswerNote) -> None:

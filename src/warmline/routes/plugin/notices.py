@@ -46,6 +46,7 @@ class Expiry(Struct, frozen=True):
     at: float
     away_s: float
     has_slept: bool
+    was_closed: bool
     stop: Decision | None  # what stood as the cache ended; None if a beat was planned
     held_until: float | None  # the end of a hold, if no beat came after it
     hold_usd: float | None  # the cost of covering the rest of the break, if a hold could have
@@ -72,6 +73,7 @@ def expiry_of(
         at=thread.warm_until if thread.warm_until <= back_at else thread.expires_at,
         away_s=away_s,
         has_slept=has_slept,
+        was_closed=thread.halt is Reason.CLOSED or thread.owner.id != work.owner.id,
         stop=stop,
         held_until=held_until if held_until and held_until >= thread.renewed_at else None,
         hold_usd=hold.usd if hold and not hold.early_end else None,

@@ -197,7 +197,7 @@ class _LedgerFigures(Collector):
     def collect(self) -> Iterator[Metric]:
         totals = None
         with suppress(WarmlineError, OSError), reading() as db:
-            totals = api_totals(db)
+            totals = api_totals(db, time.time())
         if totals is None:
             return
         for figure in FIGURES:

@@ -18,7 +18,8 @@ const NO_COMPACTION = `No compaction is planned. That needs a warm, idle session
 no hold or pause, room in today's budget and, after a tool
 call, no beat so far. /compact does it now.
 `
-const STILL_PLANNED = `This compaction is not one you asked for, so it stands.
+const COMPACTION_OFF = `warmline will not compact this session. Claude Code's own
+idle compaction is turned off by "idleCompaction": false.
 `
 
 export async function runCommand($, e) {
@@ -29,11 +30,11 @@ export async function runCommand($, e) {
   if (args[0] !== "compact") return run($, e, args)
   if (args.length > 1 && args[1] !== "off") return HELP
   // The request holds until the next turn, and the status says when it will be met.
+  facts.isCompactionOff = args.length > 1
   await askForCompaction($, args.length === 1)
   const isRefused = facts.isCompactionAsked && !plansCompaction()
   if (isRefused) await askForCompaction($, false)
-  const stands = args.length > 1 && plansCompaction()
-  return (isRefused ? NO_COMPACTION : stands ? STILL_PLANNED : "") + (await run($, e, []))
+  return (isRefused ? NO_COMPACTION : facts.isCompactionOff ? COMPACTION_OFF : "") + (await run($, e, []))
 }
 
 function askForCompaction($, isAsked) {

@@ -29,7 +29,15 @@ import {
 } from "./overrides.js"
 import { findLaunch } from "./python.js"
 import { OFFER, offerOrUpdate, startSetup } from "./setup.js"
-import { dropInheritedTtl, endFirstRequest, keepResumedTtl, waitForTtl, withChosenTtl } from "./ttl.js"
+import {
+  dropInheritedTtl,
+  endFirstRequest,
+  handBackTtl,
+  keepResumedTtl,
+  refreshColdOrders,
+  waitForTtl,
+  withChosenTtl,
+} from "./ttl.js"
 
 const PEOPLE = ["composer", "bridge", "sdk", "slack-ping"]
 
@@ -71,6 +79,7 @@ export function register(on) {
   // Only the first key into an empty box is heard, so typing is as quick as ever.
   on("prompt.edit", { text: "" }, ($, e, next) => {
     warnIfCold($, e.inputText)
+    refreshColdOrders($)
     return next(e)
   })
 
@@ -84,6 +93,7 @@ export function register(on) {
   on("turn.step", async function* ($, e, next) {
     const name = e.agentId ?? MAIN
     noticeClockStep($)
+    if (name === MAIN) await handBackTtl($, e.model)
     const thread = threads.get(name) ?? threads.set(name, { moves: 0 }).get(name)
     const moves = ++thread.moves
     Object.assign(thread, { isWorking: true, isParked: false })

@@ -32,8 +32,11 @@ export const facts = {
   isLoggingIn: false,
   hasSlept: false,
   isCompactionAsked: false,
+  isCompactionOff: false,
   isCompactionRefused: false,
   ttlChoice: undefined,
+  touchedAt: 0, // the latest moment at which the main thread's cache may have been renewed
+  isRebuilt: false, // the next request has little use for that cache, as after a compaction
   rateLimits: [],
   jobs: [],
 }
@@ -43,6 +46,8 @@ const sending = new Set()
 let events = []
 let lastEvent = 0
 let orders = { beats: [] }
+let ordersAt = 0
+let ownTtlS // it outlives the orders, since a session is handed back when Python is gone too
 let syncAt = Infinity
 let retryAt = 0
 let tickedAt = 0
@@ -99,6 +104,7 @@ export async function noticeRenewal($) {
   costUsd += addedUsd
   if (!(at > renewedAt) || threads.get(MAIN)?.isWorking) return
   renewedAt = at
+  facts.touchedAt = Math.max(facts.touchedAt, at)
   note($, { kind: "renewed", at, cost_usd: addedUsd })
 }
 
@@ -150,6 +156,7 @@ export async function noteRequest($, name, step, start, [session, settings], res
     request.has_slept = facts.hasSlept
     facts.hasSlept = facts.isCompactionRefused = false
     renewedAt = request.end
+    orders.keeps_ttl_from = undefined // that was about the pause before
   }
   if (response.stopReason) thread.settings = settings
   if (thread.haltedBy) halt($, thread.haltedBy, name)
@@ -160,6 +167,7 @@ export function halt($, reason, only) {
     if (only && only !== name) continue
     Object.assign(thread, { moves: thread.moves + 1, haltedBy: reason, settings: undefined })
     note($, { kind: "halt", thread: name, reason })
+    facts.isRebuilt ||= name === MAIN && ["closed", "compacted"].includes(reason)
     if (reason === "finished" && !thread.isWorking) threads.delete(name)
   }
 }
@@ -222,7 +230,7 @@ async function tick($) {
     await noticeFinished($)
   }
   noticeClockStep($)
-  if (now() >= retryAt && (now() >= syncAt || stamp !== watched)) {
+  if (now() >= retryAt && (now() >= syncAt || (stamp !== watched && (facts.isInteractive || facts.hasSynced)))) {
     watched = stamp
     await sync($)
   }
@@ -242,17 +250,24 @@ async function sync($) {
   orders.beats = []
   orders.cold_warning = undefined
   syncAt = Infinity
-  const [session, project, account, noAdaptive, settings, draft, usage] = await Promise.all([
+  const [session, project, account, noAdaptive, compaction, settings, draft, usage] = await Promise.all([
     $.session.id(),
     $.session.root(),
     $.env.get("CLAUDE_CONFIG_DIR"),
     $.env.get("CLAUDE_CODE_DISABLE_ADAPTIVE_THINKING"),
+    Promise.all([
+      $.env.get("CLAUDE_CODE_IDLE_COMPACT_MIN_TOKENS"),
+      $.env.get("DISABLE_AUTO_COMPACT"),
+      $.env.get("DISABLE_COMPACT"),
+    ]),
     readSettings($),
     $.prompt.read().catch(() => undefined),
     $.session.usage().catch(() => undefined),
   ])
   const moves = new Map([...threads].map(([name, thread]) => [name, thread.moves]))
   const reported = lastEvent
+  const [leastTokens, ...bans] = compaction
+  const isBanned = bans.some(isOn) || [settings.idleCompaction, settings.autoCompact].includes(false)
   hadDraft = Boolean(draft?.text)
   const report = {
     owner,
@@ -266,26 +281,38 @@ async function sync($) {
     parked: threadsThat("isParked"),
     rate_limits: facts.rateLimits,
     has_draft: hadDraft,
-    compacts_when_idle: facts.isInteractive && settings.idleCompaction !== false,
+    compacts_when_idle: facts.isInteractive && !isBanned,
+    idle_compaction_tokens: /^\d{1,9}$/.test(leastTokens ?? "") ? Number(leastTokens) : undefined,
+    is_compaction_off: facts.isCompactionOff,
     is_interactive: facts.isInteractive,
     is_compaction_asked: facts.isCompactionAsked,
     is_compaction_refused: facts.isCompactionRefused,
     ttl_choice: facts.ttlChoice,
     is_logging_in: facts.isLoggingIn,
     thinking: settings.thinking !== false,
-    is_adaptive_thinking_off: /^\s*(1|true|yes|on)\s*$/i.test(noAdaptive ?? ""),
+    is_adaptive_thinking_off: isOn(noAdaptive),
     cache: cacheFacts(settings, usage),
   }
   const { exitCode, stdout } = await python($, ["warmline.cli.relay"], JSON.stringify(report))
   if (exitCode !== 0) throw new Error("warmline failed")
   orders = JSON.parse(stdout)
   facts.hasSynced = true
+  ordersAt = now()
+  ownTtlS = orders.own_ttl_s
   events = events.filter((event) => event.number > reported)
   for (const beat of orders.beats) beat.moves = moves.get(beat.thread)
   syncAt = Math.min(syncAt, orders.review_at ?? Infinity)
   showLine($, orders.line ?? undefined, orders.is_line_a_warning)
   if (facts.isInteractive) for (const notice of orders.notices) $.ui.log(notice)
   warnIfCold($, draft?.text)
+}
+
+function isOn(variable) {
+  return /^\s*(1|true|yes|on)\s*$/i.test(variable ?? "")
+}
+
+export function ttlOrders() {
+  return { ownS: ownTtlS, keepsFrom: orders.keeps_ttl_from, ageS: now() - ordersAt }
 }
 
 export function plansCompaction() {
@@ -330,6 +357,9 @@ async function send($, beat) {
   // After a refusal there is still time for a beat, and the compaction is tried again after that.
   if (beat.thread === MAIN) facts.isCompactionRefused = !result
   if (!result) return syncWithin($, 0)
+  if (beat.thread === MAIN && !result.status && !result.unsent) {
+    facts.touchedAt = Math.max(facts.touchedAt, start)
+  }
   note($, { kind: "answer", beat_id: beat.id, start, end: now(), ...result })
 }
 

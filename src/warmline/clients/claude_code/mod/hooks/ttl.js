@@ -1,24 +1,29 @@
 // Gives the session the cache lifetime that warmline chooses. It goes in as a setting of this
 // process alone: a variable would be inherited by every `claude` that the session starts.
+// When warmline can no longer stand by its choice, the session gets the client's own lifetime back.
 import { cacheFacts } from "./notices.js"
-import { mayChooseTtl, python, readSnapshot } from "./python.js"
-import { MAIN, TTLS_S, facts, now, threads } from "./relay.js"
+import { findLaunch, mayChooseTtl, python, readSnapshot } from "./python.js"
+import { MAIN, TTLS_S, facts, now, retryNow, syncWithin, threads, ttlOrders } from "./relay.js"
 
 const POLL_MS = 10
 const LONGEST_WAIT_MS = 5000
+const FRESH_ORDERS_S = 120
 
 let asked
 let dropped
 let isSettled = false
 let isForOneRequest = false
 let isSetByUser = false
+let handedBackS // the client's own lifetime, once the session is on it again
+let lastModel
 
 // A `promptCacheTtl` of the user's own comes later in the object, and so wins.
 export async function withChosenTtl($, settings) {
   isSetByUser = Boolean(settings.promptCacheTtl)
   await (asked ??= ask($, settings).catch(() => undefined))
   isSettled = true
-  const ttl = nameOf(facts.ttlChoice)
+  if (handedBackS) await setVariable($, undefined) // this reading of the settings takes its place
+  const ttl = !handedBackS && nameOf(facts.ttlChoice)
   return ttl ? { promptCacheTtl: ttl, ...settings } : settings
 }
 
@@ -30,6 +35,43 @@ export async function waitForTtl($) {
   isSettled = true
   isForOneRequest = Boolean(nameOf(facts.ttlChoice))
   if (isForOneRequest) await setVariable($, nameOf(facts.ttlChoice))
+}
+
+// Runs before each request of the main thread. A switch to a longer lifetime cannot read the cache,
+// so it waits for a request that has none to read. The client reads its settings again only when
+// they change, which leaves the variable as the way to switch.
+export async function handBackTtl($, model) {
+  if (isExpired() && hasOldOrders() && (await findLaunch($))) {
+    syncWithin($, 0)
+    await Promise.race([retryNow($), $.clock.sleep(LONGEST_WAIT_MS)])
+  }
+  const { ownS, keepsFrom } = ttlOrders()
+  const isRebuilt = facts.isRebuilt || (lastModel ?? model) !== model
+  const isKept = !handedBackS && now() >= (keepsFrom ?? Infinity)
+  const isDue = isExpired() ? !isKept : isRebuilt && keepsFrom === null
+  if (isDue && ttlInUseS() && ownS && ownS !== ttlInUseS() && !(await hasOwnTtl($))) {
+    handedBackS = ownS
+    await setVariable($, nameOf({ ttl_s: ownS }))
+  }
+  lastModel = model
+  Object.assign(facts, { touchedAt: now(), isRebuilt: false })
+}
+
+// Nothing is watched while a cache is cold. Asking as the person starts to type spares the turn.
+export function refreshColdOrders($) {
+  if (isExpired() && hasOldOrders()) syncWithin($, 0)
+}
+
+function hasOldOrders() {
+  return !handedBackS && ttlOrders().ownS !== ttlInUseS() && ttlOrders().ageS > FRESH_ORDERS_S
+}
+
+function isExpired() {
+  return facts.touchedAt > 0 && now() >= facts.touchedAt + ttlInUseS()
+}
+
+function ttlInUseS() {
+  return handedBackS ?? facts.ttlChoice?.ttl_s ?? undefined
 }
 
 export async function endFirstRequest($) {
@@ -57,9 +99,13 @@ export async function keepResumedTtl($, session) {
   if (!asked && facts.isInteractive) return // the choice that is still to come will keep it
   const [choice] = await Promise.all([choiceInUse($, session), asked])
   if (choice && !asked) isSetByUser = Boolean(await $.settings.read({ key: "promptCacheTtl" }))
-  if (!choice || choice.ttl_s === facts.ttlChoice?.ttl_s || (await hasOwnTtl($))) return
+  if (!choice) return
+  lastModel = undefined
+  Object.assign(facts, { touchedAt: choice.expiresAt - choice.ttl_s, isRebuilt: false })
+  if (choice.ttl_s === ttlInUseS() || (await hasOwnTtl($))) return
   await setVariable($, nameOf(choice))
   facts.ttlChoice = choice
+  handedBackS = undefined
 }
 
 async function ask($, settings) {
@@ -84,7 +130,7 @@ async function mayChoose($) {
 
 async function choiceInUse($, session) {
   const { ttl_choice: choice, expires_at: expiresAt } = await readSnapshot($, session)
-  return choice?.ttl_s && now() < expiresAt ? choice : undefined
+  return choice?.ttl_s && now() < expiresAt ? { ...choice, expiresAt } : undefined
 }
 
 async function hasOwnTtl($) {
