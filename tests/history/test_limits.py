@@ -29,10 +29,11 @@ def test_a_history_over_a_limit_is_refused(limit, monkeypatch):
 
 def test_a_compressed_file_that_expands_beyond_reason_is_refused(monkeypatch):
     monkeypatch.setattr(lines, "FREE_CONTENT_BYTES", 1 << 20)
-    save(".codex/sessions/rollout-a.jsonl.zst", zstd.compress(b"{}\n" * (8 << 20)))
+    path = save(".codex/sessions/rollout-a.jsonl.zst", zstd.compress(b"{}\n" * (8 << 20)))
     audit = audited(expired())
     assert audit["requests"] == 4
     assert "what it expands to is over the limit" in audit["warnings"][0]
+    assert warmline("audit", path).exit_code == 2
 
 
 def test_a_file_of_little_but_damage_is_refused(monkeypatch):

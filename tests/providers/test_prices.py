@@ -88,7 +88,7 @@ def test_a_price_for_a_tier_holds_for_that_tier_alone(key):
 
 @pytest.mark.parametrize(
     ("model", "input_usd"),
-    [("gpt-6-astra", 10), ("gpt-5.4(high)", 2.5), ("gemini-3-flash-preview", 0.5)],
+    [("gpt-6-astra", 10), ("gpt-5.4(high)", 2.5), ("gemini-3-flash-high", 0.5)],
 )
 def test_another_maker_s_model_behind_a_gateway_has_its_price_and_gets_no_beats(model, input_usd):
     price = BOOK.price(model, provider="anthropic")

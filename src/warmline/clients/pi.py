@@ -135,7 +135,7 @@ class Session(RowLog[PiRow]):
         if row.type == "session_info":
             self.names = {self.session: row.name} if row.name else {}
         elif row.type == "usage" and row.kind == "cache_warm":  # one of pi's own beats
-            if beat := self._add_request(branch, row.model, row.usage, at, at):
+            if beat := self._add_request(branch, row.model or branch.model, row.usage, at, at):
                 beat.events = Preceding.BEAT
                 return replace(branch, previous=len(self.requests) - 1)
         elif (message := row.message) and message.role == "assistant":

@@ -18,6 +18,7 @@ from warmline.history.client import Client, Transcript, numbers, unpack
 from warmline.history.collapses import Series
 from warmline.history.digest import Digest, Entry, digest_of
 from warmline.history.files import (
+    CANNOT_READ,
     File,
     Job,
     check_size,
@@ -200,6 +201,9 @@ def load_history(
         )
     history.warnings += unreadable
     history.load(given, files, False, progress)
+    refusals = [each for each in history.warnings if each.startswith(CANNOT_READ)]
+    if refusals and not history.entries and all(map(os.path.isfile, given)):
+        raise WarmlineError(" ".join(refusals))
     _check_given_files(history, clients)
     return history
 

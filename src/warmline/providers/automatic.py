@@ -5,7 +5,7 @@ writes and promises no lifetime.
 """
 
 import re
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -39,13 +39,22 @@ _WRAPPING = re.compile(
 _OPTIONS = re.compile(r"(?:\(\w+\)|\[\w+\]|-(?:minimal|low|medium|x?high))++$")
 _CODEX_TUNING = re.compile(r"-codex(?:-max)?$")
 
+
+def _gemini_rates(name: str, prompt_tokens: int, at: float) -> Rates | None:
+    """Gateways leave "-preview" off a name, or put an effort after it."""
+    name = _OPTIONS.sub("", name).removesuffix("-customtools")
+    return rates_in(
+        GOOGLE_PRICES, name if name in GOOGLE_PRICES else f"{name}-preview", prompt_tokens, at
+    )
+
+
 GOOGLE = Provider(
     name="google",
     # Reads are seen to advance about 8,000 tokens at a time, and some requests late.
     rules=replace(UNPROMISED, reports_writes=False, lag_tokens=12_000),
     usual_miss_share=94 / 570,
     cache_name=lambda model: model.strip().lower().rpartition("/")[2],
-    rates=partial(rates_in, GOOGLE_PRICES),
+    rates=_gemini_rates,
 )
 
 
