@@ -1,10 +1,12 @@
 import os
+import time
 
 import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, config, expired, record_beat, warm
 from tests.support.other_clients import pi_rows, save_pi, switch_then_pause
+from tests.support.setups import Work
 from warmline.clients.registry import open_history
 
 
@@ -25,7 +27,7 @@ def test_gaps_beats_rebuilds_and_collapses_stand_in_place():
 
 
 def test_a_session_is_found_by_prefix_path_or_as_the_latest_to_make_a_request():
-    old, new = expired(1, at=1_700_000_000), warm(2, at=1_700_100_000)
+    old, new = expired(1, at=1_700_000_000), expired(2, at=1_700_100_000)
     os.utime(new.save(config()), (1_700_200_000,) * 2)
     path = old.save(config())
     for args, script in ([old.session[:4]], old), ([path], old), ([], new):
@@ -121,3 +123,10 @@ def test_a_name_that_fits_no_one_session_is_explained(name, says):
 def test_with_no_history_it_offers_the_demo():
     assert "--demo" in warmline("show").stderr
     assert "tool mcp__db__query added" in warmline("show", "--demo").stdout
+
+
+def test_with_no_name_it_picks_the_latest_session_that_has_something_to_show():
+    eventful = Work(0, at=time.time() - 9000).turn().turn(read=0)
+    eventful.save(config())
+    Work(1).turn().turn().save(config())
+    assert warmline_json("show")["session"] == eventful.session

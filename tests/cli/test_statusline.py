@@ -174,6 +174,8 @@ def test_installing_composes_once_and_uninstalling_restores(tmp_path):
 def test_with_no_line_before_none_is_left_after():
     warmline("statusline", "--install")
     assert run(["sh", "-c", installed_command()], client_input())[0].startswith("● warm")
+    without_warmline = installed_command().replace(sys.executable, "/gone/python")
+    assert run(["sh", "-c", without_warmline], client_input()) == ("", "")
     warmline("statusline", "--uninstall")
     assert json.loads(user_settings_path().read_text()) == {}
 
@@ -199,3 +201,14 @@ def test_a_line_that_already_calls_warmline_gets_one_segment(own):
 
 def test_wide_characters_in_the_users_line_count_as_two_cells():
     assert line(client_input(), "--after", f"echo {'📁' * 45}").split("\n")[1].startswith("● warm")
+
+
+def test_the_plugin_does_not_repeat_a_status_line_but_still_warns():
+    mod = Mod(now=time.time())
+    assert mod.request(calls_tool=True).line
+
+    line(client_input())
+
+    assert mod.sync().line is None
+    assert line(b"").startswith("● warm")  # with no input, that session is still the latest
+    assert mod.sync(mod.answer_event(mod.next_beat(), status=403)).line

@@ -9,7 +9,9 @@ import sys
 import pytest
 
 from tests.support.command import warmline
+from tests.support.histories import config
 from tests.support.mod import Mod
+from tests.support.setups import Work
 from warmline.clients.claude_code.transcripts.demo import Script
 
 
@@ -66,3 +68,28 @@ def test_the_live_commands_bear_odd_surroundings(tmp_path, args):
     with open("/dev/full", "wb") as full:
         result = run(*args.split(), stdout=full)
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+
+
+# What Python lacks on Windows, as far as that can be staged here. Libraries load first.
+AS_IF_ON_WINDOWS = """
+import asyncio, os, signal, sys, zoneinfo, click, filelock, psutil, rich.console
+sys.platform = "win32"
+sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios", "pty", "pwd"]))
+del os.getuid, os.killpg, os.fork, os.sched_getaffinity, signal.SIGHUP, signal.SIGKILL
+from warmline.__main__ import main
+main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it takes away what Linux has")
+@pytest.mark.parametrize(
+    ("words", "needs_posix"),
+    [("summary", False), ("report -o -", False), ("watch", True), ("run bot -p hi", True)],
+)
+def test_on_windows_reports_work_and_the_rest_says_what_it_needs(words, needs_posix):
+    Work().turn().turn().save(config())
+    argv = [sys.executable, "-c", AS_IF_ON_WINDOWS, *words.split()]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 * needs_posix, done.stderr
+    assert ("needs Linux, macOS or WSL" in done.stderr) == needs_posix
+    assert done.stderr.count("\n") == needs_posix

@@ -79,7 +79,7 @@ def test_without_tool_search_a_server_that_joins_costs_a_rewrite(new_machine, en
     assert list(findings) == ["mcp-churn", "tool-search-off"]
     assert "from db" in findings["mcp-churn"]["evidence"]
 
-    change_settings(machine, findings["tool-search-off"]["snippet"])
+    machine.warmline("doctor", "--fix", "tool-search-off", "--yes")
     before, joined = converse(machine, [], mcp("query"), **NO_SEARCH)
     assert is_full_hit(joined, before)
     assert "tool-search-off" not in found(machine)

@@ -147,6 +147,8 @@ def test_nothing_is_sent_before_a_yes_and_a_pause_hits_until_the_plugin_is_remov
     shop.plugin("uninstall", PLUGIN)
     idle_until(machine, back, 5)
     assert (len(machine.api.beats), shop.data.exists()) == (1, False)
+    assert "removed itself" in machine.run(shop.command, "uninstall").stderr
+    assert not shop.command.is_symlink()
 
 
 def test_an_update_is_built_unasked_and_warmline_install_takes_over(new_shop):

@@ -63,7 +63,7 @@ def paths_meant(typed: str) -> list[Path]:
 
 
 def session_in(history: History, typed: str) -> str:
-    """The session with this name or start of an id or, with neither, the latest session."""
+    """The session with this name or start of an id or, with neither, the latest eventful one."""
     digests = sorted((source.digest for source in history.sources()), key=attrgetter("end"))
     by_last_use = (session for each in reversed(digests) for session in reversed(each.sessions))
     sessions = list(dict.fromkeys(by_last_use))[::-1]  # the latest is last
@@ -73,7 +73,8 @@ def session_in(history: History, typed: str) -> str:
             f"There is no session in {places}. Give a transcript's path, or try --demo."
         )
     if not typed:
-        return sessions[-1]
+        eventful = [each for each in digests if each.shortfalls or each.long_gaps]
+        return (eventful or digests)[-1].sessions[-1]
     names = {each: history.names[each] for each in sessions if each in history.names}
     found = sessions_meant(typed, sessions, names) or _in_files_called(typed.lower(), history)
     if len(found) > 1:

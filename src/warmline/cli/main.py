@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from warmline import __version__
-from warmline.cli.options import with_times_joined
+from warmline.cli.options import require_posix, with_times_joined
 from warmline.errors import WarmlineError
 
 SECTIONS = {
@@ -59,6 +59,7 @@ MODULES = {
     "routes": ("watch", "service", "channel"),
     "status": ("status", "top", "log"),
 }
+POSIX_ONLY = ("watch", "service", "run", "beat", "probe")  # they use signals and process groups
 LAST_SECTION = "Set up and connect"
 EXAMPLES_MARK = "\n\n\b\n  warmline"
 
@@ -162,6 +163,8 @@ def cli(ctx: click.Context, as_json: bool) -> None:
       warmline audit --since 7d
       warmline install
     """
+    if ctx.invoked_subcommand in POSIX_ONLY:
+        require_posix(f"`warmline {ctx.invoked_subcommand}`")
     if ctx.invoked_subcommand is None:
         ctx.invoke(load_command("summary"), as_json=as_json)
 

@@ -4,6 +4,7 @@ Completions run on a keystroke, so they read little and print no errors.
 """
 
 import os
+import sys
 import time
 from contextlib import suppress
 from heapq import nlargest
@@ -115,6 +116,11 @@ def with_times_joined(args: list[str]) -> list[str]:
                 if parse_past(phrase, time.time()) is not None:
                     return [*args[:number], phrase, *with_times_joined(rest)]
     return args
+
+
+def require_posix(what: str) -> None:
+    if sys.platform == "win32":
+        raise WarmlineError(f"{what} needs Linux, macOS or WSL. On Windows, the reports work.")
 
 
 def this_session() -> str:

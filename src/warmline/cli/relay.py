@@ -12,6 +12,7 @@ from warmline.engine.status_snapshots import publish_collapse, verdict_of
 from warmline.engine.transaction import transaction
 from warmline.routes.plugin import mod
 from warmline.routes.plugin.messages import ColdWarning, ModReport, Orders
+from warmline.store.status_snapshot import is_shown_since
 from warmline.views.notices import (
     TROUBLES,
     cold_send_notice,
@@ -21,6 +22,8 @@ from warmline.views.notices import (
     compaction_saving_notice,
     session_line,
 )
+
+STATUS_LINE_LAG_S = 60  # the client may not yet have redrawn its status line for a request
 
 
 def main() -> None:
@@ -37,9 +40,10 @@ def with_words(exchange: mod.Exchange, session: str) -> Orders:
     orders, main = exchange.orders, exchange.main
     if main and main.decision and not main.thread.has_ended:
         orders.verdict = verdict_of(main.decision)
-        if exchange.shows_status:
+        orders.is_line_a_warning = main.decision.reason in TROUBLES
+        is_repeat = is_shown_since(session, main.thread.request.start - STATUS_LINE_LAG_S)
+        if exchange.shows_status and (orders.is_line_a_warning or not is_repeat):
             orders.line = session_line(main.thread, main.decision, exchange.totals, exchange.time)
-            orders.is_line_a_warning = main.decision.reason in TROUBLES
     orders.notices = [collapse_notice(each, exchange.units) for each in exchange.collapses]
     orders.notices += map(compaction_notice, exchange.compactions)
     orders.notices += map(compaction_saving_notice, exchange.compaction_savings_usd)

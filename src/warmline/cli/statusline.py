@@ -9,6 +9,7 @@ import sys
 import time
 
 from warmline.analysis.statusline import CacheState, cache_state
+from warmline.store.status_snapshot import note_shown
 from warmline.views.statusline import segment
 
 CLIENT_MARGIN = 4
@@ -33,6 +34,10 @@ def print_line(after: str = "") -> None:
     except Exception:  # the client would show a traceback, or lose the user's own line
         ours = "cache unknown"
     _write(lead + ours)
+    try:  # noqa: SIM105, as contextlib is slow to import
+        note_shown(json.loads(given)["session_id"])
+    except Exception:
+        pass  # the plugin then shows its own line too
 
 
 def _write(line: str) -> None:

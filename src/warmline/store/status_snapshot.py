@@ -11,6 +11,7 @@ from warmline.store.home import home_folder
 
 FORMAT = 1
 KEEP_S = 7 * 86_400
+SHOWN = ".shown"  # ends the name of an empty file that a session's status line touches
 
 
 class StatusSnapshot(SimpleNamespace):
@@ -50,8 +51,20 @@ def save_snapshot(session: str, snapshot: StatusSnapshot) -> None:
     write_private(Path(_path(session)), json.dumps({"format": FORMAT, **vars(snapshot)}).encode())
 
 
+def note_shown(session: str) -> None:
+    if not os.path.isdir(snapshots_folder()):
+        os.mkdir(snapshots_folder(), 0o700)
+    os.close(os.open(_path(session + SHOWN), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+
+
+def is_shown_since(session: str, since: float) -> bool:
+    """Whether the session has a status line with warmline's segment in it, drawn since then."""
+    path = _path(session + SHOWN)
+    return os.path.exists(path) and os.path.getmtime(path) >= since
+
+
 def latest_session() -> str:
-    written = _written()
+    written = {name: at for name, at in _written().items() if not name.endswith(SHOWN)}
     return max(written, key=written.__getitem__, default="")
 
 

@@ -124,7 +124,8 @@ def audit_command(
 def show_command(session: str, show_all: bool, demo: bool, as_json: bool) -> None:
     """Chart one session, with its breaks, beats and collapses.
 
-    SESSION is a session's name, the start of its id, or a path. Without it, the latest is shown.
+    SESSION is a session's name, the start of its id, or a path. Without it, the latest that
+    had a collapse or a long break is shown.
 
     \b
       warmline show

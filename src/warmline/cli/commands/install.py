@@ -5,7 +5,7 @@ import time
 
 import click
 
-from warmline.cli.options import json_option
+from warmline.cli.options import json_option, require_posix
 from warmline.errors import WarmlineError
 
 
@@ -49,6 +49,8 @@ def install_command(keep_full_context: bool | None, route: str, ttl: str | None,
 
     if ttl == "auto" and route != "plugin":
         raise click.UsageError("Only the plugin can pick a cache lifetime. Leave out --route.")
+    if route != "plugin":
+        require_posix(f"`--route {route}`")
     asks = sys.stdin.isatty() and not yes
     route = _usable_route(route, asks)
     settings = load_settings()
@@ -194,6 +196,7 @@ def _edit_settings(install: bool) -> None:
 
     path = user_settings_path()
     if install:
+        require_posix("`warmline statusline --install`")
         theirs = status_line.add_status_line()
         show(
             plain(f"Added the status line to {path}{', after your own' if theirs else ''}."),

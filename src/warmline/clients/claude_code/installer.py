@@ -5,7 +5,9 @@ Only the client itself writes to the client's settings.
 
 import json
 import mmap
+import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -34,30 +36,48 @@ from warmline.clients.claude_code.program import (
 )
 from warmline.errors import WarmlineError
 from warmline.store.controls import announce_change
+from warmline.store.paths import home, write_private
 from warmline.store.settings import read_settings_text
 from warmline.store.settings_editor import set_setting, unset_setting
 
 OLDEST_CLIENT = (2, 1, 339)
 FIRST_SEEN_TO_WAKE = (2, 1, 328)
+# `/plugin uninstall` deletes the private environment and tells nobody, so the link leads to this.
+_SCRIPT = """#!/bin/sh
+[ -x {program} ] && exec {program} "$@"
+[ {link} -ef "$0" ] && rm -f {link}
+echo "warmline was uninstalled with its plugin, so this command has now removed itself." >&2
+[ "$1" = uninstall ]
+"""
 
 
 def link_command() -> str:
     """Returns what to type in a shell. A `warmline` that the user already has is left alone."""
-    script, link = Path(sys.executable).with_name("warmline"), _link_path()
+    program, script, link = Path(sys.executable).with_name("warmline"), _script_path(), _link_path()
+    quoted = {"program": shlex.quote(str(program)), "link": shlex.quote(str(link))}
+    write_private(script, os.fsencode(_SCRIPT.format(**quoted)))
+    script.chmod(0o700)
+    remove_command_link(setup_launch_path().parent)
     if not shutil.which("warmline"):
-        with suppress(OSError):  # such as the link of an earlier setup
+        with suppress(OSError):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(script)
     for typed in ("warmline", str(link)):
         if (found := shutil.which(typed)) and Path(found).samefile(script):
             return typed
-    return str(script)
+    return str(program)
 
 
 def remove_command_link(data_folder: Path) -> None:
     link = _link_path()
-    if link.is_symlink() and link.readlink().is_relative_to(data_folder):
+    if link.is_symlink() and (
+        link.readlink() == _script_path() or link.readlink().is_relative_to(data_folder)
+    ):
         link.unlink()
+
+
+def _script_path() -> Path:
+    return home() / "warmline.sh"
 
 
 def _link_path() -> Path:

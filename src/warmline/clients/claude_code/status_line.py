@@ -28,8 +28,8 @@ def add_status_line() -> str:
     theirs = _their_command(line.get("command", ""))
     words = [sys.executable, "-E", "-P", *_OURS, *(["--after", theirs] if theirs else [])]
     command = f"WARMLINE_HOME={shlex.quote(str(home()))} {shlex.join(words)}"
-    if theirs:  # the user's line must still work if warmline is deleted without an uninstall
-        command += f" || eval {shlex.quote(theirs)}"
+    # warmline can be deleted without an uninstall. The line is then the user's own again.
+    command = f"test -x {shlex.quote(sys.executable)} && {command} || eval {shlex.quote(theirs)}"
     line = {**line, "type": "command", "command": command}
     line.setdefault("refreshInterval", REFRESH_S)
     save_user_settings({**settings, "statusLine": line})
@@ -62,11 +62,11 @@ def status_line_python() -> str | None:
         words = shlex.split(command) if _is_ours(command) else []
     except (WarmlineError, OSError, ValueError):
         return None
-    return words[1] if words[2:7] == ["-E", "-P", *_OURS] else None
+    return words[words.index("-E") - 1] if "-E" in words else None
 
 
 def _is_ours(command: str) -> bool:
-    return command.startswith("WARMLINE_HOME=") and " ".join(_OURS) in command
+    return command.startswith(("test -x ", "WARMLINE_HOME=")) and " ".join(_OURS) in command
 
 
 def _their_command(command: str) -> str:

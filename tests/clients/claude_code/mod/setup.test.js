@@ -129,3 +129,10 @@ test("a copy that `warmline install` wrote needs no setup", async () => {
   assert.deepEqual(session.commands, [])
   assert.match(session.logged.join(), /^Already set up/)
 })
+
+test("on Windows the setup says what it needs, and starts nothing", async () => {
+  const session = await openShop(/^$/, { env: { OS: "Windows_NT" } })
+  await setUp(session)
+  assert.match(session.logged.join(), /needs Linux, macOS or WSL/)
+  assert.deepEqual(session.commands, [])
+})

@@ -5,6 +5,7 @@ import { BUILD_TIMEOUT_S, build, isWorking } from "./venv.js"
 
 export const OFFER = "Type /warmline setup to keep your cache warm. Nothing is sent until you agree."
 const DECLINED = "Left off, so nothing is sent. /warmline setup asks again."
+const NEEDS_POSIX = "The setup needs Linux, macOS or WSL. On Windows, warmline's reports work."
 const DRAFT_POLL_MS = 500
 
 let isBusy = false
@@ -23,6 +24,7 @@ export function offerOrUpdate($, isInteractive) {
 export async function startSetup($) {
   if (!needsSetup) return "Already set up. `warmline install` in a shell asks again."
   if (!(await $.session.surfaces()).length) return "The setup asks you first, so run it without -p."
+  if ((await $.env.get("OS")) === "Windows_NT") return NEEDS_POSIX
   if (isBusy) return "The setup is under way."
   $.clock.after(0, () => alone($, "Not set up.", () => setUp($)))
   return "Preparing a private Python environment. It can take a minute."
