@@ -72,6 +72,18 @@ def test_nothing_is_fixed_unasked_but_the_edit_and_its_cost_are_shown():
     assert not user_settings_path().exists()
 
 
+def test_the_report_hides_a_step_s_names_and_drops_it_once_it_is_taken():
+    work = cluttered_day(tools=("Workflow", "mcp__sekrit__find"), skills=("sekrit-deploy",))
+    work.save(config())
+    step = "doctor --fix unused-mcp"
+
+    assert "sekrit" in said("report", "-o", "-")
+    assert step in (hidden := said("report", "-o", "-", "--hide-names"))
+    assert "sekrit" not in hidden + said("report", "--json", "--hide-names")
+    warmline("doctor", "--fix", "--yes")
+    assert step not in said("report", "-o", "-")
+
+
 @pytest.mark.parametrize(
     "before",
     [

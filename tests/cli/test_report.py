@@ -184,10 +184,10 @@ def test_the_recommendation_is_the_summary_s_in_any_period_and_with_names_hidden
 
     for words in ([], ["--since", "18h"], ["--hide-names"]):
         assert warmline_json("report", *words)["recommendation"] == advice
-        [card] = re.findall('id="recommendation">.*?</h2>(.*?)</section>', page(*words))
-        lines = [unescape(re.sub("<.*?>", "", line)).strip() for line in card.split("<p>")]
-        assert all(line.rstrip(".") in said for line in lines)
-        assert '"promptCacheTtl": "1h"' in lines[-1]
+        [step] = re.findall(
+            "<li> <p class=.cost.>(?:(?!<li>).)*promptCacheTtl.*?</li>", page(*words)
+        )
+        assert unescape(re.sub("<.*?>", "", step.split("<p>")[1].split("</p>")[0])) in said
 
 
 def test_a_page_with_nothing_in_its_filter_says_to_widen_it():

@@ -128,7 +128,7 @@ def test_a_laptop_s_first_screen_has_the_cause_the_action_and_a_chart_with_a_leg
     browser.open(page("--demo"), DESKTOP, height=height)
     leading = warmline_json("audit", "--demo")["causes"][0]["cause"].replace("_", " ")
 
-    for part in ("#most-waste", "#recommendation", "#waste .legend", "#waste canvas"):
+    for part in ("#most-waste", "#first-step", "#waste .legend", "#waste canvas"):
         assert 0 < browser.box(part)["top"] < browser.box(part)["bottom"] < height
     assert browser.texts("#agents h4 span")[0].lower() == leading
     assert set(browser.texts("#waste .legend bdi")) == set(series_drawn(browser, "#waste"))
@@ -139,7 +139,7 @@ def test_it_has_every_section_in_plain_words(browser, page):
     browser.open(page()).evaluate(OPEN_ALL)
 
     assert browser.texts("main h2") == [
-        "What to fix",
+        "What to do",
         "Each agent's waste",
         "What warmline saved",
         "Projects",
@@ -303,6 +303,26 @@ def test_the_page_says_which_agent_and_project_wasted_most_and_why(browser, page
         "1h with",
         "5m with",
     ]
+
+
+def test_the_bar_and_the_steps_are_the_analysis_s_own(browser, page):
+    other_agents()
+    for seed in range(3):
+        named_session(seed)
+    found = warmline_json("report")
+    parts = {key: usd for key, usd in found["audit"]["bill_parts"].items() if usd}
+    browser.open(page()).evaluate(OPEN_ALL)
+    widths = [browser.box(f"#bill .bar i:nth-child({n + 1})")["width"] for n in range(len(parts))]
+
+    assert browser.texts("#bill dd b") == list(map(dollars, parts.values()))
+    shares = [usd / found["audit"]["bill_usd"] for usd in parts.values()]
+    assert [width / sum(widths) for width in widths] == pytest.approx(shares, abs=0.005)
+    amounts = [dollars(each["month_usd"]) if each["month_usd"] else "" for each in found["actions"]]
+    assert browser.texts("#fixes .cost b") == amounts
+    expiries = [step for step in words(browser, "#fixes > ol li") if "Expired caches" in step]
+    for agent, name in zip(found["agents"], ("Codex", "Claude Code", "pi"), strict=True):
+        wasted = dollars(agent["causes"]["expired"]["cost_usd"])
+        assert [step for step in expiries if f" {name} " in step and f"wasted {wasted}" in step]
 
 
 def test_the_page_says_which_lifetime_the_reader_should_have(browser, page):

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from warmline.analysis.actions import Action, ranked_actions
 from warmline.analysis.audit import (
     Audit,
     Group,
@@ -35,8 +36,9 @@ from warmline.analysis.realised import Realised, realised
 from warmline.analysis.recommendation import recommend
 from warmline.analysis.setups import Recommendation
 from warmline.analysis.timeline import Timeline, timeline
-from warmline.clients.claude_code.doctor.rules import RULES, Finding, findings
+from warmline.clients.claude_code.doctor.rules import RULES, findings
 from warmline.clients.claude_code.doctor.week import Week
+from warmline.clients.claude_code.user_settings import EditableSettings
 from warmline.core.collapse import Cause, Collapse, LeakKind
 from warmline.core.request import MAIN
 from warmline.errors import WarmlineError
@@ -164,7 +166,7 @@ class Report(Struct, frozen=True, kw_only=True):
     projects: list[ProjectTotal]
     sessions: list[SessionTotal]
     timelines: list[Timeline]  # of the sessions that get a chart
-    findings: list[Finding]
+    actions: list[Action]
     realised: Realised | None
     percent_per_usd: dict[str, float] | None  # of each limit of the user's own subscription
 
@@ -185,7 +187,9 @@ def report(
     # A page with no requests shows no advice, so none is worked out.
     advice = recommend(history, settings, now, is_own=not is_demo) if digests else None
     found = audit(history, settings.prices, beats, scope, "project")
-    losses = found.losses
+    # With the reader's settings, a step that they have already taken is left out.
+    in_force = EditableSettings(None) if is_own and not is_demo else None
+    losses, week = found.losses, Week(history, settings.prices, beats, scope)
     by_session = session_groups(digests, losses, settings.prices)
     sessions = _session_totals(by_session, digests, losses, history.names)
     periods = Periods(found.start or now, found.end or now)
@@ -226,8 +230,8 @@ def report(
             )
             for session in _sessions_to_chart([s for s in sessions if s.requests], beats)
         ],
-        findings=findings(Week(history, settings.prices, beats, scope), None, None),
         realised=booked,
+        actions=ranked_actions(week, findings(week, None, in_force), advice, found, scope),
         percent_per_usd=rates,
     )
 
@@ -367,7 +371,7 @@ def anonymous(result: Result) -> Result:
                 return value
             case str():
                 return alias(field, value)
-            case Finding() if value.snippet in _OWN_SNIPPETS and not value.edits:
+            case Action() if value.snippet in _OWN_SNIPPETS and not value.is_fixable:
                 return replace(value, evidence="")
             case Struct():
                 return replace(value, **{k: scrub(k, item) for k, item in asdict(value).items()})

@@ -6,13 +6,17 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from warmline.analysis.actions import KEEP_WARM
+from warmline.analysis.audit import Waste
 from warmline.analysis.realised import Realised
 from warmline.analysis.report import ClientTotal, GapBand, ProjectTotal, Report, Total
 from warmline.analysis.setups import AUTO, Recommendation
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
+from warmline.core.collapse import Cause
 from warmline.core.limits import LimitUnits
 from warmline.core.thread import Return
-from warmline.views.recommendation import sentences
+from warmline.views.actions import BILL_PARTS, Entry, describe
+from warmline.views.recommendation import what_to_do
 from warmline.views.report.figures import (
     Amounts,
     Cell,
@@ -33,6 +37,7 @@ from warmline.wording.collapses import cause_name
 from warmline.wording.decisions import share_of_limit
 from warmline.wording.quantities import duration, short_id
 
+MOST_STEPS = 5
 ENDINGS = {
     Return.HIT: "Came back to a cache that beats had kept warm",
     Return.EARLY: "Came back before a beat was needed",
@@ -77,6 +82,7 @@ class _Names:
 
 def render_page(report: Report) -> str:
     audit, measure, names = report.audit, Measure.suiting(report.toll), _Names(report)
+    steps, folded_steps = _steps(report, measure)
     units = LimitUnits(percent_per_usd=report.percent_per_usd)
     # Another client's waste does not come out of a Claude subscription.
     is_all_claude = all(group.client == CLAUDE_CODE.name for group in audit.causes)
@@ -89,7 +95,9 @@ def render_page(report: Report) -> str:
         measure=measure,
         names=names,
         days=day_span(audit.start, audit.end),
-        recommendation=sentences(report.recommendation) if report.recommendation else [],
+        steps=steps,
+        folded_steps=folded_steps,
+        fix=lambda waste: _fix(waste, report.recommendation),
         wasted_share=share_of_limit(audit.waste_usd, units) if is_all_claude else None,
         saved_share=report.realised and share_of_limit(report.realised.totals.net_usd, units),
         waste_charts=_waste_charts(report, names, measure) if report.waste else [],
@@ -97,14 +105,43 @@ def render_page(report: Report) -> str:
         session_table=_session_table(report, names, measure),
         project_table=_project_table(report.projects, names, measure),
         session_charts=list(map(session_chart, report.timelines)),
-        advice=lambda waste: waste.fix,
         lifetime=lambda agent: _lifetime(agent, report.recommendation),
         agent_name=agent_name,
         cause_name=cause_name,
         colour_of=colour_of,
         band_name=_band_name,
+        BILL_PARTS=BILL_PARTS,
         ENDINGS=ENDINGS,
     )
+
+
+def _steps(report: Report, measure: Measure) -> tuple[list[Entry], list[Entry]]:
+    """The steps to show, and those to fold away.
+
+    Expiry is often most of the waste, so each agent's step for it shows even if it saves little.
+    """
+    expired = {each.client: each.causes.get(Cause.EXPIRED) for each in report.agents}
+    shown, folded = [], []
+    for rank, action in enumerate(report.actions):
+        entry = describe(action, report.recommendation)
+        if action.cause is Cause.EXPIRED and (toll := expired.pop(action.client, None)):
+            note = f"Expired caches wasted {measure.words(toll)} in all. {entry.note}"
+            shown.append(entry._replace(note=note))
+        elif rank < MOST_STEPS or action.rule == KEEP_WARM:
+            shown.append(entry)
+        else:
+            folded.append(entry)
+    return shown, folded
+
+
+def _fix(waste: Waste, advised: Recommendation | None) -> str:
+    if (
+        advised
+        and advised.is_judged
+        and (waste.cause, waste.client) == (Cause.EXPIRED, advised.client)
+    ):
+        return f"{what_to_do(advised)} Before a long break, /compact."
+    return waste.fix
 
 
 def _lifetime(agent: ClientTotal, advised: Recommendation | None) -> str:

@@ -9,13 +9,18 @@ import pytest
 
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import HOUR_S, audited, causes, config
+from warmline.clients.claude_code.doctor.rules import findings
+from warmline.clients.claude_code.doctor.week import Week
 from warmline.clients.claude_code.transcripts import format_1
 from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.clients.registry import open_history
 from warmline.history import index
 from warmline.history.client import numbers
+from warmline.history.collapses import Beats
 from warmline.history.index import index_path
+from warmline.history.reader import Scope
 from warmline.store.paths import touch_private
+from warmline.store.settings import load_settings
 
 HERE = Path(__file__).parent
 # What warmline 0.1.1 itself reported from index-0.1.1.sql, in today's words.
@@ -47,13 +52,11 @@ def reported():
     audit = audited()
     with open_history() as history:
         ids = sorted({key for each in history.sources() for key in numbers(each.digest.keys)})
-    findings = warmline_json("report")["findings"]
+        found = findings(Week(history, load_settings().prices, Beats(), Scope()), None, None)
     return {
         **{name: audit[name] for name in ("requests", "tokens", "bill_usd", "long_gaps")},
         "collapses": [[each["cause"], each["evidence"]] for each in audit["collapses"]],
-        "findings": [
-            [each["rule"], each["week_usd"]] for each in findings if each["rule"] not in LATER_RULES
-        ],
+        "findings": [[each.rule, each.week_usd] for each in found if each.rule not in LATER_RULES],
         "ids": ids,
     }
 
