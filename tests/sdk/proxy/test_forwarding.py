@@ -5,13 +5,14 @@ import gzip
 import signal
 import socket
 import threading
+import time
 from contextlib import ExitStack
 
 import httpx2
 import pytest
 from aiohttp import web
 
-from tests.support.client import KEY, PATIENCE_S
+from tests.support.client import KEY, PATIENCE_S, wait_for
 from tests.support.command import warmline
 from tests.support.proxy import on_a_thread, proxy_process, proxy_to, upstream
 
@@ -192,6 +193,23 @@ def test_sigterm_lets_an_open_stream_end():
         assert proxy.wait(PATIENCE_S) == 0
         [last] = proxy.stderr.readlines()
         assert "Stopped." in last
+
+
+def test_sigterm_lets_an_upload_that_has_begun_end():
+    async def echo(request):
+        return web.Response(body=await request.read())
+
+    with on_a_thread(upstream(echo)) as api, proxy_process(api) as (proxy, url):
+        with socket.create_connection(("127.0.0.1", httpx2.URL(url).port), 10) as caller:
+            caller.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: a\r\ncontent-length: 2\r\n\r\n{")
+            wait_for(lambda: "open_requests 1.0" in httpx2.get(f"{url}/metrics").text)
+            proxy.send_signal(signal.SIGTERM)
+            assert "Stopping" in proxy.stderr.readline()
+            time.sleep(0.2)
+            caller.sendall(b"}")
+            with caller.makefile("rb") as response:
+                assert response.read().endswith(b"{}")
+        assert proxy.wait(PATIENCE_S) == 0
 
 
 @pytest.mark.parametrize(

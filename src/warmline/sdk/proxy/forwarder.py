@@ -39,23 +39,24 @@ PARSE_AFTER_S = 0.05
 BODY_CHECKSUMS = ("content-digest", "content-md5", "x-amz-content-sha256")
 
 
-class Forwarder(Struct, frozen=True):
+class Forwarder(Struct):
     session: ClientSession
     upstream: URL
     memory: MemoryCap
     monitor: Monitor
     observe_only: bool
     repairs: bool
+    is_draining: bool = False
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         exchange, monitor, status = _Exchange(self, request), self.monitor, "cancelled"
-        monitor.open_requests.inc()
+        monitor.open_requests += 1
         try:
             response = await exchange.run()
             status = f"{response.status // 100}xx"
             return response
         finally:
-            monitor.open_requests.dec()
+            monitor.open_requests -= 1
             monitor.requests.labels(exchange.service, status).inc()
             monitor.duration_s.observe(time.monotonic() - exchange.began_at)
 
@@ -171,6 +172,8 @@ class _Exchange:
     ) -> web.StreamResponse:
         request, headers = self._request, passed_on(answer.headers)
         response = web.StreamResponse(status=answer.status, reason=answer.reason, headers=headers)
+        if self._proxy.is_draining:  # so that the caller takes its next request elsewhere
+            response.force_close()
         try:
             await response.prepare(request)
             async for chunk in answer.content.iter_any():

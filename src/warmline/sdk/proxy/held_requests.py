@@ -25,7 +25,7 @@ BEAT_TIMEOUT = ClientTimeout(total=40, connect=5)
 LARGE_BODY_BYTES = 2**20
 STALL_S = 30  # an upload that sends nothing for this long is given up
 # Shares of the cap. The rest is for the model of the cache, and for buffers.
-BEATS_SHARE, BODIES_SHARE, MODEL_SHARE = 0.4, 0.55, 0.2
+BEATS_SHARE, BODIES_SHARE, MODEL_SHARE = 0.35, 0.5, 0.15
 REQUEST_OVERHEAD_BYTES = 8 * 1024  # its headers, and the objects that follow it
 PARSING_FACTOR = 4  # while a body is parsed or repeated, it takes this many times its size
 

@@ -135,7 +135,8 @@ class Monitor:
         self.failures = counter("upstream_errors", "Calls to the API that went wrong.", "kind")
         self.first_byte_s = histogram("first_byte_seconds", "From a request to its reply's start.")
         self.duration_s = histogram("request_seconds", "From a request to its reply's end.")
-        self.open_requests = gauge("open_requests", "Requests that have not ended.")
+        self.open_requests = 0
+        gauge("open_requests", "Requests under way.").set_function(lambda: self.open_requests)
         self._tokens = counter("tokens", "Tokens billed, apart from beats.", "service", "kind")
         self._waste = counter("waste_dollars", "Cost above that of perfect caching.", "service")
         self._shed = counter("shed_requests", "Requests of which only the usage was logged.")

@@ -26,7 +26,9 @@ from warmline.sdk.proxy.upstream import READ_BUFFER_BYTES, checked_upstream, ope
 from warmline.sdk.worker import current_worker
 from warmline.store.api_traffic import Proxy, proxy_listed
 
+READ_BYTES = 48 * 1024
 WATCH_S = 1
+DRAIN_POLL_S = 0.05
 BEATS_S = 10  # how long beats in flight may delay the stop
 
 
@@ -67,6 +69,8 @@ def run(options: ProxyOptions) -> None:
             log.info("Stopping. Open requests have %g seconds to end.", options.drain_s)
 
     _allow_many_sockets()
+    # asyncio reads 256 kB at a time, which hundreds of new connections would take all at once.
+    asyncio.selector_events._SelectorTransport.max_size = READ_BYTES  # type: ignore[attr-defined]
     asyncio.run(serve())
 
 
@@ -84,7 +88,7 @@ async def serving(options: ProxyOptions) -> AsyncIterator[str]:
         runner = web.AppRunner(
             _application(forwarder),
             handler_cancellation=True,
-            shutdown_timeout=options.drain_s / 2,  # aiohttp waits this long twice
+            shutdown_timeout=0.1,
             auto_decompress=False,
             read_bufsize=READ_BUFFER_BYTES,
             access_log=None,
@@ -103,7 +107,7 @@ async def serving(options: ProxyOptions) -> AsyncIterator[str]:
                     port = runner.addresses[0][1]
                     yield str(URL.build(scheme="http", host=options.host, port=port))
             finally:
-                await runner.cleanup()
+                await _drain(runner, forwarder, options.drain_s)
                 dropped = await asyncio.to_thread(worker.close, EndCause.PROXY_STOPPED, BEATS_S)
         facts = {"facts": {"dropped": dropped}}
         log.info("Stopped. Waiting conversations that get no more beats: %d.", dropped, extra=facts)
@@ -156,6 +160,18 @@ def _application(forwarder: Forwarder) -> web.Application:
     application.router.add_get("/metrics", metrics)
     application.router.add_route("*", "/{path:.*}", forwarder.handle)
     return application
+
+
+async def _drain(runner: web.AppRunner, forwarder: Forwarder, drain_s: float) -> None:
+    """aiohttp's own drain stops reading, and so would fail each request that is still arriving."""
+    forwarder.is_draining = True
+    for site in runner.sites:
+        await site.stop()
+    ends_at = time.monotonic() + drain_s
+    await asyncio.sleep(DRAIN_POLL_S)  # for the connections that have only just been accepted
+    while forwarder.monitor.open_requests and time.monotonic() < ends_at:
+        await asyncio.sleep(DRAIN_POLL_S)
+    await runner.cleanup()
 
 
 async def _listen(runner: web.AppRunner, options: ProxyOptions) -> None:

@@ -19,7 +19,7 @@ UPSTREAM_TIMEOUT = ClientTimeout(total=None, sock_connect=10)
 # A firewall drops a connection that is silent for some minutes, as one is while the model thinks.
 # macOS calls the first option TCP_KEEPALIVE.
 KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
-READ_BUFFER_BYTES = 32 * 1024  # of each connection, in which it waits for a slower other side
+READ_BUFFER_BYTES = 16 * 1024  # of each connection, in which it waits for a slower other side
 
 
 class Failure(StrEnum):
