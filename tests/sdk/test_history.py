@@ -14,6 +14,7 @@ from tests.support.bill import bill_usd, twin_bill_usd
 from tests.support.cache import weighing
 from tests.support.client import KEY
 from tests.support.command import warmline, warmline_json
+from warmline.core.timing import DAY_S
 from warmline.history.index import index_path
 from warmline.sdk import finish, hold, keep_warm, label, worker
 from warmline.store import api_log, migrations
@@ -211,10 +212,35 @@ def test_the_oldest_requests_go_from_the_log_and_the_index(world, monkeypatch, l
         audit = warmline_json("audit")
     files = api_log.log_files()
     assert sum(path.stat().st_size for path in files) <= 3000
-    assert 3 <= audit["requests"] == len(files) < 12
+    assert 3 <= len(files) == 12 - audit["totalled_requests"] < audit["requests"] == 12
+    assert audit["bill_usd"] == pytest.approx(bill_usd(world.api.calls), abs=1e-6)
+    assert "Detail begins on" in warmline("audit", "--since", "30d").stdout
     assert warmline_json("audit", "--since", "1d")["end"] == audit["end"]
     with closing(sqlite3.connect(index_path())) as db:
         assert db.execute("SELECT count(*) FROM requests").fetchone() == (len(files),)
+
+
+def test_totals_count_each_request_once_when_a_conversation_outlasts_its_files(
+    world, observer, monkeypatch
+):
+    monkeypatch.setattr(api_log, "FULL_FILE_BYTES", 1)
+    monkeypatch.setattr(api_log, "MOST_FILES", 2)
+    (agent := Agent(observer)).ask()
+    for pause_s in (1, 1, DAY_S, 1, 400):
+        world.sleep(pause_s)
+        agent.answer("Use build.")
+    world.settle()
+    totals = api_log.log_folder() / api_log.TOTALS_FILE
+    totals.write_bytes(2 * totals.read_bytes())  # as after a crash before the deletion
+
+    audit = warmline_json("audit", "--by", "day")
+    assert (audit["requests"], len(audit["groups"]) > 1) == (6, True)
+    assert audit["bill_usd"] == pytest.approx(bill_usd(world.api.calls), abs=1e-5)
+    assert warmline_json("audit", "--since", "1h")["requests"] == 3
+    assert warmline_json("audit", api_log.log_folder())["requests"] == 6
+    assert warmline_json("audit", "--client", "claude")["requests"] == 0
+    assert warmline("audit", "--fail-over", "60%").exit_code == 1  # of what could be examined
+    assert warmline_json("report")["audit"]["requests"] == 6
 
 
 def test_a_write_that_was_cut_short_spoils_no_other_row(world):

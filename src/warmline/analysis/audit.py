@@ -28,7 +28,7 @@ from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
 from warmline.providers.registry import PriceBook, cache_key, maker_of
-from warmline.store.api_log import SHED_SESSION, service_name
+from warmline.store.api_log import SHED_SESSION, TOTALS_SESSION, service_name
 from warmline.store.database import ledger_path
 from warmline.wording.collapses import cause_name, fix_for, providers_misses
 
@@ -115,6 +115,9 @@ class Audit(Struct, frozen=True, kw_only=True):
     transcripts: int
     deleted_transcripts: int
     shed_requests: int  # an overloaded proxy logged only their usage, so their waste is unknown
+    totalled_requests: int  # the request log has dropped them, and has only their daily totals
+    detail_start: float | None  # the time of the last of those
+    unexamined_usd: float  # the bill of these two kinds
     skipped_lines: int
     repaired_lines: int
     damaged_transcripts: list[str]
@@ -141,8 +144,9 @@ class _Bill(Struct, gc=False):
 
 
 class _Spending(Struct, gc=False):
-    """Sums in millionths of a dollar. All but `subagents` are of main conversations."""
+    """Sums in millionths of a dollar. All but the first two are of main conversations."""
 
+    unexamined: float = 0
     subagents: float = 0
     output: float = 0
     reads: float = 0
@@ -202,12 +206,10 @@ def audit(
         beats=_count_beats(history, beats, scope) + sum(each.visible_beats for each in digests),
         transcripts=len(history.entries),
         deleted_transcripts=len(history.entries) - len(damage),
-        shed_requests=sum(
-            tally.requests
-            for each in digests
-            for tally in each.tallies
-            if tally.session == SHED_SESSION
-        ),
+        shed_requests=_count_requests(digests, SHED_SESSION),
+        totalled_requests=_count_requests(digests, TOTALS_SESSION),
+        detail_start=max((e.end for e in digests if TOTALS_SESSION in e.sessions), default=None),
+        unexamined_usd=round(spending.unexamined / MILLION, 6),
         skipped_lines=sum(each.skipped_lines for each in damage.values()),
         repaired_lines=sum(each.repaired_lines for each in damage.values()),
         damaged_transcripts=sorted(printable(p) for p, each in damage.items() if each != Damage()),
@@ -336,6 +338,8 @@ def _bills(
             if not (price := price_at(tally.time // DAY_S, *_PRICE_KEY(tally))):
                 continue
             bill.costs_usd.append(cost_usd := price.cost_usd(usage))
+            if tally.session in (SHED_SESSION, TOTALS_SESSION):
+                spending.unexamined += cost_usd * MILLION
             if digest.is_subagent:
                 spending.subagents += cost_usd * MILLION
                 continue
@@ -346,6 +350,11 @@ def _bills(
                 spending.prefix_writes += price.overpaid_usd(unread_tokens, usage) * MILLION
                 unread_tokens = 0
     return bills, spending, unpriced_models
+
+
+def _count_requests(digests: list[Digest], session: str) -> int:
+    tallies = (tally for each in digests if session in each.sessions for tally in each.tallies)
+    return sum(tally.requests for tally in tallies if tally.session == session)
 
 
 def _bill_parts(

@@ -62,8 +62,9 @@ def breach(audit: Audit, limit: Limit) -> str | None:
     cost_usd = toll.cost_usd or 0
     if limit.unit == "usd" and cost_usd > limit.amount:
         return f"Waste was {dollars(cost_usd)}, over {dollars(limit.amount)}."
-    if limit.unit == "%" and audit.bill_usd and 100 * cost_usd > limit.amount * audit.bill_usd:
-        return f"Waste was {cost_usd / audit.bill_usd:.1%} of the bill, over {limit.amount:g}%."
+    bill_usd = (audit.bill_usd or 0) - audit.unexamined_usd
+    if limit.unit == "%" and bill_usd > 0 and 100 * cost_usd > limit.amount * bill_usd:
+        return f"Waste was {cost_usd / bill_usd:.1%} of the bill, over {limit.amount:g}%."
     if toll.unpriced_collapses:
         return (
             "Some of the waste cannot be priced. Add the model under [prices] in the settings, "

@@ -7,14 +7,18 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec import msgpack
+
 from warmline.core.collapse import find_shortfall
 from warmline.core.prefix_cache import Sending, WasteFinder, slips_in_hindsight
 from warmline.core.request import Expectation, Request
 from warmline.history import lines
 from warmline.history.client import Client, Damage, Transcript
+from warmline.history.collapses import Series
+from warmline.history.digest import Digest, digest_of
 from warmline.providers.anthropic.models import least_cached_tokens
 from warmline.providers.anthropic.rules import ANTHROPIC
-from warmline.store.api_log import API_CLIENT, FILE_NAME, ApiRow, begun_at, log_folder
+from warmline.store.api_log import API_CLIENT, FILE_NAME, ApiRow, begun_at, daily_totals, log_folder
 
 _DECODER = lines.RowDecoder(
     ApiRow, is_row=lambda found: "api_request" in found, is_billed=lambda record, path: True
@@ -22,12 +26,13 @@ _DECODER = lines.RowDecoder(
 
 
 def read_log(path: str) -> Transcript:
-    damage = Damage()
+    damage, borrowed = Damage(), list[str]()
     rows: dict[str, ApiRow] = {}
     expectations: dict[str, Expectation] = {}
     for row in _rows(path, damage):
-        if row.earlier:
-            rows.setdefault(row.follows, ApiRow(row.follows, row.earlier))
+        if row.earlier and row.follows not in rows:
+            rows[row.follows] = ApiRow(row.follows, row.earlier)
+            borrowed.append(row.follows)
         if row.request:  # a program that uses both the library and the proxy logs it twice
             rows.setdefault(row.api_request, row)
         elif row.expectation:
@@ -36,10 +41,23 @@ def read_log(path: str) -> Transcript:
         _completed(row.request, id_, expectations) for id_, row in rows.items() if row.request
     ]
     # An older file has the originals of the `earlier` copies, so it must count as having fewer.
-    transcript = Transcript(requests, damage=damage, marked_copies=begun_at(path))
+    transcript = Transcript(
+        requests, damage=damage, marked_copies=begun_at(path), borrowed=borrowed
+    )
     _link(transcript, list(rows.values()))
     _find_slips(transcript, list(rows.values()))
     return transcript
+
+
+def read_totals(folder: str) -> Iterator[Digest]:
+    """Each daily total as a digest that has a bill and nothing else."""
+    for total in daily_totals(Path(folder)):
+        digest = digest_of(Series(Transcript([total.request])), [0])
+        [tally] = digest.tallies
+        tally.requests, tally.prompt_tokens, digest.end = total.requests, total.tier_top, total.end
+        digest.opening_tokens = digest.opening_unread_tokens = 0
+        digest.packed_rebuilds = digest.packed_pauses = msgpack.encode([])
+        yield digest
 
 
 def _rows(path: str, damage: Damage) -> Iterator[ApiRow]:
@@ -98,7 +116,7 @@ def _find_slips(transcript: Transcript, rows: list[ApiRow]) -> None:
 
 class Api(Client):
     name, title, suffix = API_CLIENT, "API", ".jsonl"
-    parser_version = 2
+    parser_version = 3
     usual_name = FILE_NAME
     opening = re.compile(rb'\A\W*api_request"\s*:')
 

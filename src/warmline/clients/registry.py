@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from warmline.clients.api import API
+from warmline.clients.api import API, read_totals
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.codex import CODEX
 from warmline.clients.opencode import OPENCODE
@@ -35,6 +35,8 @@ def open_history(
         # The request log deletes its oldest files to bound its size, so the index must follow.
         index.forget_deleted(*default_places(API))
         history = load_history(list(CLIENTS.values()), index, paths, progress, CLIENTS.get(client))
+        if client in ("", API.name):
+            history.totals = [each for place in history.places for each in read_totals(place)]
         if not paths and client in ("", API.name) and ledger_path().exists():
             with suppress(WarmlineError, OSError), reading() as db:  # `read_beats` warns of these
                 history.ledger_collapses = unlogged_collapses(db)

@@ -8,6 +8,8 @@ MILLION = 1_000_000
 # A read is a miss if it falls short by both of these.
 MISS_SHARE = 0.05
 MISS_TOKENS = 2000
+# Every long-context price starts above one of these prompt sizes.
+TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
 
 
 class CacheRules(Struct, frozen=True, kw_only=True):

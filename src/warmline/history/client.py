@@ -59,6 +59,7 @@ class Transcript(Struct):
     lead: Lead | None = None
     endings: dict[str, int] = {}  # for each of the last row ids, the request that the row follows
     is_unchained: bool = False  # its rows do not name their parents, as in a log of a session
+    borrowed: list[str] = []  # the message ids of copies that are here only to be followed
     slips: dict[int, list[Slip]] = {}  # by position, if the client can replay the provider's cache
 
 

@@ -14,18 +14,17 @@ from zlib import crc32
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
+from warmline.core.cache import TIER_TOPS
 from warmline.core.collapse import Shortfall
 from warmline.core.request import MAIN, Preceding, Request, Usage
 from warmline.core.timing import QUARTER_S, QUIET_S
-from warmline.history.client import KEY_BYTES, Damage, Lead, Transcript
+from warmline.history.client import KEY_BYTES, Damage, Lead, Transcript, keys_of, numbers
 from warmline.history.collapses import Resending, Series
 from warmline.providers.registry import diagnose
 
 # Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
 RULES_VERSION = 8
-# Every long-context price starts above one of these prompt sizes.
-TIER_TOPS = (100_000, 128_000, 200_000, 272_000, 10**15)
 
 _SHARED = attrgetter("session", "provider", "us_only", "client", "version")  # by a request's passes
 _Shared = tuple[str, str, bool, str, str | None]
@@ -104,6 +103,7 @@ class Entry(Struct, array_like=True, gc=False):
     names: dict[str, str]
     # Digests that allow for other transcripts, by a checksum of what those take away and add.
     adjusted: dict[int, Digest] = {}
+    borrowed: frozenset[int] = frozenset()  # the keys of the requests that never count here
 
 
 def entry_of(transcript: Transcript) -> Entry:
@@ -120,6 +120,7 @@ def entry_of(transcript: Transcript) -> Entry:
         transcript.lead,
         transcript.is_unchained,
         transcript.names,
+        borrowed=frozenset(numbers(keys_of(transcript.borrowed))),
     )
 
 

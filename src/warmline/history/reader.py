@@ -54,6 +54,7 @@ class History:
         self.entries: dict[str, Entry] = {}
         self.files: dict[str, File] = {}  # a deleted transcript has an entry but no file
         self.ledger_collapses: list[Collapse] = []  # of API requests that were never logged
+        self.totals: list[Digest] = []  # all that is left of the API requests of deleted files
         self._stamps: dict[str, str] = {}  # of each file, when its entry was made
         self._sources: list[Source] = []
 
@@ -83,6 +84,9 @@ class History:
             else:
                 digest = self._digest(source, since, until)
             if digest:
+                yield digest
+        for digest in self.totals:
+            if digest.end >= since and digest.start < until and is_in(digest.project, project):
                 yield digest
 
     def sources(self, since: float = 0, until: float = inf, project: str = "") -> list[Source]:

@@ -83,7 +83,7 @@ def _kind(placed: tuple[int, Source]) -> int:
 def _split_by_shared_keys(entries: Mapping[str, Entry]) -> tuple[list[Source], list[Source]]:
     """The sources that have a request in common with another, and the many that need no ranking."""
     sources = [
-        Source(path, number, digest)
+        Source(path, number, digest, entries[path].borrowed)
         for path in sorted(entries)  # or the order would depend on which files had changed
         for number, digest in enumerate(entries[path].digests)
         if digest
@@ -167,7 +167,7 @@ def _assign_copies(sources: list[Source]) -> tuple[list[Source], dict[int, Outpu
                     copies.append(key)
                     if output > copied[first].get(key, 0):
                         copied[first][key] = output
-            source = replace(source, copies=frozenset(copies))
+            source = replace(source, copies=source.copies.union(copies))
         if own:
             originals.append(source)
     return originals, copied

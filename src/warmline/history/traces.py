@@ -21,11 +21,12 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from warmline.core.cache import TIER_TOPS
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Trigger, Usage, Wait
 from warmline.core.simulation.gaps import Summed, TraceRow
 from warmline.core.timing import QUARTER_S, QUIET_S
 from warmline.errors import WarmlineError
-from warmline.history.digest import TIER_TOPS, total
+from warmline.history.digest import total
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.registry import rules_of
 from warmline.wording.quantities import printable

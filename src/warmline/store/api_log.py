@@ -1,21 +1,31 @@
 """The request log: files of JSON lines that hold the requests of API traffic, and no text.
 
 The library and the proxy append to it, and clients/api reads it as a history. A file holds one
-project's requests, from every process. Writers must hold the folder's lock.
+project's requests, from every process. Writers must hold the folder's lock. When the oldest file
+is deleted, its daily totals are kept.
 """
 
 import os
 import re
+import time
+from bisect import bisect_left
+from collections.abc import Iterator
 from contextlib import suppress
+from operator import add
 from pathlib import Path
+from typing import TypeVar
 from zlib import crc32
 
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import astuple, replace
 
+from warmline.core.cache import TIER_TOPS
 from warmline.core.collapse import Change
 from warmline.core.prefix_cache import PromptPath
-from warmline.core.request import Expectation, Request
+from warmline.core.request import Expectation, Request, Usage
 from warmline.store.paths import home, touch_private, write_private
+
+Row = TypeVar("Row")
 
 API_CLIENT = "api"  # as in `Request.client`
 SDK_ROUTE = "sdk"  # the library's route, with which the id of each of its owners begins
@@ -25,6 +35,8 @@ MOST_BYTES = 128 << 20
 MOST_FILES = 1000
 SERVICE_PREFIX = "service:"  # a service behind the proxy is a project, with this before its name
 SHED_SESSION = "(shed)"  # the session of each request of which only the usage was logged
+TOTALS_SESSION = "(daily totals)"
+TOTALS_FILE = "daily-totals"
 
 
 class ApiRow(Struct, omit_defaults=True, gc=False):
@@ -40,6 +52,16 @@ class ApiRow(Struct, omit_defaults=True, gc=False):
     answers: str = ""
     expectation: Expectation | None = None
     path: PromptPath | None = None  # keyed digests and sizes, by which the cache is replayed
+
+
+class DailyTotal(Struct, gc=False):
+    """The requests of one deleted file that share a day and a price."""
+
+    id: str  # of the first of them
+    request: Request  # the first of them, with the usage of all
+    requests: int
+    end: float  # the last one's start
+    tier_top: int
 
 
 def service_project(name: str) -> str:
@@ -87,7 +109,7 @@ def current_file(project: str, now: float) -> Path:
     return log_folder() / f"{prefix}{max(int(now), begun_at(latest or '') + 1):010}.jsonl"
 
 
-def append_rows(path: Path, rows: list[ApiRow]) -> None:
+def append_rows(path: Path, rows: list[ApiRow] | list[DailyTotal]) -> None:
     with touch_private(path).open("r+b") as file:
         # A write that was cut short must not spoil the next row, so its start is removed.
         end = file.seek(0, os.SEEK_END)
@@ -104,5 +126,43 @@ def delete_oldest_files() -> None:
     for number, (status, path) in enumerate(files):
         size += status.st_size
         if size > MOST_BYTES or number >= MOST_FILES:
+            append_rows(log_folder() / TOTALS_FILE, _totals_of(path))
             with suppress(PermissionError):  # Windows cannot delete a file that a report has open
                 path.unlink()
+
+
+def daily_totals(folder: Path) -> list[DailyTotal]:
+    """A total is written twice if a process died before it deleted the file, and counts once."""
+    found = _decoded(folder / TOTALS_FILE, DailyTotal)
+    return list({(each.id, each.request.model, each.tier_top): each for each in found}.values())
+
+
+def _totals_of(path: Path) -> list[DailyTotal]:
+    totals: dict[object, DailyTotal] = {}
+    rows = {row.api_request: row.request for row in _decoded(path, ApiRow) if row.request}
+    for id_, request in rows.items():
+        session = SHED_SESSION if request.session == SHED_SESSION else TOTALS_SESSION
+        day = time.localtime(request.start)[:3]
+        for number, each in enumerate(request.billed_passes):
+            tier_top = TIER_TOPS[bisect_left(TIER_TOPS, each.usage.prompt_tokens)]
+            fast = request.is_fast(each.model)
+            key = day, session, each.model, tier_top, fast, request.us_only
+            if key not in totals:
+                first = replace(request, session=session, model=each.model, fast=fast)
+                first.usage, first.passes = Usage(), ()
+                totals[key] = DailyTotal(id_, first, 0, request.start, tier_top)
+            total = totals[key]
+            total.request.usage = Usage(
+                *map(add, astuple(total.request.usage), astuple(each.usage))
+            )
+            total.requests += number == 0
+            total.end = max(total.end, request.start)
+    return list(totals.values())
+
+
+def _decoded(path: Path, kind: type[Row]) -> Iterator[Row]:
+    decode = json.Decoder(kind).decode
+    with suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as file:
+        for line in file:
+            with suppress(DecodeError, UnicodeDecodeError):
+                yield decode(line)

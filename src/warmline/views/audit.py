@@ -207,6 +207,13 @@ def notes(audit: Audit) -> Iterator[Text]:
             "under [prices] in the settings.",
             "yellow",
         )
+    if audit.detail_start:
+        yield Text(
+            f"Detail begins on {local_time(audit.detail_start)}, since the request log keeps "
+            f"128 MB. The bill includes the daily totals of "
+            f"{count(audit.totalled_requests, 'older request')}, whose waste is not counted.",
+            "yellow",
+        )
     if audit.shed_requests:
         yield Text(
             f"The bill includes {count(audit.shed_requests, 'request')} that came during overload. "
