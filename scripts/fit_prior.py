@@ -55,9 +55,9 @@ def sample(rows):
             threads[id(gap)] = step(None, RequestEnded(gap.request, IMAGINED, stand_in), 0)[0]
             habits.observe(gap.request, threads[id(gap)], None, None)
             continue
-        outlook = habits.outlook(threads[id(gap)])
-        lasting = lasting_inputs(threads[id(gap)], outlook.signs)
-        inputs.append(lasting + passing_inputs(outlook.rhythm, gap.request.start, *span))
+        learned = habits.forecast_inputs(threads[id(gap)])
+        lasting = lasting_inputs(threads[id(gap)], learned.signs)
+        inputs.append(lasting + passing_inputs(learned.rhythm, gap.request.start, *span))
         e_folds.append(np.log(span[1] / span[0]))
         returned.append(gap.length_s <= span[1])
     shaped = np.array(inputs, float).reshape(-1, len(INPUTS))

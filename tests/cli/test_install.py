@@ -10,7 +10,7 @@ import pytest
 from tests.support.command import warmline, warmline_json
 from tests.support.histories import config
 from tests.support.mod import Mod
-from warmline.analysis.setups import Circumstances, Comparison, Option, Setup, choose
+from warmline.analysis.setups import Comparison, Option, PresentSetup, Setup, choose
 from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.store.paths import home
 from warmline.store.settings import load_settings
@@ -132,7 +132,7 @@ def test_the_ttl_offer_has_the_gain_and_on_a_subscription_warns(ttl, auto_usd, g
         own_ttl=ttl,
         options=options,
     )
-    advice = choose(month, Circumstances(client="claude"))
+    advice = choose(month, PresentSetup(client="claude"))
 
     question = ttl_question(advice)
 

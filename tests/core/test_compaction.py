@@ -9,7 +9,7 @@ from warmline.core.events import CompactionDeclined, FactsReported
 from warmline.core.limits import Limits
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage
-from warmline.core.thread import Facts, Return
+from warmline.core.thread import Return, RouteFacts
 
 ABOVE_100K = Limits(compact_above_tokens=100_000, max_beats=1)
 
@@ -17,7 +17,7 @@ ABOVE_100K = Limits(compact_above_tokens=100_000, max_beats=1)
 def session(tokens=150_000, tool=False, facts=(), **situation):
     driven = Driven(request(tokens=tokens, ttl_s=HOUR, tool=tool), **situation)
     known = {"idle_compaction": IDLE_COMPACTION, "compaction_shape": COMPACTION, **dict(facts)}
-    driven.send(FactsReported(Facts(**known)))
+    driven.send(FactsReported(RouteFacts(**known)))
     return driven
 
 

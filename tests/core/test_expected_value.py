@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from tests.support.people import HOUR, MIDNIGHT, MODEL, row
 from tests.support.threads import opened
 from warmline.core.forecast.evidence import Evidence, Mean
-from warmline.core.forecast.expected_value import Outlook, appraise
+from warmline.core.forecast.expected_value import ForecastInputs, appraise
 from warmline.core.forecast.return_likelihood import Rhythm, Signs, Tendency, cell
 from warmline.core.reasons import Reason
 from warmline.providers.registry import PriceBook
@@ -17,10 +17,12 @@ def idle(at=NOON, tokens=150_000, tool=False, **facts):
     return opened(row("s", at, tokens, tool=tool).request, **facts)
 
 
-def appraised(thread=None, beat=1, most_beats=30, **outlook):
+def appraised(thread=None, beat=1, most_beats=30, **learned):
     thread = thread or idle()
     renewed_at = thread.requested_at + (beat - 1) * thread.period_s()
-    return appraise(replace(thread, renewed_at=renewed_at), Outlook(**outlook), PRICE, most_beats)
+    return appraise(
+        replace(thread, renewed_at=renewed_at), ForecastInputs(**learned), PRICE, most_beats
+    )
 
 
 def chance(*args, **options):

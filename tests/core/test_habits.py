@@ -41,7 +41,7 @@ def learned(rows, renewals=None):
 
 def verdict_on_the_last(rows, renewals=None):
     thread = opened(rows[-1].request)
-    situation = Situation(price=PRICE, outlook=learned(rows, renewals).outlook(thread))
+    situation = Situation(price=PRICE, learned=learned(rows, renewals).forecast_inputs(thread))
     return decide(thread, situation, thread.requested_at + 60).reason
 
 

@@ -21,7 +21,7 @@ from warmline.core.limits import Limits, Spending
 from warmline.core.machine import step
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage
-from warmline.core.thread import BeatOutcome, BeatShape, BeatState, Facts, Prospect
+from warmline.core.thread import BeatOutcome, BeatShape, BeatState, Continuation, RouteFacts
 
 BUDGET = Limits(daily_budget_usd=25)
 HIT = Usage(cache_read=150_000)
@@ -212,7 +212,7 @@ def test_an_unpriced_beat_has_no_cost_but_takes_the_dearest_price_from_the_budge
 def test_an_uncapped_beat_reserves_its_longest_reply_and_is_priced_with_its_usual_one():
     capped, uncapped = Driven(), Driven()
     uncapped.send(
-        FactsReported(Facts(shape=BeatShape(output_tokens=200, most_output_tokens=64_000)))
+        FactsReported(RouteFacts(shape=BeatShape(output_tokens=200, most_output_tokens=64_000)))
     )
     assert uncapped.next_beat().budget_usd - capped.next_beat().budget_usd == pytest.approx(
         1.28, 1e-3
@@ -245,7 +245,7 @@ def test_no_more_beats_wait_than_can_be_sent_in_time_if_all_fall_due_together():
 
 def test_an_obstacle_is_looked_at_again_while_there_is_still_time():
     driven = Driven()
-    driven.send(FactsReported(Facts(obstacle=Reason.IN_USE)))
+    driven.send(FactsReported(RouteFacts(obstacle=Reason.IN_USE)))
     assert only(WakeAt, driven.review(270)) == WakeAt(NOON + 272, True)
     assert only(WakeAt, driven.review(291)) == WakeAt(NOON + 300)
 
@@ -253,6 +253,6 @@ def test_an_obstacle_is_looked_at_again_while_there_is_still_time():
 def test_a_thread_that_nobody_watches_is_decided_only_when_due_and_only_if_awaited():
     driven = Driven(owner=replace(OWNER, is_watched=False))
     assert [type(command) for command in driven.review()] == [WakeAt]
-    driven.send(FactsReported(Facts(prospect=Prospect.NONE)))
+    driven.send(FactsReported(RouteFacts(continuation=Continuation.NONE)))
     assert driven.review(270) == []
     assert only(SaveBeat, driven.review(270, held_until=NOON + HOUR))

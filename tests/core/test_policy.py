@@ -18,7 +18,7 @@ from warmline.core.events import FactsReported
 from warmline.core.limits import Hours, Limits, Spending, Window
 from warmline.core.policy import Action, decide
 from warmline.core.reasons import Reason
-from warmline.core.thread import Facts
+from warmline.core.thread import RouteFacts
 
 
 def thread(**options):
@@ -155,7 +155,7 @@ def test_a_cache_that_reads_do_not_renew_gets_no_beat_even_under_a_hold():
 
 def test_a_huge_session_is_beaten_if_the_compaction_never_comes():
     driven = Driven(request(tokens=250_000, ttl_s=HOUR), limits=Limits(interval_s=1800))
-    driven.send(FactsReported(Facts(idle_compaction=IDLE_COMPACTION)))
+    driven.send(FactsReported(RouteFacts(idle_compaction=IDLE_COMPACTION)))
     driven.review()
     assert driven.decision.reason is Reason.COMPACTS_SOON
     assert driven.idle()[0] > NOON + 54 * 60

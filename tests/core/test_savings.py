@@ -6,7 +6,7 @@ from tests.support.threads import HOUR, NOON, UNKNOWN_PRICE, Driven, request
 from warmline.core.events import CacheRenewed, CompactionDeclined, Halted, SideRequestInduced
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage
-from warmline.core.savings import Neighbour, Surroundings
+from warmline.core.savings import Neighbour, SharedHead
 from warmline.core.thread import Return
 
 
@@ -18,9 +18,7 @@ def beaten(*args, **options):
 
 def saved_tokens(driven, after_s=480, *neighbours):
     back = request(after_s, tokens=150_010, read=150_000)
-    return round(
-        driven.request(back, around=Surroundings(neighbours=neighbours)).saved_usd / 4.8e-6
-    )
+    return round(driven.request(back, shared=SharedHead(neighbours=neighbours)).saved_usd / 4.8e-6)
 
 
 def test_a_thread_that_shares_nothing_is_credited_with_its_whole_prefix():
@@ -61,7 +59,7 @@ def test_a_head_that_a_cold_return_shows_is_learned_at_once():
 @pytest.mark.parametrize(("is_still_warm", "tokens"), [(True, 90_000), (False, 150_000)])
 def test_a_head_that_a_known_thread_explains_counts_only_while_that_is_warm(is_still_warm, tokens):
     driven, other = Driven(request(-5000)), Neighbour(0, 0, True)
-    driven.request(request(read=60_000), around=Surroundings(neighbours=[other]))
+    driven.request(request(read=60_000), shared=SharedHead(neighbours=[other]))
     assert driven.beat()
     assert saved_tokens(driven, 480, *[other] * is_still_warm) == tokens
 

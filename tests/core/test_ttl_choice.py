@@ -5,7 +5,7 @@ import pytest
 from tests.support.threads import HOUR, PRICE, Driven, only, request
 from warmline.core.events import RequestEnded, SaveTtlGain, SideRequestInduced
 from warmline.core.limits import Limits
-from warmline.core.savings import Surroundings
+from warmline.core.savings import SharedHead
 from warmline.core.ttl_choice import Pause, choose_ttl
 from warmline.providers.registry import PriceBook
 
@@ -65,8 +65,8 @@ def test_a_pause_that_1h_would_have_kept_is_a_loss_which_beats_win_back():
 
 
 def test_a_head_that_1h_would_have_kept_warm_counts_against_5m():
-    around = Surroundings(default_head_tokens=20_000)
-    gained_usd = gain_usd(Driven(), request(2 * HOUR), HOUR, around=around)
+    shared = SharedHead(default_head_tokens=20_000)
+    gained_usd = gain_usd(Driven(), request(2 * HOUR), HOUR, shared=shared)
     assert gained_usd == pytest.approx(130_000 * 7.8e-6 - 150_000 * 4.8e-6)
 
 

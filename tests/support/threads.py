@@ -14,11 +14,11 @@ from warmline.core.events import (
     ShowDecision,
     WakeAt,
 )
-from warmline.core.forecast.expected_value import Outlook
+from warmline.core.forecast.expected_value import ForecastInputs
 from warmline.core.machine import step
 from warmline.core.policy import Situation
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Usage
-from warmline.core.thread import Facts, Owner
+from warmline.core.thread import Owner, RouteFacts
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.providers.registry import PriceBook
 
@@ -43,11 +43,11 @@ def request(after_s=0, tokens=150_000, read=0, ttl_s=300, tool=False, person=Tru
 
 def opened(first, **facts):
     thread = step(None, RequestEnded(first, OWNER, PRICE), first.end)[0]
-    return step(thread, FactsReported(Facts(**facts)), first.end)[0]
+    return step(thread, FactsReported(RouteFacts(**facts)), first.end)[0]
 
 
 def situation(price=PRICE, **facts):
-    return Situation(price=price, outlook=Outlook(), **facts)
+    return Situation(price=price, learned=ForecastInputs(), **facts)
 
 
 def only(kind, commands):

@@ -6,7 +6,7 @@ from statistics import fmean
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.analysis.setups import Circumstances, Comparison, Recommendation, Setup, choose
+from warmline.analysis.setups import Comparison, PresentSetup, Recommendation, Setup, choose
 from warmline.analysis.simulation import (
     Headline,
     PolicyResult,
@@ -118,7 +118,7 @@ def backtest_trace(
     result = backtest(rows, settings, question, lists_beats)
     if result.comparison is None:
         return result
-    return replace(result, recommendation=choose(result.comparison, Circumstances(client=CLIENT)))
+    return replace(result, recommendation=choose(result.comparison, PresentSetup(client=CLIENT)))
 
 
 def _ttl_bills(comparison: Comparison | None) -> list[TtlBill]:

@@ -12,7 +12,7 @@ from warmline.core.cold_return import EarlyEnd, cold_return_usd, hold_cost
 from warmline.core.policy import Action, Decision, idle_compaction
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread
-from warmline.engine.situations import Situations
+from warmline.engine.situations import SituationReader
 from warmline.errors import WarmlineError
 from warmline.store.api_log import SDK_ROUTE
 from warmline.store.controls import Control, Target, TargetKind
@@ -68,7 +68,7 @@ def nearest_target(db: Connection) -> Target:
 
 
 def effects(db: Connection, control: Control, now: float) -> list[HoldEffect]:
-    situations, target = Situations(db, now), control.target
+    situations, target = SituationReader(db, now), control.target
     found = [
         _effect(thread, control.until, situations)
         for thread in live_threads(db)
@@ -98,7 +98,7 @@ def _folders(sessions: dict[str, str]) -> set[str]:
     return {*sessions.values(), *map(repository_of, sessions.values())}
 
 
-def _effect(thread: Thread, until: float | None, situations: Situations) -> HoldEffect:
+def _effect(thread: Thread, until: float | None, situations: SituationReader) -> HoldEffect:
     situation = situations.of(thread)
     beats, cost_usd, early_end = hold_cost(thread, situation, until or situations.now)
     is_usable = not thread.halt and thread.expires_at > situations.now

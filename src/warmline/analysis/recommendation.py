@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from warmline.analysis.setups import AUTO, Circumstances, Comparison, Recommendation, choose
+from warmline.analysis.setups import AUTO, Comparison, PresentSetup, Recommendation, choose
 from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.clients.claude_code.hook_files import installed_hook_routes
 from warmline.clients.claude_code.plugin_files import is_plugin_on
@@ -60,7 +60,7 @@ def recommend(
     own = [each for each in digests if each.client == CLIENT]
     if digests and not own:
         return None
-    present = _this_machine(settings) if is_own else Circumstances(client=CLIENT)
+    present = _this_machine(settings) if is_own else PresentSetup(client=CLIENT)
     if not own:
         return choose(None, present)
     month = _month(own, now)
@@ -100,11 +100,11 @@ def learned_habits(history: History, settings: Settings, now: float) -> "Habits 
     return Simulation(priced, priced.world).replay.habits
 
 
-def _this_machine(settings: Settings) -> Circumstances:
+def _this_machine(settings: Settings) -> PresentSetup:
     has_plugin, has_hooks = is_plugin_on(), bool(installed_hook_routes())
     pinned = ClientSettings(None).ttl()  # the answer must not depend on the folder
     ttl = AUTO if has_plugin and settings["ttl"] == AUTO else None
-    return Circumstances(
+    return PresentSetup(
         client=CLIENT,
         is_on=has_plugin or has_hooks,
         ttl=("5m" if pinned.is_on else pinned.value) if pinned else ttl,

@@ -69,7 +69,7 @@ class Verdict(StrEnum):
     CHANGE = "change"
 
 
-class Circumstances(Struct, frozen=True, kw_only=True):
+class PresentSetup(Struct, frozen=True, kw_only=True):
     """How the person is set up now, and what they can change."""
 
     client: str
@@ -103,7 +103,7 @@ class Recommendation(Struct, frozen=True, kw_only=True):
         return self.verdict in (Verdict.KEEP, Verdict.CHANGE)
 
 
-def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
+def choose(comparison: Comparison | None, now: PresentSetup) -> Recommendation:
     if comparison is None:
         setup = Setup(now.is_on, now.ttl or "")
         verdict = Verdict.TOO_EARLY if now.is_priced else Verdict.UNPRICED
@@ -141,7 +141,7 @@ def choose(comparison: Comparison | None, now: Circumstances) -> Recommendation:
     )
 
 
-def _is_open(option: Option, present: Setup, now: Circumstances, comparison: Comparison) -> bool:
+def _is_open(option: Option, present: Setup, now: PresentSetup, comparison: Comparison) -> bool:
     setup = option.setup
     alone = Setup(False, comparison.own_ttl)
     plain_usd = min(map(comparison.bill_usd, (alone, comparison.plain(setup))))

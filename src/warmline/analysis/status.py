@@ -21,7 +21,7 @@ from warmline.core.reasons import Reason
 from warmline.core.thread import Thread, TtlChoice
 from warmline.engine.budget import budget_day
 from warmline.engine.processes import is_running, process_start
-from warmline.engine.situations import Situations
+from warmline.engine.situations import SituationReader
 from warmline.store import ledger, threads
 from warmline.store.api_log import SDK_ROUTE, log_files
 from warmline.store.controls import Control
@@ -78,7 +78,7 @@ class Status(Struct, frozen=True, kw_only=True):
 
 
 def status(db: Connection, now: float, session: str = "") -> Status:
-    situations, (day_start, day_end) = Situations(db, now), budget_day(now)
+    situations, (day_start, day_end) = SituationReader(db, now), budget_day(now)
     known, names = threads.all_threads(db), session_names(db)
     running = _running([each for each in known if each.session.startswith(session)])
     live = [thread for thread in running if not thread.has_ended]
@@ -159,7 +159,7 @@ def _is_proxy(pid: int) -> bool:
 
 def _thread_status(
     thread: Thread,
-    situations: Situations,
+    situations: SituationReader,
     name: str | None,
     today: dict[tuple[Any, ...], ledger.Totals],
 ) -> ThreadStatus:

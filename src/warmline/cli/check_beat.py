@@ -7,7 +7,7 @@ from warmline.analysis.names import session_names
 from warmline.analysis.status import find_session, live_threads
 from warmline.core.policy import Action
 from warmline.core.thread import Thread
-from warmline.engine.situations import Situations
+from warmline.engine.situations import SituationReader
 from warmline.routes.plugin import mod
 from warmline.routes.plugin.mod import PATIENCE_S, answer_to, asking
 from warmline.store.database import reading
@@ -23,7 +23,7 @@ def check_beat(session: str) -> Check:
     """Tests the smallest session that can take a beat of those that `session` stands for."""
     now = time.time()
     with reading() as db:
-        situations, names = Situations(db, now), session_names(db)
+        situations, names = SituationReader(db, now), session_names(db)
         decided = [
             (thread, situations.decide(thread, at_once=True))
             for thread in _candidates(live_threads(db), find_session(db, session))

@@ -14,7 +14,7 @@ from typing import TypeVar
 import msgspec
 
 from warmline.analysis.recommendation import learned_habits, recommend
-from warmline.analysis.setups import Circumstances, choose
+from warmline.analysis.setups import PresentSetup, choose
 from warmline.cli import histories
 from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.clients.claude_code.installer import link_command, require_current_client
@@ -42,7 +42,7 @@ Result = TypeVar("Result")
 
 def questions_for(route: str, settings: Settings) -> list[Question]:
     """The first is whether to install. What the user has already set is not asked again."""
-    advice = _from_history(recommend, settings) or choose(None, Circumstances(client=CLIENT))
+    advice = _from_history(recommend, settings) or choose(None, PresentSetup(client=CLIENT))
     questions = [install_question(advice)]
     if route == "plugin":  # no other route can decline a compaction or set a TTL
         if "keep_full_context" not in settings.written:

@@ -6,8 +6,8 @@ from warmline.core.cache import Price
 from warmline.core.policy import Decision, Situation
 from warmline.core.reasons import Reason
 from warmline.core.request import Request, Usage, Wait
-from warmline.core.savings import Surroundings
-from warmline.core.thread import Beat, Ending, Facts, Owner
+from warmline.core.savings import SharedHead
+from warmline.core.thread import Beat, Ending, Owner, RouteFacts
 
 
 class Answer(Struct, frozen=True, kw_only=True):
@@ -28,7 +28,7 @@ class RequestEnded(Struct, frozen=True, gc=False):
     request: Request
     owner: Owner
     price: Price
-    around: Surroundings = Surroundings()
+    shared: SharedHead = SharedHead()
     is_opening: bool = False  # it is known to be the first request of its conversation
     unreachable_tokens: int = 0  # the end of its prompt, where the route's beat cannot renew it
     write_ttl_s: int | None = None  # set if a rewrite would not have had the request's own TTL
@@ -49,7 +49,7 @@ class SideRequestInduced(Struct, frozen=True):
 
 
 class FactsReported(Struct, frozen=True):
-    facts: Facts
+    facts: RouteFacts
 
 
 class WaitChanged(Struct, frozen=True):

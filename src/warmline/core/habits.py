@@ -25,7 +25,7 @@ from warmline.core.events import (
     ShowDecision,
 )
 from warmline.core.forecast.evidence import CacheFinding, Evidence, Mean, continues
-from warmline.core.forecast.expected_value import Account, Appraisal, Outlook
+from warmline.core.forecast.expected_value import Account, Appraisal, ForecastInputs
 from warmline.core.forecast.return_likelihood import (
     HOUR_S,
     MARKS_S,
@@ -102,9 +102,9 @@ class Habits(Struct, kw_only=True):
     own_ttl_s: int = 0  # the client's own lifetime, as last seen
     of_programs: bool = False  # unlike a person, a program can attend to many sessions at once
 
-    def outlook(self, thread: Thread, prior: Weights = PRIOR) -> Outlook:
+    def forecast_inputs(self, thread: Thread, prior: Weights = PRIOR) -> ForecastInputs:
         gap = self.open_gaps.get(thread.session) if thread.is_main else None
-        return self._outlook(self.signs(gap) if gap else Signs(), self.account.trust, prior)
+        return self._inputs(self.signs(gap) if gap else Signs(), self.account.trust, prior)
 
     def signs(self, gap: OpenGap) -> Signs:
         if self.of_programs:
@@ -188,8 +188,8 @@ class Habits(Struct, kw_only=True):
             self.account.book(-gap.owed_usd)
             gap.owed_usd, gap.marks, gap.cell = 0, len(MARKS_S), None
 
-    def _outlook(self, signs: Signs, trust: float, prior: Weights) -> Outlook:
-        return Outlook(
+    def _inputs(self, signs: Signs, trust: float, prior: Weights) -> ForecastInputs:
+        return ForecastInputs(
             signs=signs,
             rhythm=self.rhythm,
             tendency=self.tendency,
@@ -234,7 +234,7 @@ class Habits(Struct, kw_only=True):
         """Book the beats that an unguarded policy would have sent, and say when the next is."""
         if not gap.has_imagined_beats or not (price := gap.price):
             return inf
-        review = Reviewed(Situation(price=price, outlook=self._outlook(signs, 1, prior)))
+        review = Reviewed(Situation(price=price, learned=self._inputs(signs, 1, prior)))
         while not idle_compaction(gap.thread):
             at = timing.review_at(*planned_beat_at(gap.thread, review.situation))
             if at > now:

@@ -52,11 +52,11 @@ from warmline.core.thread import (
     Beat,
     BeatOutcome,
     BeatState,
+    Continuation,
     Ending,
-    Facts,
     Owner,
-    Prospect,
     Return,
+    RouteFacts,
     Thread,
 )
 
@@ -127,16 +127,16 @@ def _open_gap(before: Thread | None, event: RequestEnded) -> Step:
     if default_s and ttl_s and differs and event.price.is_known:
         saved_usd = (ending and ending.saved_usd) or 0
         gain_usd, was_spared = ttl_gain_usd(
-            before, request, event.price, event.around, (ttl_s, default_s), saved_usd
+            before, request, event.price, event.shared, (ttl_s, default_s), saved_usd
         )
         commands.append(SaveTtlGain(request.start, gain_usd))
     thread = Thread(
         request=request,
         owner=event.owner,
         baseline=baseline_after(
-            before, request, ttl_s or rules.shortest_s, rules, event.around, event.is_opening
+            before, request, ttl_s or rules.shortest_s, rules, event.shared, event.is_opening
         ),
-        facts=before.facts if before and before.owner == event.owner else Facts(),
+        facts=before.facts if before and before.owner == event.owner else RouteFacts(),
         waits_on=request.waits_on,
         ttl_s=ttl_s or rules.shortest_s,
         is_ttl_known=ttl_s is not None,
@@ -171,7 +171,7 @@ def _close_gap(thread: Thread, event: RequestEnded, ttl_s: int) -> Step:
         thread = _maybe_kept_by(thread, beat)
     if thread.beats or thread.beat or thread.refusals:
         write_ttl_s = event.write_ttl_s or ttl_s
-        outcome, saved_usd = judge_return(thread, request, event.price, event.around, write_ttl_s)
+        outcome, saved_usd = judge_return(thread, request, event.price, event.shared, write_ttl_s)
         read_tokens = request.usage.cache_read
         ending = Ending(thread.requested_at, request.start, outcome, read_tokens, saved_usd)
         commands.append(SaveReturn(ending))
@@ -266,7 +266,7 @@ def _put_off_review(thread: Thread, situation: Situation, now: float) -> list[Co
     """The timer to set in place of a decision that nobody needs yet. None if one is needed."""
     if thread.beat or thread.has_ended:
         return None
-    is_awaited = thread.facts.prospect is not Prospect.NONE or situation.is_held(thread)
+    is_awaited = thread.facts.continuation is not Continuation.NONE or situation.is_held(thread)
     if thread.facts.is_working or not is_awaited:
         return []
     review_at = timing.review_at(*planned_beat_at(thread, situation))

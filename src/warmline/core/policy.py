@@ -8,11 +8,16 @@ from msgspec.structs import replace
 
 from warmline.core import beat_cost, timing
 from warmline.core.cache import Price
-from warmline.core.forecast.expected_value import Appraisal, Outlook, appraise, compaction_value_usd
+from warmline.core.forecast.expected_value import (
+    Appraisal,
+    ForecastInputs,
+    appraise,
+    compaction_value_usd,
+)
 from warmline.core.limits import HOLD_RATE_LIMIT_PERCENT, Limits, Spending, Window
 from warmline.core.reasons import BEATING, Reason
 from warmline.core.request import Preceding, Wait
-from warmline.core.thread import BeatState, IdleCompaction, Prospect, Thread
+from warmline.core.thread import BeatState, Continuation, IdleCompaction, Thread
 
 # With no price there is no break-even to stop at, so take the lowest of any priced model.
 MOST_UNPRICED_BEATS = 11
@@ -36,7 +41,7 @@ class Situation(Struct, frozen=True, kw_only=True, gc=False):
     """Everything beyond the thread itself that bears on its next beat."""
 
     price: Price
-    outlook: Outlook
+    learned: ForecastInputs
     limits: Limits = Limits()
     spending: Spending = Spending()
     window: Window | None = None  # the fullest of the account's rate limits
@@ -57,7 +62,7 @@ class Situation(Struct, frozen=True, kw_only=True, gc=False):
         """
         if thread.promised_until <= thread.expires_at:
             return False
-        return not self.outlook.signs.is_replaced or idle_compaction(thread) is not None
+        return not self.learned.signs.is_replaced or idle_compaction(thread) is not None
 
     def is_held(self, thread: Thread) -> bool:
         """A hold asks for a warm cache until its end, so it needs no beat if the cache lasts."""
@@ -255,7 +260,7 @@ def _weigh(
         return Reason.HELD, None
     if situation.keeps_missing and not situation.at_once:
         return Reason.KEEPS_MISSING, None
-    if thread.facts.prospect is Prospect.NONE:
+    if thread.facts.continuation is Continuation.NONE:
         return Reason.NOT_AWAITED, None
     if reason := _outside_limits(thread, situation, limits, beat_at, thread.beats):
         return reason, None
@@ -273,7 +278,7 @@ def _weigh(
     allowance_usd = price.rewrite_usd(thread.prefix_tokens, thread.ttl_s) - thread.unattended_usd
     if beat_cost.next_hit_usd(thread, price) > allowance_usd:
         return Reason.SPENT_A_REWRITE if thread.unattended_usd else Reason.NOT_WORTH_IT, None
-    if thread.facts.prospect is Prospect.CERTAIN:
+    if thread.facts.continuation is Continuation.CERTAIN:
         return Reason.HELD, None
     if situation.at_once:
         return Reason.REQUESTED, None
@@ -281,7 +286,7 @@ def _weigh(
     most_beats = min(
         allowance_usd / beat_usd, _beats_within_limits(thread, limits, beat_at, period_s)
     )
-    appraisal = appraise(_as_weighed(thread, limits), situation.outlook, price, int(most_beats))
+    appraisal = appraise(_as_weighed(thread, limits), situation.learned, price, int(most_beats))
     return appraisal.reason, replace(appraisal, beat_usd=beat_usd)
 
 
@@ -331,7 +336,7 @@ def _wanted_compaction(thread: Thread, situation: Situation, reason: Reason) -> 
     least_tokens = limits.compact_above_tokens
     if least_tokens is None or thread.prefix_tokens < least_tokens or reason not in _BEATS_ARE_OVER:
         return None
-    pays = compaction_value_usd(compacting, situation.outlook, price) > 0
+    pays = compaction_value_usd(compacting, situation.learned, price) > 0
     return Reason.COMPACTION_PAYS if pays else None
 
 

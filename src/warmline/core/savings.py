@@ -27,8 +27,8 @@ class Neighbour(Struct, frozen=True, gc=False):
     is_warm_unaided: bool  # if not, only its own beats keep it warm
 
 
-class Surroundings(Struct, frozen=True, kw_only=True, gc=False):
-    """What else could have kept a request's prefix warm."""
+class SharedHead(Struct, frozen=True, kw_only=True, gc=False):
+    """What other threads could have kept warm of a request: its tools and system prompt."""
 
     neighbours: Sequence[Neighbour] = ()
     usual_head_tokens: float = USUAL_HEAD_TOKENS  # as learned from this person's cold returns
@@ -42,14 +42,14 @@ def saving_usd(read_tokens: float, unaided_tokens: float, price: Price, ttl_s: i
 
 
 def judge_return(
-    thread: Thread, request: Request, price: Price, around: Surroundings, write_ttl_s: int
+    thread: Thread, request: Request, price: Price, shared: SharedHead, write_ttl_s: int
 ) -> tuple[Return, float | None]:
     """How a return fared, and what it saved before the cost of the beats. None if unpriced.
 
     `write_ttl_s` is the lifetime for which the return would have written the prefix again.
     """
     if thread.compacted_at is not None:
-        return Return.COMPACTED, _compaction_saving_usd(thread, request, price, around)
+        return Return.COMPACTED, _compaction_saving_usd(thread, request, price, shared)
     if request.start >= max(thread.expires_at, thread.kept_until):
         return Return.LATE, 0
     read_tokens = min(request.usage.cache_read, request.context_tokens or request.usage.cache_read)
@@ -66,14 +66,14 @@ def judge_return(
     # a beat that is a turn adds tokens of its own, which would not be there without it.
     own_tokens = thread.request.prefix_tokens + thread.request.usage.output
     kept_tokens = min(read_tokens, thread.kept_tokens, own_tokens)
-    unaided_tokens = min(kept_tokens, _unaided_tokens(thread, request.start, around))
+    unaided_tokens = min(kept_tokens, _unaided_tokens(thread, request.start, shared))
     if not thread.is_ttl_known:  # writes cost nothing extra here, so a cold prompt is plain input
         price = replace(price, cache_write_short=price.input, cache_write_long=price.input)
     return Return.HIT, saving_usd(kept_tokens, unaided_tokens, price, write_ttl_s)
 
 
 def _compaction_saving_usd(
-    thread: Thread, request: Request, price: Price, around: Surroundings
+    thread: Thread, request: Request, price: Price, shared: SharedHead
 ) -> float | None:
     """What the return would have paid for the whole context, less what it paid for the summary."""
     if thread.baseline.is_unknown:  # such as when the client would have compacted it too
@@ -82,7 +82,7 @@ def _compaction_saving_usd(
         return None
     tokens = read_tokens = thread.request.prefix_tokens
     if request.start >= thread.baseline.expires_at:
-        unaided_tokens = _unaided_tokens(thread, request.start, around)
+        unaided_tokens = _unaided_tokens(thread, request.start, shared)
         read_tokens = int(min(tokens, max(unaided_tokens, request.usage.cache_read)))
     whole = Usage(0, read_tokens, *price.rules.split_writes(tokens - read_tokens, thread.ttl_s))
     return price.cost_usd(whole) - price.cost_usd(replace(request.usage, output=0))
@@ -92,7 +92,7 @@ def ttl_gain_usd(
     before: Thread | None,
     request: Request,
     price: Price,
-    around: Surroundings,
+    shared: SharedHead,
     ttls_s: tuple[int, int],
     saved_by_beats_usd: float,
 ) -> tuple[float, bool]:
@@ -120,36 +120,36 @@ def ttl_gain_usd(
         and not saved_by_beats_usd
     ):
         # Both TTLs write the summary, but the compaction has renewed the head for the longer one.
-        head_tokens = before.baseline.head_tokens or around.usual_head_tokens
+        head_tokens = before.baseline.head_tokens or shared.usual_head_tokens
         if request.start < (before.compacted_at or before.renewed_at) + default_s:
             by_default -= max(0, head_tokens - usage.cache_read)
         else:
-            by_default -= max(0, around.default_head_tokens - usage.cache_read)
+            by_default -= max(0, shared.default_head_tokens - usage.cache_read)
     elif before and is_lost and age_s < default_s:
         by_default = min(written, request.prefix_tokens - before.request.prefix_tokens)
     elif before and is_spared:
         read_tokens = min(usage.cache_read, before.request.prefix_tokens)
-        by_default += max(0, read_tokens - _unaided_tokens(before, request.start, around))
+        by_default += max(0, read_tokens - _unaided_tokens(before, request.start, shared))
     elif lived_s < default_s <= age_s:
-        by_default -= max(0, around.default_head_tokens - usage.cache_read)
+        by_default -= max(0, shared.default_head_tokens - usage.cache_read)
     gain_usd = price.rewrite_usd(max(0, by_default), default_s) - price.rewrite_usd(written, ttl_s)
     return gain_usd, is_spared
 
 
-def _unaided_tokens(thread: Thread, at: float, around: Surroundings) -> float:
+def _unaided_tokens(thread: Thread, at: float, shared: SharedHead) -> float:
     """What a request would read at this time, once the thread's whole prefix had expired."""
     baseline, known_tokens = thread.baseline, thread.facts.head_tokens
     if baseline.is_unknown:
         return inf
     if known_tokens is not None:
-        return max(known_tokens, around.unaided_tokens)
+        return max(known_tokens, shared.unaided_tokens)
     heads = [baseline.head_tokens]
-    heads += [each.head_tokens for each in around.neighbours if each.is_warm_unaided]
+    heads += [each.head_tokens for each in shared.neighbours if each.is_warm_unaided]
     # Of two threads that share a head, the one that became warm later has read it from the other.
     is_shared = len(heads) > 1 or baseline.head_tokens is None
-    shared = [around.usual_head_tokens if each is None else each for each in heads if is_shared]
+    sizes = [shared.usual_head_tokens if each is None else each for each in heads if is_shared]
     lasting_tokens = baseline.lasting_tokens if at < baseline.lasting_until else 0
-    return max(baseline.outside_tokens, lasting_tokens, *shared)
+    return max(baseline.outside_tokens, lasting_tokens, *sizes)
 
 
 def shows_head(before: Thread | None, request: Request, is_opening: bool) -> bool:
@@ -167,7 +167,7 @@ def baseline_after(
     request: Request,
     ttl_s: int,
     rules: CacheRules,
-    around: Surroundings,
+    shared: SharedHead,
     is_opening: bool,
 ) -> Baseline:
     """A real request is made with or without beats, so it caches its prefix in the baseline too."""
@@ -175,7 +175,7 @@ def baseline_after(
     head_tokens, outside_tokens = old.head_tokens, old.outside_tokens
     if shows_head(before, request, is_opening):
         head_tokens = usage.cache_read
-        outside = (each.outside_tokens for each in around.neighbours)
+        outside = (each.outside_tokens for each in shared.neighbours)
         outside_tokens = min(head_tokens, max(outside, default=head_tokens))
 
     lasting_tokens, is_renewed = min(old.lasting_tokens, usage.cache_read), old.is_lasting_renewed

@@ -5,7 +5,7 @@ These are frozen values. Only machine.py makes a thread from another.
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from warmline.core import timing
 from warmline.core.reasons import Reason
@@ -116,7 +116,7 @@ class TtlChoice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     margin_usd: float = 0  # how much less the choice would have cost over those pauses
 
 
-class Prospect(StrEnum):
+class Continuation(StrEnum):
     """Whether a thread will be continued. A program can know what a person's session cannot."""
 
     NONE = "none"
@@ -124,7 +124,7 @@ class Prospect(StrEnum):
     CERTAIN = "certain"
 
 
-class Facts(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class RouteFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a route sees of a thread between its requests. Each report replaces the one before."""
 
     is_working: bool = False  # a request of the thread's own is under way
@@ -132,7 +132,7 @@ class Facts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_known_open: bool = False  # a person has the session open, and its closing will be reported
     has_slept: bool = False  # the machine slept in this gap, so no beat could have gone
     background_jobs: int = 0  # those that will wake the thread, which a dev server will not
-    prospect: Prospect = Prospect.POSSIBLE
+    continuation: Continuation = field(default=Continuation.POSSIBLE, name="prospect")
     held_until: float = 0  # by the thread's own program; a user's pause outranks this
     head_tokens: int | None = None  # what other threads keep warm, if the route knows that exactly
     idle_compaction: IdleCompaction | None = None
@@ -188,7 +188,7 @@ class Thread(Struct, frozen=True, kw_only=True, omit_defaults=True):
     request: Request
     owner: Owner
     baseline: Baseline
-    facts: Facts = Facts()
+    facts: RouteFacts = RouteFacts()
     waits_on: Wait
     # The cache
     ttl_s: int

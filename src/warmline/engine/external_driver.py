@@ -37,7 +37,7 @@ from warmline.core.machine import SAME_REQUEST_S
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import Request
-from warmline.core.thread import Facts, Owner, Thread
+from warmline.core.thread import Owner, RouteFacts, Thread
 from warmline.engine.processes import is_running, process_start
 from warmline.engine.transaction import ClockWatch, FindNeighbours, Transaction, transaction
 from warmline.errors import WarmlineError
@@ -76,7 +76,7 @@ class Observation(Struct, kw_only=True):
     is_working: bool = False
     halt: Obstacle | None = None  # this holds for the rest of the gap
     obstacle: Obstacle | None = None  # this holds for now
-    facts: Facts = Facts()  # apart from the three above
+    facts: RouteFacts = RouteFacts()  # apart from the three above
     find_neighbours: FindNeighbours = lambda request, known: ()
 
 

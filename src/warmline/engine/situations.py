@@ -20,7 +20,15 @@ from warmline.core.machine import step
 from warmline.core.policy import Action, Decision, Situation, decide
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Request
-from warmline.core.thread import Beat, BeatOutcome, Facts, Owner, Prospect, Thread, TtlChoice
+from warmline.core.thread import (
+    Beat,
+    BeatOutcome,
+    Continuation,
+    Owner,
+    RouteFacts,
+    Thread,
+    TtlChoice,
+)
 from warmline.engine.budget import Budget, budget_day, team_days
 from warmline.errors import WarmlineError
 from warmline.store import ledger, rate_limits, threads
@@ -41,8 +49,8 @@ WINDOW_PERCENT_PER_USD = {"five_hour": 5, "seven_day": 0.5}
 FORK_SIZE_SHARE = 0.1
 
 
-class Situations:
-    """Valid for one transaction. What all threads share is read once."""
+class SituationReader:
+    """Reads each thread's `Situation`. It keeps what they share, so use it for one transaction."""
 
     def __init__(self, db: Connection, now: float, heeds_team: bool = True) -> None:
         self.db, self.now = db, now
@@ -82,7 +90,7 @@ class Situations:
         max_idle_s = owner.max_idle_s or limits.max_idle_s
         return Situation(
             price=price,
-            outlook=self.habits(owner).outlook(thread),
+            learned=self.habits(owner).forecast_inputs(thread),
             limits=replace(
                 limits,
                 interval_s=owner.interval_s or limits.interval_s,
@@ -159,7 +167,7 @@ def is_excluded(project: str, patterns: tuple[str, ...]) -> bool:
     )
 
 
-def ttl_in_use(situations: Situations, session: str, owner: Owner) -> TtlChoice | None:
+def ttl_in_use(situations: SituationReader, session: str, owner: Owner) -> TtlChoice | None:
     """The choice that must stand, because a switch would lose a cache. None if any will do."""
     thread = threads.find_thread(situations.db, session, MAIN)
     if thread and (thread.owner.pid == owner.pid or situations.now < thread.expires_at):
@@ -167,7 +175,7 @@ def ttl_in_use(situations: Situations, session: str, owner: Owner) -> TtlChoice 
     return None
 
 
-def ttl_of_parent(situations: Situations, project: str, tokens: int) -> TtlChoice | None:
+def ttl_of_parent(situations: SituationReader, project: str, tokens: int) -> TtlChoice | None:
     """A fork has a new id, so the warm session whose cache it will read is known only by size."""
     for thread in threads.warm_session_threads(situations.db, situations.now):
         is_alike = abs(thread.prefix_tokens - tokens) < FORK_SIZE_SHARE * tokens
@@ -177,12 +185,12 @@ def ttl_of_parent(situations: Situations, project: str, tokens: int) -> TtlChoic
 
 
 def choose_ttl(
-    situations: Situations, first: Request, owner: Owner, obstacle: Reason | None
+    situations: SituationReader, first: Request, owner: Owner, obstacle: Reason | None
 ) -> TtlChoice:
     """`first` gives the session's model and folder. If it could get no beat, there is no choice."""
     price, now = situations.price(first), situations.now
     thread = typical_thread(first, owner, price)
-    facts = Facts(prospect=Prospect.CERTAIN, obstacle=obstacle)
+    facts = RouteFacts(continuation=Continuation.CERTAIN, obstacle=obstacle)
     situation = situations.of(thread)
     decision = decide(step(thread, FactsReported(facts), now)[0], situation, now)
     if decision.action is Action.STOP:

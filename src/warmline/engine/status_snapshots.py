@@ -11,12 +11,12 @@ from warmline.core.policy import Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN
 from warmline.core.thread import Thread
-from warmline.engine.situations import Situations
+from warmline.engine.situations import SituationReader
 from warmline.store import ledger, threads
 from warmline.store.status_snapshot import StatusSnapshot, read_snapshot, save_snapshot
 
 
-def publish_snapshots(situations: Situations, changed_sessions: set[str]) -> None:
+def publish_snapshots(situations: SituationReader, changed_sessions: set[str]) -> None:
     db = situations.db
     warm = threads.warm_session_threads(db, situations.now)
     for thread in (each for each in warm if each.is_main and not each.has_ended):
@@ -39,7 +39,7 @@ def verdict_of(decision: Decision) -> str:
     return f"{decision.reason} {percent:.0f} {(decision.beat_at or 0) // 60:.0f}"
 
 
-def _publish(thread: Thread, situations: Situations) -> None:
+def _publish(thread: Thread, situations: SituationReader) -> None:
     decision, price = situations.decide(thread), situations.price(thread.request)
     before = read_snapshot(thread.session)
     # The end of a session takes the place of every other halt.

@@ -37,10 +37,10 @@ from warmline.core.habits import Habits
 from warmline.core.machine import step
 from warmline.core.policy import Decision
 from warmline.core.request import MAIN, Request
-from warmline.core.savings import Neighbour, Surroundings, saving_usd, shows_head
-from warmline.core.thread import Beat, BeatOutcome, BeatState, Ending, Facts, Owner, Thread
+from warmline.core.savings import Neighbour, SharedHead, saving_usd, shows_head
+from warmline.core.thread import Beat, BeatOutcome, BeatState, Ending, Owner, RouteFacts, Thread
 from warmline.engine import processes
-from warmline.engine.situations import Situations
+from warmline.engine.situations import SituationReader
 from warmline.engine.status_snapshots import publish_snapshots
 from warmline.store import ledger, rate_limits, threads
 from warmline.store.controls import announce_change
@@ -86,7 +86,7 @@ class Plan(Struct):
 class Transaction:
     def __init__(self, db: Connection, owner: Owner, now: float) -> None:
         self.db, self.owner, self.now = db, owner, now
-        self.situations = Situations(db, now)
+        self.situations = SituationReader(db, now)
         self.settings = self.situations.settings
         self.changed_sessions: set[str] = set()
         self.has_learned = False
@@ -131,16 +131,16 @@ class Transaction:
             or request.start - before.requested_at >= default_ttl_s
         )
         needs_neighbours = had_beats or is_past_default or shows_head(before, request, is_opening)
-        around = Surroundings(unaided_tokens=unaided_tokens or 0)
+        shared = SharedHead(unaided_tokens=unaided_tokens or 0)
         if unaided_tokens is None and needs_neighbours:
             find_more = find_neighbours if had_beats else None
-            around = self._surroundings(request, find_more, default_ttl_s or 0)
+            shared = self._shared_head(request, find_more, default_ttl_s or 0)
         price = self.situations.price(request)
         event = RequestEnded(
             request,
             self.owner,
             price,
-            around,
+            shared,
             is_opening,
             unreachable_tokens,
             write_ttl_s,
@@ -217,7 +217,7 @@ class Transaction:
     def _habits(self) -> Habits:
         return self.situations.habits(self.owner)
 
-    def _as_learned(self, facts: Facts) -> Facts:
+    def _as_learned(self, facts: RouteFacts) -> RouteFacts:
         """The loss guard knows no settings, so it is not told of a compaction that is declined."""
         is_declined = self.settings.limits.keep_full_context
         return replace(facts, idle_compaction=None) if is_declined else facts
@@ -258,9 +258,9 @@ class Transaction:
                     plan.wake = command
         return plan
 
-    def _surroundings(
+    def _shared_head(
         self, request: Request, find_more: FindNeighbours | None, default_ttl_s: int
-    ) -> Surroundings:
+    ) -> SharedHead:
         """Subagents have tools and system prompts of their own, so they share heads apart."""
         recent = [
             other
@@ -283,7 +283,7 @@ class Transaction:
             neighbours += find_more(request, {request.session, *known})
         usual_tokens = self._habits.evidence.head_tokens
         heads = [other.baseline.head_tokens or 0 for other in recent if default_ttl_s]
-        return Surroundings(
+        return SharedHead(
             neighbours=neighbours,
             usual_head_tokens=usual_tokens,
             default_head_tokens=max(*heads, usual_tokens) if heads else 0,

@@ -22,7 +22,7 @@ from warmline.core import beat_cost
 from warmline.core.reasons import COMPACTING
 from warmline.engine.budget import Budget, team_days
 from warmline.engine.processes import granter_sign
-from warmline.engine.situations import Situations
+from warmline.engine.situations import SituationReader
 from warmline.errors import WarmlineError
 from warmline.export.background import require_driver
 from warmline.store import threads
@@ -67,7 +67,7 @@ def _part_usd(worst_usd: tuple[float, ...], usual_usd: float, most_usd: float) -
 
 
 def demand(db: Connection, now: float) -> Demand:
-    situations = Situations(db, now, heeds_team=False)
+    situations = SituationReader(db, now, heeds_team=False)
     due_usd, warm_usd = [], []
     for thread in threads.warm_threads(db, now):
         if thread.halt or now >= thread.expires_at:

@@ -20,7 +20,7 @@ from warmline.clients.claude_code.transcripts.parser import TranscriptTail, read
 from warmline.core.events import Answer, CacheRenewed, WaitChanged
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Preceding, Request, Wait
-from warmline.core.thread import Facts
+from warmline.core.thread import RouteFacts
 from warmline.engine.external_driver import Observation, Obstacle, RequestKind, this_process
 from warmline.routes.hooks import read_turn
 from warmline.store.controls import file_stamp
@@ -52,7 +52,7 @@ def observe(tail: TranscriptTail, config: Path, project: str, not_before: float 
             for before, request in pairs
             if request.start >= not_before
         ],
-        facts=Facts(shape=behaviour.TURN_BEAT),
+        facts=RouteFacts(shape=behaviour.TURN_BEAT),
         find_neighbours=partial(unreported_neighbours, config),
     )
     if tail.events & Preceding.COMPACTION:
@@ -138,7 +138,7 @@ class LiveSession:
             seen.halt = Obstacle(Reason.CLOSED)
         # A prompt suggestion may follow any turn, a beat's too, and leaves no row.
         shape = replace(behaviour.TURN_BEAT, side_reads=int(self._may_suggest))
-        seen.facts = Facts(shape=shape, idle_compaction=behaviour.IDLE_COMPACTION)
+        seen.facts = RouteFacts(shape=shape, idle_compaction=behaviour.IDLE_COMPACTION)
         last = tail.requests[-1] if tail.requests else None
         if self._may_suggest and last and not (seen.is_working or last.is_beat):
             seen.since_then.append(CacheRenewed(last.end + SUGGESTION_DELAY_S, is_certain=False))

@@ -22,7 +22,7 @@ from warmline.clients.claude_code.transcripts.parser import read_tail
 from warmline.core.events import Answer
 from warmline.core.reasons import Reason
 from warmline.core.request import UNNAMED_TOOL, Request, Usage
-from warmline.core.thread import Facts, Thread
+from warmline.core.thread import RouteFacts, Thread
 from warmline.engine.external_driver import Observation, Obstacle, RequestKind, this_process
 from warmline.errors import WarmlineError
 from warmline.providers.anthropic.models import canonical_model
@@ -96,7 +96,9 @@ class Workers:
         requests = sorted(self._new_requests(since), key=lambda request: request.start)
         seen = Observation(
             requests=[(self._as_head_request(each), RequestKind.REAL) for each in requests],
-            facts=Facts(head_tokens=0, shape=replace(TURN_BEAT, input_tokens=pool.tail_tokens)),
+            facts=RouteFacts(
+                head_tokens=0, shape=replace(TURN_BEAT, input_tokens=pool.tail_tokens)
+            ),
         )
         if not enrolment_path(self.session).exists():
             seen.halt = Obstacle(Reason.CLOSED)

@@ -19,7 +19,7 @@ from warmline.core.prefix_cache import Section
 from warmline.core.program_pauses import Hope, Lessons, Pause, Verdict
 from warmline.core.reasons import Reason
 from warmline.core.request import Request, SharedPause, Usage, Wait
-from warmline.core.thread import Prospect
+from warmline.core.thread import Continuation
 from warmline.providers.registry import PriceBook
 from warmline.sdk.cache_model import CacheModel, Reading
 from warmline.sdk.calls import Call, Received
@@ -83,12 +83,12 @@ class Pauses:
             self.lessons.withdraw(line.pause)
         line.ask_at = None
 
-    def outlook(self, line: Line, now: float) -> tuple[Prospect, Wait, float]:
-        """The line's best prospect, what the line waits on, and when its longest hold ends."""
+    def forecast_inputs(self, line: Line, now: float) -> tuple[Continuation, Wait, float]:
+        """The line's continuation, what the line waits on, and when its longest hold ends."""
         holds = [until for turn in line.waiting for until in self._holds_on(turn)]
         held_until = max((until for until in holds if until < inf), default=0)
         if inf in holds:
-            return Prospect.CERTAIN, Wait.TOOL, held_until
+            return Continuation.CERTAIN, Wait.TOOL, held_until
         turns, verdict = self._open_turns(line), line.verdict
         if line.waiting and not turns:
             verdict = Verdict.NO_SIGN
@@ -96,7 +96,7 @@ class Pauses:
             verdict = self.lessons.judge(line.pause, self._hope(line, turns), now)
         is_awaited = verdict is not None and verdict.allows_beat
         waits_on = Wait.TOOL if is_awaited and any(turn.tool for turn in turns) else Wait.USER
-        return Prospect.POSSIBLE if is_awaited else Prospect.NONE, waits_on, held_until
+        return Continuation.POSSIBLE if is_awaited else Continuation.NONE, waits_on, held_until
 
     def is_patient(self, line: Line) -> bool:
         """Whether the pause's end does not hang on one person, so the policy may wait long."""
@@ -179,13 +179,13 @@ class Pauses:
             warn_of_stop(line.stop)
 
     def _log_outlook(self, line: Line, now: float) -> None:
-        prospect, _, held_until = self.outlook(line, now)
-        if prospect is not Prospect.NONE or held_until:
+        continuation, _, held_until = self.forecast_inputs(line, now)
+        if continuation is not Continuation.NONE or held_until:
             self._log.amend(
                 line.logged,
                 head_tokens=line.shared_tokens,
                 is_awaited=True,
-                is_certain=prospect is Prospect.CERTAIN,
+                is_certain=continuation is Continuation.CERTAIN,
                 held_until=held_until,
                 is_trimmed=line.is_trimmed,
                 is_proven=self.is_patient(line),

@@ -18,7 +18,7 @@ from warmline.core.policy import Action, Decision
 from warmline.core.program_pauses import REACH_BEATS
 from warmline.core.reasons import Reason
 from warmline.core.request import Usage
-from warmline.core.thread import Beat, BeatShape, Facts, Owner, Prospect, Thread
+from warmline.core.thread import Beat, BeatShape, Continuation, Owner, RouteFacts, Thread
 from warmline.engine.transaction import Plan, Transaction, transaction
 from warmline.sdk.beats import BeatAttempt
 from warmline.sdk.conversations import EndCause, Line
@@ -102,8 +102,8 @@ class LibraryRoute:
         """Returns how many conversations were waiting for beats."""
         self._is_closed, waiting = True, 0
         for line in list(self.registry.warm):
-            prospect, _, held_until = self.traffic.pauses.outlook(line, now)
-            is_awaited = prospect is not Prospect.NONE or held_until > now
+            continuation, _, held_until = self.traffic.pauses.forecast_inputs(line, now)
+            is_awaited = continuation is not Continuation.NONE or held_until > now
             waiting += bool(is_awaited and line.waiting and not (line.obstacle or line.stop))
             self.traffic.end(line, cause)
         self.sweep(inf)
@@ -207,10 +207,10 @@ class LibraryRoute:
         if line not in self.registry.warm:
             self._report_end(work, line, thread)
             return None
-        prospect, waits_on, held_until = self.traffic.pauses.outlook(line, work.now)
-        facts = Facts(
+        continuation, waits_on, held_until = self.traffic.pauses.forecast_inputs(line, work.now)
+        facts = RouteFacts(
             is_working=self.traffic.is_working(line),
-            prospect=prospect,
+            continuation=continuation,
             held_until=held_until,
             head_tokens=line.shared_tokens,
             background_jobs=int(self.traffic.pauses.is_patient(line)),
@@ -239,7 +239,7 @@ class LibraryRoute:
         if line.expires_at != thread.expires_at or line.had_beat:
             pauses.watch_expiry(line, thread.expires_at)
         line.expires_at, line.is_booked = thread.expires_at, thread.beat is not None
-        is_awaited = thread.facts.prospect is not Prospect.NONE
+        is_awaited = thread.facts.continuation is not Continuation.NONE
         if decision and (is_awaited or not line.stop or decision.action is not Action.STOP):
             line.stop = decision if decision.action is Action.STOP else None
         if line.stop and (is_awaited or thread.facts.held_until > thread.expires_at):

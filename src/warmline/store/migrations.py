@@ -148,7 +148,7 @@ def _thread_2(old: Json, project: str, owner: Json) -> Json:
         "request": request,
         "owner": owner,
         "baseline": {"expires_at": start + ttl_s},
-        "facts": old,  # Facts has the same field names as the old thread
+        "facts": old,  # RouteFacts has the same field names as the old thread
         "ttl_s": ttl_s,
         "is_ttl_known": old["ttl_s"] is not None,
         "kept_tokens": old["beaten_tokens"] if "beaten_tokens" in old else old["prefix_tokens"],

@@ -48,8 +48,8 @@ UNLUCKY_PRIZES = 1.5
 MOST_CREDIT_ALLOWANCES = 3
 
 
-class Outlook(Struct, frozen=True, kw_only=True, gc=False):
-    """What is known of the person and of the thread's past. The defaults mean no history."""
+class ForecastInputs(Struct, frozen=True, kw_only=True, gc=False):
+    """What has been learned of the person and of this gap. The defaults mean no history."""
 
     signs: Signs = Signs()
     rhythm: Rhythm = Rhythm()
@@ -82,12 +82,12 @@ class Bet(Struct, frozen=True, kw_only=True, gc=False):
     most_steps: int
 
 
-def appraise(thread: Thread, outlook: Outlook, price: Price, most_beats: int) -> Appraisal:
+def appraise(thread: Thread, learned: ForecastInputs, price: Price, most_beats: int) -> Appraisal:
     """Beat if some run of beats, starting with this one, is expected to save more than it costs.
 
     A user's fixed interval says when to beat. Whether to is still judged at the cache's own pace.
     """
-    ttl_s, evidence, baseline = thread.ttl_s, outlook.evidence, thread.baseline
+    ttl_s, evidence, baseline = thread.ttl_s, learned.evidence, thread.baseline
     outliving = evidence.outliving(ttl_s)
     head_tokens: float | None = thread.facts.head_tokens
     if head_tokens is None:
@@ -102,26 +102,26 @@ def appraise(thread: Thread, outlook: Outlook, price: Price, most_beats: int) ->
         step_s=thread.period_s(),
         most_steps=min(LOOK_AHEAD_BEATS, most_beats),
     )
-    appraisal = _shortest_run(bet, _chances(thread, outlook, _steps(bet)), trust=1)
+    appraisal = _shortest_run(bet, _chances(thread, learned, _steps(bet)), trust=1)
     if outliving >= OUTLIVES_SHARE:
         return replace(appraisal, reason=Reason.OUTLIVES_TTL)
-    if appraisal.reason is Reason.NOT_WORTH_IT or outlook.trust >= 1:
+    if appraisal.reason is Reason.NOT_WORTH_IT or learned.trust >= 1:
         return appraisal
-    wary = _shortest_run(bet, _chances(thread, outlook, _steps(bet)), outlook.trust)
+    wary = _shortest_run(bet, _chances(thread, learned, _steps(bet)), learned.trust)
     return wary if wary.reason is Reason.WORTH_IT else replace(wary, reason=Reason.LOSING_MONEY)
 
 
-def compaction_value_usd(thread: Thread, outlook: Outlook, price: Price) -> float:
+def compaction_value_usd(thread: Thread, learned: ForecastInputs, price: Price) -> float:
     """What compacting now is expected to save on a cold return, less its cost.
 
     `thread` has the compaction as its next beat. The cheaper turns after the return are left out.
     """
     from_s = thread.expires_at - thread.requested_at
     marks_s = [from_s, *(mark_s for mark_s in MARKS_S if mark_s > from_s), from_s + RETURN_WITHIN_S]
-    away = prod(1 - chance for chance in _chances(thread, outlook, pairwise(marks_s)))
-    left_tokens = outlook.evidence.head_tokens + thread.facts.shape.output_tokens
+    away = prod(1 - chance for chance in _chances(thread, learned, pairwise(marks_s)))
+    left_tokens = learned.evidence.head_tokens + thread.facts.shape.output_tokens
     spared_usd = price.write_usd(thread.prefix_tokens - left_tokens, thread.ttl_s)
-    return (1 - away) * spared_usd * outlook.trust - usual_usd(thread, price)
+    return (1 - away) * spared_usd * learned.trust - usual_usd(thread, price)
 
 
 def _steps(bet: Bet) -> Iterator[tuple[float, float]]:
@@ -130,16 +130,16 @@ def _steps(bet: Bet) -> Iterator[tuple[float, float]]:
 
 
 def _chances(
-    thread: Thread, outlook: Outlook, stretches: Iterable[tuple[float, float]]
+    thread: Thread, learned: ForecastInputs, stretches: Iterable[tuple[float, float]]
 ) -> Iterator[float]:
     """The chance of a return in each stretch of idle time, if there was none before it."""
-    signs, eagerness = outlook.signs, 1
+    signs, eagerness = learned.signs, 1
     if thread.facts.has_draft:  # the person means to come back, wherever else they have been
         signs, eagerness = replace(signs, newer_sessions=0, active_elsewhere=False), DRAFT_FACTOR
-    forecast = ReturnForecast(outlook.prior, thread, signs, outlook.rhythm)
+    forecast = ReturnForecast(learned.prior, thread, signs, learned.rhythm)
     on_work, moved_on = waits_on_work(thread), signs.newer_sessions > 0
     for from_s, to_s in stretches:
-        factor = 1 if on_work else eagerness * outlook.tendency.factor(from_s, to_s, moved_on)
+        factor = 1 if on_work else eagerness * learned.tendency.factor(from_s, to_s, moved_on)
         yield forecast.chance(from_s, to_s, factor)
 
 

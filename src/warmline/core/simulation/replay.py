@@ -138,7 +138,7 @@ class Replay:
         habits = self._programs if thread.request.expectation else self.habits
         return Situation(
             price=price,
-            outlook=habits.outlook(thread, self._prior),
+            learned=habits.forecast_inputs(thread, self._prior),
             limits=self._limits,
             spending=Spending(self._spent_usd[self._day(now)], sum(self._reserved_usd.values())),
             utc_offset_s=self._utc_offset_s(now),

@@ -17,7 +17,14 @@ from warmline.core.policy import needs_double_beats
 from warmline.core.request import Expectation, Request, Wait
 from warmline.core.savings import USUAL_HEAD_TOKENS, saving_usd
 from warmline.core.simulation.gaps import Gap
-from warmline.core.thread import BeatShape, Facts, IdleCompaction, Prospect, Thread, TtlChoice
+from warmline.core.thread import (
+    BeatShape,
+    Continuation,
+    IdleCompaction,
+    RouteFacts,
+    Thread,
+    TtlChoice,
+)
 from warmline.core.timing import beats_to_last, longest_period_s, slack_s
 
 # Sums of epoch times are not exact.
@@ -53,7 +60,7 @@ class World(Struct, frozen=True, kw_only=True):
     def with_facts(self, thread: Thread, now: float) -> Thread:
         """Adds what a live route would have reported of the gap."""
         request, chosen_s = thread.request, self.session_ttls.get(thread.session)
-        facts = Facts(
+        facts = RouteFacts(
             idle_compaction=self.idle_compaction,
             head_tokens=USUAL_HEAD_TOKENS if self.is_reference else None,
             own_ttl_s=self.own_ttl_s,
@@ -97,10 +104,10 @@ class World(Struct, frozen=True, kw_only=True):
         return finding is not None and finding.hit and finding.age_s > finding.ttl_s
 
 
-def _program_facts(request: Request, known: Expectation) -> Facts:
-    prospect = Prospect.POSSIBLE if known.is_awaited else Prospect.NONE
-    return Facts(
-        prospect=Prospect.CERTAIN if known.is_certain else prospect,
+def _program_facts(request: Request, known: Expectation) -> RouteFacts:
+    continuation = Continuation.POSSIBLE if known.is_awaited else Continuation.NONE
+    return RouteFacts(
+        continuation=Continuation.CERTAIN if known.is_certain else continuation,
         held_until=known.held_until,
         head_tokens=known.head_tokens,
         shape=BeatShape(input_tokens=request.usage.input, caches_reply=False),

@@ -19,7 +19,7 @@ from warmline.core.policy import Action, keeps_full_context
 from warmline.core.reasons import COMPACTING, Reason
 from warmline.core.request import MAIN, Request, Usage
 from warmline.core.thread import Beat, Owner, Return, Thread, TtlChoice
-from warmline.engine.situations import Situations, choose_ttl, ttl_in_use, ttl_of_parent
+from warmline.engine.situations import SituationReader, choose_ttl, ttl_in_use, ttl_of_parent
 from warmline.engine.transaction import Plan, Transaction
 from warmline.providers.anthropic.models import may_be_fast
 from warmline.providers.anthropic.rules import ANTHROPIC
@@ -233,7 +233,7 @@ def _orders(work: Transaction, report: ModReport, plans: list[Plan], main: Plan 
 
 def ttl_for(db: Connection, report: ModReport, owner: Owner, now: float) -> TtlChoice | None:
     """None if warmline has no say in this session's TTL."""
-    situations = Situations(db, now)
+    situations = SituationReader(db, now)
     if standing := ttl_in_use(situations, report.session, owner):
         return standing
     resumed = report.cache.resumed
@@ -242,7 +242,7 @@ def ttl_for(db: Connection, report: ModReport, owner: Owner, now: float) -> TtlC
     return _fresh_choice(situations, report, owner)
 
 
-def _fresh_choice(situations: Situations, report: ModReport, owner: Owner) -> TtlChoice | None:
+def _fresh_choice(situations: SituationReader, report: ModReport, owner: Owner) -> TtlChoice | None:
     if situations.settings["ttl"] != "auto" or not report.is_interactive or not is_plugin_on():
         return None
     now, cache = situations.now, report.cache

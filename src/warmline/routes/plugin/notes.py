@@ -18,7 +18,7 @@ from warmline.core.events import (
 from warmline.core.policy import needs_double_beats
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Usage, Wait
-from warmline.core.thread import BeatShape, Facts, Thread
+from warmline.core.thread import BeatShape, RouteFacts, Thread
 from warmline.engine.transaction import Transaction
 from warmline.providers.anthropic.models import may_be_fast
 from warmline.providers.anthropic.rules import ANTHROPIC, TTL_1H
@@ -36,7 +36,7 @@ from warmline.routes.plugin.notices import MissedTurn, expiry_of, missed_turn
 from warmline.store import ledger
 
 
-def facts_of(work: Transaction, thread: Thread, report: ModReport) -> Facts:
+def facts_of(work: Transaction, thread: Thread, report: ModReport) -> RouteFacts:
     is_main, model = report.is_main(thread), thread.request.model
     jobs = sum(job.will_wake_the_session for job in report.jobs)
     has_budget = behaviour.thinks_on_a_budget(model, report.is_adaptive_thinking_off)
@@ -46,7 +46,7 @@ def facts_of(work: Transaction, thread: Thread, report: ModReport) -> Facts:
     rule = behaviour.idle_compaction(report.idle_compaction_tokens)
     # On any other TTL the compaction would be warmline's own.
     is_off = report.is_compaction_off and thread.ttl_s != rule.ttl_s
-    facts = Facts(
+    facts = RouteFacts(
         is_working=thread.session == report.session and thread.name in report.working,
         has_draft=is_main and report.has_draft,
         is_known_open=is_main and report.is_interactive,

@@ -13,7 +13,7 @@ from uuid import UUID
 
 from warmline.core.events import Answer, FactsReported
 from warmline.core.request import MAIN, Request, Usage
-from warmline.core.thread import Facts, Owner
+from warmline.core.thread import Owner, RouteFacts
 from warmline.engine.transaction import Transaction
 from warmline.store.database import writing
 
@@ -188,7 +188,7 @@ class _Session(Script):
         with writing() as db:
             work = Transaction(db, owner, self.at)
             thread = work.record_request(self._request(self.at - REPLY_S, self.cached_tokens - 1))
-            plan = work.review(work.apply(thread, FactsReported(Facts(is_known_open=True))))
+            plan = work.review(work.apply(thread, FactsReported(RouteFacts(is_known_open=True))))
             while plan.send or (plan.wake and plan.wake.at < back_at):
                 if plan.send:
                     beat = plan.send.beat
