@@ -105,7 +105,7 @@ def main():
         os.environ.update(WARMLINE_HOME=scratch, CLAUDE_CONFIG_DIR=scratch)
         page = Path(scratch, "page.html")
         warmline("report", "--demo", "--output", page)
-        save("report.png", browser.open(page, 1200).picture(most_height=700))
+        save("report.png", browser.open(page, 1200).picture(most_height=900))
         page.write_text(terminal_page(), encoding="utf-8")
         save("warmline.png", browser.open(page, 892).picture(scale=1.5))
 
