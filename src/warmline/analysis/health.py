@@ -89,12 +89,8 @@ def limit_reached(
 ) -> ledger.LoggedDecision | None:
     """The latest stop at a limit, unless that limit has been reset or raised."""
     reasons = _RESETTING if has_had_beats else _RESETTING + _ROUTINE
-    slots = ", ".join("?" * len(reasons))
-    where = (
-        f"time >= ? AND json_extract(decision, '$.reason') IN ({slots}) ORDER BY id DESC LIMIT 1"
-    )
-    found = ledger.decisions_where(db, where, since, *reasons)
-    return next((each for each in found if _holds(db, each, now)), None)
+    found = ledger.last_decision_for(db, reasons, since)
+    return found if found and _holds(db, found, now) else None
 
 
 def _holds(db: Connection, logged: ledger.LoggedDecision, now: float) -> bool:

@@ -14,7 +14,7 @@ from warmline.core.thread import Beat
 from warmline.core.timing import DAY_S
 from warmline.store import ledger
 from warmline.store.database import damage_notices, reading
-from warmline.store.ledger_readers import LedgerStream, LedgerTail
+from warmline.store.ledger_readers import LedgerPeriod
 from warmline.store.threads import LoggedTtlChoice, ttl_choices
 
 
@@ -38,15 +38,16 @@ def read_log(
     db: Connection, now: float, since: float = 0, session: str = "", last: int | None = None
 ) -> Log:
     """With `last`, the long lists hold only their newest entries, and `gaps` those that ended."""
-    tail, totals = LedgerTail(db, since, session, last), ledger.totals(db, now, since, session)
-    choices, gains = ttl_choices(db, since, session), tail.ttl_gains(now)
+    tail = LedgerPeriod(db, now, since, session, last)
+    totals = ledger.totals(db, now, since, session)
+    choices, gains = ttl_choices(db, since, session), tail.ttl_gains()
     others = tail.count_all_but_beats() + len(choices) + len(gains)
     return Log(
         since=since or None,
-        beats=tail.beats(now),
-        decisions=tail.decisions(),
+        beats=list(tail.beats()),
+        decisions=list(tail.decisions()),
         gaps=tail.returns() if last else ledger.gaps(db, now, since, session),
-        collapses=tail.collapses(),
+        collapses=list(tail.collapses()),
         events=totals.beats + totals.compactions + others,
         waiting=ledger.waiting(db, now, since, session),
         totals=totals,
@@ -60,7 +61,7 @@ def read_log(
 
 def whole_log(log: Log, db: Connection, now: float, session: str) -> dict[str, object]:
     """A short log's fields, with its lists replaced by iterators over the whole period."""
-    rows = LedgerStream(db, now, log.since or 0, session)
+    rows = LedgerPeriod(db, now, log.since or 0, session)
     return asdict(log) | {
         "beats": rows.beats(),
         "decisions": rows.decisions(),

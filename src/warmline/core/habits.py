@@ -1,9 +1,22 @@
 """What is learned of one person, a request at a time. The live routes and the backtest share it.
 
-Each session's open gap is followed. As the gap passes marks of idle time, the returns that the
-prior expects are counted, to be set against those that come. The gap is also played through the
-machine with imagined beats and no limits, which gives the loss guard its account. Nothing here
-grows with the length of a history.
+How it works
+------------
+`Habits` keeps an `OpenGap` for each session that is idle, and learns five things from them:
+
+rhythm    The hours of the day at which the person works.
+tendency  Whether they come back more or less often than the prior says. Each time a gap passes a
+          mark of idle time (5 minutes, 10, 20 and so on), the prior's chance of a return before the
+          next mark is added to the returns expected. A real return is added to those seen.
+evidence  How their cache behaves: how often a warm return hits, and what a cold one still reads.
+account   What beats would have won or lost, had nothing limited them. Each gap is played through
+          the machine with imagined beats. The loss guard stops real beats while this account is
+          losing, and can see at no cost when they would pay again.
+record    Their latest pauses and writes, from which a new session's TTL is chosen.
+
+There is no timer. `observe` and `notice` first catch up on the marks and imagined beats that have
+fallen due since the last call. Old counts fade, and a gap is followed for three days at most, so
+nothing grows with the length of a history. The policy reads the result through `forecast_inputs`.
 """
 
 from math import inf

@@ -1,9 +1,32 @@
-"""The state machine that holds every change to a thread.
+"""The state machine that makes every change to a thread.
 
     thread, commands = step(thread, event, now)
 
-Every route, the backtest and the loss guard drive it. It does no I/O and reads no clock. A caller
-reports what happened, then sends `Reviewed`, and carries out the commands that come back.
+It does no I/O and reads no clock, so every route, the backtest and the loss guard can drive it.
+
+How it works
+------------
+A thread is always in a gap: the time since its last real request. `RequestEnded` closes one gap and
+opens the next. If the old gap had beats, the return is judged then, and its saving is saved.
+
+Most other events only record something about the gap: the client renewed the cache, the model was
+changed, another process took over. None of them decides anything. The caller reports all that has
+happened, and then sends `Reviewed`. That asks policy.py for a decision, and answers with commands:
+book a beat, send it, or wake at a later time for another review.
+
+A thread has at most one pending beat, which moves only as `BEAT_MOVES` allows:
+
+    booked -> in flight -> answered
+                        -> lost -> answered (late)
+
+Three rules keep the money right, whenever a process is killed:
+
+1. A beat is saved before it is sent, at the cost of a rewrite. Only an answer lowers that figure.
+2. A beat that may have been billed is never sent again, as that could pay for a second rewrite. If
+   it misses or is lost, the thread halts until its next request. A refusal is free, so a beat that
+   a busy API refused may go again.
+3. Beats never move `Thread.baseline`, which is what the cache would hold without them. A saving is
+   measured against that, in savings.py.
 """
 
 from msgspec.structs import replace
@@ -349,6 +372,11 @@ def _moved(beat: Beat, state: BeatState | None) -> Beat:
     if (beat.state, state) not in BEAT_MOVES:
         raise ValueError(f"A beat cannot go from {beat.state} to {state}.")
     return replace(beat, state=state) if state else beat
+
+
+def abandoned(beat: Beat) -> Beat | None:
+    """What becomes of a pending beat whose owner was killed. None if it never left."""
+    return _moved(beat, BeatState.LOST) if beat.state is BeatState.IN_FLIGHT else None
 
 
 def _without(thread: Thread, beat: Beat) -> Thread:

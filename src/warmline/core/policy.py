@@ -1,4 +1,26 @@
-"""Whether a thread should get its next beat: beat, wait or stop, with the reason."""
+"""Whether a thread should get its next beat: beat, wait or stop, with the reason.
+
+`decide` is a pure function of a `Thread` and its `Situation`. It is asked again at every review, so
+a stop holds only until something changes.
+
+How it works
+------------
+It asks four questions in turn. Within each, the first rule that applies gives the reason.
+
+1. Can a beat help at all? (`_ruled_out`) Not if the cache is cold, a request is under way, the
+   thread has halted or its route is blocked.
+2. Is the beat allowed, and does it pay? (`_weigh`) A pause, the budget and an administrator's caps
+   outrank everything. A hold comes next, and outranks the user's other limits. Then comes the
+   promise: where warmline shortened a session's TTL, beats must last as long as the client's own
+   cache would have. Any other beat must keep the unattended beats cheaper than one rewrite, and be
+   expected to save more than it costs (forecast/expected_value.py).
+3. Should a compaction take the beat's place? (`_compaction`)
+4. Is it time? Until shortly before the beat is due, the answer is to wait. Then the beat takes its
+   turn among the others that need room in the budget (`_place_in_crowd`).
+
+A new limit is a rule in `_weigh` or `_outside_limits`, with a `Reason` and a sentence for that in
+wording/decisions.py.
+"""
 
 from enum import StrEnum
 from math import inf

@@ -34,7 +34,7 @@ from warmline.core.events import (
 )
 from warmline.core.forecast.evidence import cache_finding
 from warmline.core.habits import Habits
-from warmline.core.machine import step
+from warmline.core.machine import abandoned, step
 from warmline.core.policy import Decision
 from warmline.core.request import MAIN, Request
 from warmline.core.savings import Neighbour, SharedHead, saving_usd, shows_head
@@ -176,17 +176,17 @@ class Transaction:
     def settle(self, beat: Beat, answer: Answer | None) -> None:
         """Record a beat's answer or, given None, that it never left."""
         thread = self.thread(beat.session, beat.thread)
-        stored = ledger.beats_where(self.db, "id = ? AND outcome = 'unconfirmed'", beat.id)
-        if thread is None or not stored:
+        stored = ledger.find_beat(self.db, beat.id)
+        if thread is None or stored is None or stored.outcome is not BeatOutcome.UNCONFIRMED:
             return
-        if answer is None and stored[0].is_pending:
-            self.apply(thread, BeatWithdrawn(stored[0]))
+        if answer is None and stored.is_pending:
+            self.apply(thread, BeatWithdrawn(stored))
             return
         answer = answer or Answer(start=beat.time, end=beat.time, unsent=True)
         request = thread.request
         if request.model != beat.model:  # the thread has moved on
             request = replace(request, model=beat.model, fast=False)
-        self.apply(thread, BeatAnswered(stored[0], answer, self.situations.price(request)))
+        self.apply(thread, BeatAnswered(stored, answer, self.situations.price(request)))
 
     def charge_return(self, back: Request, later: Request, lost_tokens: float, ttl_s: int) -> None:
         """Lower a return's saving, because a later request had to write tokens owing to the beats.
@@ -194,12 +194,11 @@ class Transaction:
         The row gets a new number, so an export that has sent it sends it again.
         """
         price, thread = self.situations.price(later), (back.session, back.thread)
-        where = "(session, thread, time) = (?, ?, ?)"
-        for gap in ledger.returns_where(self.db, where, *thread, back.start):
-            if gap.outcome and gap.saved_usd is not None and price.is_known:
-                saved_usd = gap.saved_usd + saving_usd(0, lost_tokens, price, ttl_s)
-                ending = Ending(gap.start, back.start, gap.outcome, gap.read_tokens or 0, saved_usd)
-                ledger.save_return(self.db, *thread, ending)
+        gap = ledger.find_return(self.db, *thread, back.start)
+        if gap and gap.outcome and gap.saved_usd is not None and price.is_known:
+            saved_usd = gap.saved_usd + saving_usd(0, lost_tokens, price, ttl_s)
+            ending = Ending(gap.start, back.start, gap.outcome, gap.read_tokens or 0, saved_usd)
+            ledger.save_return(self.db, *thread, ending)
 
     def review(self, thread: Thread, at_once: bool = False, may_send: bool = True) -> Plan:
         situation = self.situations.of(thread, at_once)
@@ -211,7 +210,11 @@ class Transaction:
         """Clear away what owners that have gone left behind. Each new owner does this once."""
         threads.forget_old_threads(self.db, self.now)
         rate_limits.forget_readings(self.db, self.now)
-        ledger.tidy_abandoned_beats(self.db, self.now - timing.DAY_S)
+        for beat in ledger.pending_beats(self.db, self.now - timing.DAY_S):
+            if lost := abandoned(beat):
+                ledger.save_beat(self.db, lost)
+            else:
+                ledger.delete_beat(self.db, beat)
 
     @property
     def _habits(self) -> Habits:

@@ -109,11 +109,12 @@ def has_beats_ahead(db: Connection, now: float) -> bool:
     return db.execute(query, (now,)).fetchone() is not None
 
 
-def tidy_abandoned_beats(db: Connection, before: float) -> None:
-    """Clear up after killed owners: delete their booked beats and mark those in flight as lost."""
-    abandoned = f"{_PENDING} AND time < ?"
-    db.execute(f"DELETE FROM beats WHERE {abandoned} AND state = 'booked'", (before,))
-    db.execute(f"UPDATE beats SET state = 'lost' WHERE {abandoned}", (before,))
+def pending_beats(db: Connection, before: float) -> list[Beat]:
+    return beats_where(db, f"{_PENDING} AND time < ?", before)
+
+
+def find_beat(db: Connection, beat_id: int) -> Beat | None:
+    return next(iter(beats_where(db, "id = ?", beat_id)), None)
 
 
 def beats(db: Connection, since: float = 0, session: str = "") -> list[Beat]:
@@ -214,6 +215,11 @@ def gaps(db: Connection, now: float, since: float = 0, session: str = "") -> lis
         f"SELECT {_GAP} FROM beats WHERE {where} UNION SELECT {_GAP} FROM returns WHERE {where}"
     )
     return _gaps(db, now, picked, *values, *values)
+
+
+def find_return(db: Connection, session: str, thread: str, at: float) -> BeatenGap | None:
+    found = returns_where(db, "(session, thread, time) = (?, ?, ?)", session, thread, at)
+    return next(iter(found), None)
 
 
 def returns_where(db: Connection, where: str, *values: object) -> list[BeatenGap]:
@@ -348,6 +354,22 @@ def prune_decisions(db: Connection, now: float) -> None:
 def decisions(db: Connection, since: float = 0, session: str = "") -> list[LoggedDecision]:
     where, values = within(since, session)
     return decisions_where(db, f"{where} ORDER BY +id", *values)
+
+
+def last_decision(db: Connection, session: str, thread: str, before: float) -> Decision | None:
+    where = "(session, thread) = (?, ?) AND +time < ? ORDER BY id DESC LIMIT 1"
+    return next(
+        (each.decision for each in decisions_where(db, where, session, thread, before)), None
+    )
+
+
+def last_decision_for(
+    db: Connection, reasons: Sequence[str], since: float
+) -> LoggedDecision | None:
+    where = f"time >= ? AND json_extract(decision, '$.reason') IN ({', '.join('?' * len(reasons))})"
+    return next(
+        iter(decisions_where(db, f"{where} ORDER BY id DESC LIMIT 1", since, *reasons)), None
+    )
 
 
 def decisions_where(db: Connection, where: str, *values: object) -> list[LoggedDecision]:

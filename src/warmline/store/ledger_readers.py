@@ -1,13 +1,10 @@
-"""Reads a large ledger in little memory: page by page, its newest rows, or what it has gained.
+"""Reads a large ledger in little memory: a period for `log`, or what is new for an export."""
 
-Rows are numbered in order. An answered beat never changes, and a revised return or gain takes a new
-number. An unconfirmed beat changes in place, so a reader names those that it wants to see again.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, islice
 from sqlite3 import Connection
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -20,32 +17,35 @@ from warmline.store.api_traffic import api_collapses_where
 from warmline.store.ledger import BeatenGap, TtlGain, beats_where, returns_where, ttl_gains_where
 
 PAGE_ROWS = 1000
-
 NO_LIMIT = 2**63 - 1
 
+Row = TypeVar("Row")
 
-class LedgerStream:
-    """Each method gives all the period's rows of one kind, oldest first."""
 
-    def __init__(self, db: Connection, now: float, since: float, session: str) -> None:
-        self._db, self._now, self._since, self._session = db, now, since, session
+class LedgerPeriod:
+    """The rows since a time, oldest first. With `last`, only so many of the newest of each kind."""
+
+    def __init__(
+        self, db: Connection, now: float, since: float, session: str, last: int | None = None
+    ) -> None:
+        self._db, self._now, self._since, self._session, self._last = db, now, since, session, last
+        self._where, self._values = ledger.within(since, session)
 
     def beats(self) -> Iterator[Beat]:
-        for page in self._pages("beats"):
-            where = f"{ledger.SENT} AND {page} ORDER BY +time, rowid"
-            yield from ledger.beats_where(self._db, where, self._now)
+        return self._paged(beats_where, "beats", ledger.SENT, self._now)
 
     def decisions(self) -> Iterator[ledger.LoggedDecision]:
-        for page in self._pages("decisions"):
-            yield from ledger.decisions_where(self._db, f"{page} ORDER BY +time, rowid")
+        return self._paged(ledger.decisions_where, "decisions")
 
     def collapses(self) -> Iterator[Collapse]:
-        for page in self._pages("api_collapses"):
-            yield from api_collapses_where(self._db, f"{page} ORDER BY +time, rowid")
+        return self._paged(api_collapses_where, "api_collapses")
+
+    def returns(self) -> list[BeatenGap]:
+        return sorted(self._paged(returns_where, "returns"), key=lambda gap: gap.start)
 
     def gaps(self) -> Iterator[ledger.BeatenGap]:
         """Reads a session at a time, and holds a gap back only while an earlier one may come."""
-        where, values = ledger.within(self._since, self._session)
+        where, values = self._where, self._values
         both = (
             f"SELECT session, gap_start FROM {each} WHERE {where}" for each in ("beats", "returns")
         )
@@ -64,46 +64,13 @@ class LedgerStream:
                     heappush(held, (gap.start, next(order), gap))
         yield from (gap for *_, gap in sorted(held))
 
-    def _pages(self, table: str) -> Iterator[str]:
-        """SQL conditions that together pick the period's rows, in order of time."""
-        where, values = ledger.within(self._since, self._session)
-        time = ledger.time_column(self._session)
-        rows = self._db.execute(
-            f"SELECT rowid FROM {table} WHERE {where} ORDER BY {time}, rowid", values
-        )
-        while page := rows.fetchmany(PAGE_ROWS):
-            yield f"rowid IN ({','.join(str(number) for (number,) in page)})"
-
-
-class LedgerTail:
-    """Each method that returns rows gives at most `last` of them, oldest first."""
-
-    def __init__(self, db: Connection, since: float, session: str, last: int | None) -> None:
-        self._db = db
-        self._where, self._values = ledger.within(since, session)
-        time, limit = ledger.time_column(session), min(last or NO_LIMIT, NO_LIMIT)
-        self._newest = f"{self._where} ORDER BY {time} DESC, rowid DESC LIMIT {limit}"
-
-    def beats(self, now: float) -> list[Beat]:
-        sent = f"{ledger.SENT} AND {self._newest}"
-        return ledger.beats_where(self._db, sent, now, *self._values)[::-1]
-
-    def decisions(self) -> list[ledger.LoggedDecision]:
-        return ledger.decisions_where(self._db, self._newest, *self._values)[::-1]
-
-    def returns(self) -> list[ledger.BeatenGap]:
-        return ledger.returns_where(self._db, self._newest, *self._values)
-
-    def collapses(self) -> list[Collapse]:
-        return api_collapses_where(self._db, self._newest, *self._values)[::-1]
-
-    def ttl_gains(self, now: float) -> list[ledger.TtlGain]:
+    def ttl_gains(self) -> list[ledger.TtlGain]:
         """Each session's sum over the whole period, timed at the end of its last quarter hour."""
         query = (
             f"SELECT session, project, min(?, max(time) + {QUARTER_S}), total(usd) FROM ttl_gains"
             f" WHERE {self._where} GROUP BY +session HAVING total(usd) != 0 ORDER BY 3"
         )
-        return ledger.records(ledger.TtlGain, self._db.execute(query, (now, *self._values)))
+        return ledger.records(ledger.TtlGain, self._db.execute(query, (self._now, *self._values)))
 
     def count_all_but_beats(self) -> int:
         """Count over the whole period. SQLite is far faster with no WHERE than with `true`."""
@@ -113,9 +80,31 @@ class LedgerTail:
             for table in ("decisions", "returns", "api_collapses")
         )
 
+    def _paged(
+        self,
+        read: Callable[[Connection, str], list[Row]],
+        table: str,
+        only: str = "true",
+        *values: object,
+    ) -> Iterator[Row]:
+        time = ledger.time_column(self._session)
+        query = f"SELECT rowid FROM {table} WHERE {only} AND {self._where} ORDER BY "
+        if self._last:
+            query += f"{time} DESC, rowid DESC LIMIT {min(self._last, NO_LIMIT)}"
+        else:
+            query += f"{time}, rowid"
+        found = self._db.execute(query, (*values, *self._values))
+        numbers = iter(found.fetchall()[::-1] if self._last else found)
+        while page := ",".join(str(number) for (number,) in islice(numbers, PAGE_ROWS)):
+            yield from read(self._db, f"rowid IN ({page}) ORDER BY +time, rowid")
+
 
 class Position(Struct, frozen=True):
-    """The number and time of each table's newest row that will not change in place."""
+    """The number and time of each table's newest row that will not change in place.
+
+    An answered beat never changes, and a revised return or gain takes a new number. An unconfirmed
+    beat changes in place, so a reader names those that it wants to see again.
+    """
 
     beats: tuple[int, float] = (0, 0)
     returns: tuple[int, float] = (0, 0)

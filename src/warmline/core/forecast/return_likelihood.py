@@ -1,7 +1,8 @@
 """How likely an idle thread is to come back: the prior, and how one person differs from it.
 
-Returns come at some rate for each e-fold of idle time. The logarithm of that rate is a weighted
-sum of ten inputs, whose weights scripts/fit_prior.py fits to public traces.
+The longer a pause has lasted, the less likely it is to end soon. So returns are counted against the
+logarithm of idle time: from 5 to 10 minutes is as long a stretch as from 1 to 2 hours. The rate's
+own logarithm is a weighted sum of `INPUTS`. scripts/fit_prior.py fits the weights to public traces.
 """
 
 from bisect import bisect

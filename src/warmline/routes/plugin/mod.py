@@ -120,8 +120,8 @@ def _cost_usd(work: Transaction, note: AnyNote) -> float:
         case RenewalNote():
             return max(0, note.cost_usd)  # /clear takes the client's total back to 0
         case AnswerNote():
-            beats = ledger.beats_where(work.db, "id = ?", note.beat_id)
-            return sum(beat.cost_usd or 0 for beat in beats)
+            beat = ledger.find_beat(work.db, note.beat_id)
+            return (beat and beat.cost_usd) or 0
     return 0
 
 

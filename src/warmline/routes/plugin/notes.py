@@ -177,26 +177,28 @@ def _take_renewal(work: Transaction, note: RenewalNote, report: ModReport) -> No
 
 
 def _take_answer(work: Transaction, note: AnswerNote) -> None:
-    for beat in ledger.beats_where(work.db, "id = ? AND owner = ?", note.beat_id, work.owner.id):
-        usage, thread = None, work.thread(beat.session, beat.thread)
-        second_usage, is_1h = None, beat.ttl_s == TTL_1H
-        if second := note.second_usage:
-            second_usage = second.split(second.cache_creation_input_tokens * is_1h)
-        if note.usage and thread:
-            # A beat's usage has no split by TTL. Its markers are those of the thread's requests.
-            written, read = (
-                note.usage.cache_creation_input_tokens,
-                note.usage.cache_read_input_tokens,
-            )
-            lasting = thread.baseline.lasting_tokens * thread.baseline.is_lasting_renewed
-            long = written if is_1h else min(written, max(0, lasting - read))
-            usage = note.usage.split(0 if beat.is_compaction else long)  # that has 5m markers
-        answer = Answer(
-            start=note.start,
-            end=note.end,
-            second_usage=second_usage,
-            usage=usage if usage and usage.prompt_tokens else None,
-            status=note.status,
-            unsent=note.unsent,
+    beat = ledger.find_beat(work.db, note.beat_id)
+    if beat is None or beat.owner != work.owner.id:
+        return
+    usage, thread = None, work.thread(beat.session, beat.thread)
+    second_usage, is_1h = None, beat.ttl_s == TTL_1H
+    if second := note.second_usage:
+        second_usage = second.split(second.cache_creation_input_tokens * is_1h)
+    if note.usage and thread:
+        # A beat's usage has no split by TTL. Its markers are those of the thread's requests.
+        written, read = (
+            note.usage.cache_creation_input_tokens,
+            note.usage.cache_read_input_tokens,
         )
-        work.settle(beat, answer)
+        lasting = thread.baseline.lasting_tokens * thread.baseline.is_lasting_renewed
+        long = written if is_1h else min(written, max(0, lasting - read))
+        usage = note.usage.split(0 if beat.is_compaction else long)  # that has 5m markers
+    answer = Answer(
+        start=note.start,
+        end=note.end,
+        second_usage=second_usage,
+        usage=usage if usage and usage.prompt_tokens else None,
+        status=note.status,
+        unsent=note.unsent,
+    )
+    work.settle(beat, answer)

@@ -58,9 +58,8 @@ def expiry_of(
     work: Transaction, thread: Thread, back_at: float, has_slept: bool, default_ttl_s: int | None
 ) -> Expiry:
     """`thread` is as it stood before its return. `default_ttl_s` is the client's own lifetime."""
-    where = "(session, thread) = (?, ?) AND +time < ? ORDER BY id DESC LIMIT 1"
-    logged = ledger.decisions_where(work.db, where, thread.session, thread.name, thread.expires_at)
-    stop = next((each.decision for each in logged if each.decision.action is Action.STOP), None)
+    last = ledger.last_decision(work.db, thread.session, thread.name, thread.expires_at)
+    stop = last if last and last.action is Action.STOP else None
     orders = controls(work.db, thread.requested_at)
     order = next((o for o in orders if o.target.covers(thread.session, thread.project)), None)
     is_full = stop and stop.window and stop.window.percent >= stop.hold_percent
