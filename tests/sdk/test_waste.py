@@ -20,6 +20,7 @@ from tests.support.programs import (
 )
 from warmline.sdk import keep_warm, worker
 from warmline.store import api_log
+from warmline.wording.quantities import dollars
 
 
 @pytest.fixture
@@ -56,6 +57,16 @@ def test_waste_is_the_bill_less_that_of_the_mended_program(
     assert audit["causes"][0]["cause"] == cause
     assert evidence in audit["causes"][0]["evidence"]
     assert warmline("audit", "--fail-over", "5%").exit_code == 1
+
+
+def test_the_report_has_waste_that_is_no_collapse(world, observer):
+    play(world, observer, help_desk(head=None), aftermath_s=0)
+    audit = warmline_json("audit")
+    [waste] = audit["causes"]
+    for hiding in ([], ["--hide-names"]):
+        page = said("report", "-o", "-", *hiding)
+        assert f"Cache waste was <em>{dollars(audit['waste_usd'])}</em>" in page
+        assert f"Costliest cause: <b>{waste['title']}</b>" in page
 
 
 def test_a_healthy_program_has_no_waste(world, observer):

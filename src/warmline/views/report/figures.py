@@ -15,6 +15,8 @@ from warmline.wording.quantities import dollars, tokens
 
 Cell = str | float | None
 
+LEAK_COLOURS = 5  # in page.css; a history seldom has more kinds
+
 # The label under a bar, and the title of its tooltip.
 _DATES = {
     Unit.HOUR: ("%H:%M", "%a %b %d, %H:%M"),
@@ -30,7 +32,9 @@ def agent_name(client: str) -> str:
 
 
 def colour_of(cause: Cause | LeakKind) -> str:
-    return cause if isinstance(cause, Cause) else "leak"
+    if isinstance(cause, Cause):
+        return cause
+    return f"leak-{list(LeakKind).index(cause) % LEAK_COLOURS}"
 
 
 class Measure(NamedTuple):
