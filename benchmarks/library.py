@@ -20,7 +20,7 @@ import anthropic
 import httpx2
 import psutil
 
-from tests.support.agents import Agent, AgentApi
+from tests.support.agents import MARKER, Agent, AgentApi
 from tests.support.client import KEY
 from warmline.sdk import flush, keep_warm, worker
 from warmline.store import ledger
@@ -39,11 +39,12 @@ def canned(request: httpx2.Request) -> httpx2.Response:
     return httpx2.Response(200, json=message)
 
 
-def call_ms(messages: int, size: int, is_warm: bool) -> tuple[float, float]:
+def call_ms(messages: int, size: int, is_warm: bool, repair: bool = False) -> tuple[float, float]:
     """The caller's median wait, and the processor time of all threads, with no network."""
     http_client = httpx2.Client(transport=httpx2.MockTransport(canned))
     client = anthropic.Anthropic(api_key=KEY, base_url="http://127.0.0.1", http_client=http_client)
-    agent = Agent(keep_warm(client) if is_warm else client)
+    agent = Agent(keep_warm(client, repair=repair) if is_warm else client)
+    agent.options["cache_control"] = None if repair else MARKER
     agent.messages = [
         {"role": ("user", "assistant")[i % 2], "content": [{"type": "text", "text": "x" * size}]}
         for i in range(messages)
@@ -96,6 +97,10 @@ async def crowd(url: str, size: int, kind: str, skipped_s) -> tuple[float, float
             ask = crowd_agent(client).ask
             await (ask() if is_async else asyncio.to_thread(ask))
 
+    # Beats on a tool that has never been answered are only a trial, so one call answers it.
+    first = crowd_agent(client)
+    for call in (first.ask, first.ask):
+        first.add(await (call() if is_async else asyncio.to_thread(call)))
     await asyncio.gather(*(open_some() for _ in range(8)))
     opened_s = time.time() - start
     await asyncio.to_thread(flush, 60)
@@ -139,7 +144,8 @@ def main() -> None:
         for name, shape in () if arguments.crowd else SIZES.items():
             (plain, plain_cpu), (warm, warm_cpu) = call_ms(*shape, False), call_ms(*shape, True)
             print(
-                f"{name}: a call takes {plain:.2f} ms, and {warm:.2f} ms with keep_warm; "
+                f"{name}: a call takes {plain:.2f} ms, and {warm:.2f} ms with keep_warm, "
+                f"{call_ms(*shape, True, repair=True)[0]:.2f} ms with repair; "
                 f"processor time {plain_cpu:.2f} and {warm_cpu:.2f} ms"
             )
         worker.current_worker().close()

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import random
-from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import pytest
@@ -71,10 +70,7 @@ def test_repair_gets_most_of_an_experts_saving_and_books_no_more(
 
 
 def test_cold_parallel_calls_wait_for_the_first_and_read_what_it_writes(world, client):
-    world.api.cache.first_token_s = 0.3
-    steps = jury(cases=1)
-    with ThreadPoolExecutor(len(steps)) as pool:
-        list(pool.map(lambda step: client.messages.create(**step.body), steps))
+    play(world, client, jury(cases=1), aftermath_s=0)
     assert [call.read > 10_000 for call in world.api.calls] == [False] + [True] * 5
 
 

@@ -1,6 +1,5 @@
 """The audit finds a program's waste, and by default warmline never adds to it."""
 
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import anthropic
@@ -82,11 +81,7 @@ def test_a_marker_that_has_stopped_moving_is_named(world, observer):
 
 
 def test_parallel_calls_that_write_one_prefix_are_named(world, observer):
-    world.api.cache.first_token_s = 0.5
-    steps = jury(cases=1)
-    with ThreadPoolExecutor(len(steps)) as pool:
-        list(pool.map(lambda step: observer.messages.create(**step.body), steps))
-    world.settle()
+    play(world, observer, steps := jury(cases=1), aftermath_s=0)
     [waste] = warmline_json("audit")["causes"]
     due_usd = bill_usd(world.api.calls) - plain_bill_usd(steps, is_perfect=True)
     assert (waste["cause"], waste["fix_usd"]) == ("parallel_writes", pytest.approx(due_usd, 0.01))

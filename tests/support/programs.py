@@ -5,7 +5,9 @@ sizes can be estimated from bytes, as they are on the real API.
 """
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 
 from tests.support.agents import MARKER, MODEL
 from tests.support.bill import usage_usd
@@ -123,12 +125,15 @@ def plain_bill_usd(steps, is_perfect=False):
 
 
 def play(world, client, steps, aftermath_s=1800):
-    """Sends the calls one after another, on the world's clock."""
+    """Sends the calls on the world's clock. Those of one moment go in parallel."""
     start = world.now()
-    for step in steps:
-        world.sleep(max(0, start + step.at - world.now()))
-        stop_reason = "tool_use" if "id" in step.reply else "end_turn"
-        news = {"content": [step.reply], "stop_reason": stop_reason}
+    for at, together in groupby(steps, key=lambda step: step.at):
+        world.sleep(max(0, start + at - world.now()))
+        first, *others = together
+        stop_reason = "tool_use" if "id" in first.reply else "end_turn"
+        news = {"content": [first.reply], "stop_reason": stop_reason}
         world.api.amend = lambda message, news=news: message.update(news)
-        client.messages.create(**step.body)
+        world.api.cache.first_token_s = 0.5 if others else 0
+        with ThreadPoolExecutor(1 + len(others)) as pool:
+            list(pool.map(lambda step: client.messages.create(**step.body), [first, *others]))
     world.sleep(aftermath_s)

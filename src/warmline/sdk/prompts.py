@@ -234,6 +234,7 @@ class Prompt:
         has_images, last_kind = self.params.settings["images"] != "none", None
         for number, (message, content) in enumerate(zip(messages, contents, strict=True)):
             role, digests = message["role"], []
+            # Of the roles, no two have the same length.
             frame = _number({**message, "content": None}) if len(message) > 2 else len(role)
             for index, block in enumerate(content):
                 (text, size), kind = block_digest(block), block.get("type")
