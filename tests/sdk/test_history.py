@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -112,13 +113,16 @@ def thinks_on_a_budget(world, agent):
     agent.answer()
 
 
-@pytest.mark.parametrize("program", [ends_in_plain_words, finishes, holds, thinks_on_a_budget])
+@pytest.mark.parametrize(
+    "program", [abandons_a_tool, ends_in_plain_words, finishes, holds, thinks_on_a_budget]
+)
 def test_the_backtest_sends_the_beats_that_the_library_would(world, observer, program):
     program(world, Agent(observer))
     world.sleep(7200)
     forecast = warmline_json("backtest")["headline"]["beats"]
     world.api.cache.entries.clear()
     worker.current_worker().close()
+    shutil.rmtree(api_log.log_folder())  # with it goes what observing has taught
     worker.restart()
     program(world, Agent(world.client))
     world.sleep(7200)

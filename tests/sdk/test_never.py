@@ -180,6 +180,29 @@ def test_a_refused_beat_is_tried_again_only_while_that_can_help(world, status, t
     assert world.totals.spent_usd == 0
 
 
+@pytest.mark.parametrize(
+    ("headers", "waits_s"),
+    [
+        ({"retry-after": "4"}, 4),
+        ({"retry-after-ms": "3500"}, 3.5),
+        ({"retry-after": "soon"}, 0),
+        ({"retry-after": "60"}, None),
+        ({"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}, None),
+        ({"x-should-retry": "false"}, None),
+    ],
+)
+def test_a_refused_beat_is_sent_again_as_the_api_allows(world, headers, waits_s):
+    world.api.fault = lambda call: 429 if call.is_beat and not world.api.beats else None
+    world.api.headers = headers
+    agent = world.agent()
+    world.sleep(400)
+    refused, *again = world.api.beats
+    assert [beat.start - refused.start >= waits_s for beat in again] == [True] * (
+        waits_s is not None
+    )
+    assert bool(agent.answer().usage.cache_read_input_tokens) == bool(again)
+
+
 def test_a_beat_that_misses_is_the_last(world):
     world.agent()
     world.api.cache.entries.clear()

@@ -1,11 +1,12 @@
 """The audit finds a program's waste, and by default warmline never adds to it."""
 
+import shutil
 from itertools import pairwise
 
 import anthropic
 import pytest
 
-from tests.support.agents import MARKER, PERIOD_S, Agent
+from tests.support.agents import MARKER, MODEL, PERIOD_S, Agent
 from tests.support.bill import bill_usd
 from tests.support.command import warmline, warmline_json
 from tests.support.programs import (
@@ -17,6 +18,7 @@ from tests.support.programs import (
     plain_bill_usd,
     play,
 )
+from warmline.providers.registry import PriceBook
 from warmline.sdk import keep_warm, worker
 from warmline.store import api_log
 from warmline.wording.quantities import dollars
@@ -66,6 +68,36 @@ def test_the_report_has_waste_that_is_no_collapse(world, observer):
         page = said("report", "-o", "-", *hiding)
         assert f"Cache waste was <em>{dollars(audit['waste_usd'])}</em>" in page
         assert f"Costliest cause: <b>{waste['title']}</b>" in page
+
+
+@pytest.mark.parametrize("fault", [{"clock": True}, {"shuffles": True}, {"notes": 22}])
+def test_no_gain_from_beats_is_forecast_on_a_broken_prefix(world, observer, fault):
+    play(world, observer, coding_agent(tasks=1, slow_turns=range(6), **fault))
+    headline = warmline_json("backtest")["headline"]
+    assert headline["net_usd"] < 5 * PriceBook().price(MODEL).rewrite_usd(6500, 300)  # the head's
+
+
+@pytest.mark.parametrize("steps", [help_desk(), extraction(documents=12)], ids=["shared", "losing"])
+def test_the_backtest_forecasts_what_the_default_then_does(world, observer, steps):
+    play(world, observer, steps)
+    backtest = warmline_json("backtest")
+    assert backtest["bill_usd"] == pytest.approx(bill_usd(world.api.calls))
+    worker.current_worker().close()
+    shutil.rmtree(api_log.log_folder())
+    worker.restart()
+    world.api.calls.clear()
+    play(world, world.client, steps)
+    saved_usd = plain_bill_usd(steps) - bill_usd(world.api.calls)
+    assert backtest["headline"]["net_usd"] == pytest.approx(saved_usd, rel=0.2)
+
+
+def test_the_backtest_forecasts_repair_and_says_when_the_budget_stops_beats(world, observer):
+    warmline("config", "set", "daily_budget_usd", "0.01")
+    play(world, observer, coding_agent(tasks=1, tail=None, slow_turns=(1,)))
+    leaks = warmline_json("audit")["leaks"]
+    repair_usd = sum(leak["cost_usd"] for leak in leaks if leak["cause"] == "uncached_history")
+    assert f"turn on repair, which would save up to ${repair_usd:.2f}" in said("backtest")
+    assert "The daily budget stopped the beats of" in said("backtest")
 
 
 def test_a_healthy_program_has_no_waste(world, observer):

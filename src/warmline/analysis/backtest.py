@@ -6,6 +6,7 @@ from statistics import fmean
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmline.analysis.api_backtest import ApiForecast
 from warmline.analysis.setups import Comparison, PresentSetup, Recommendation, Setup, choose
 from warmline.analysis.simulation import (
     Headline,
@@ -67,6 +68,8 @@ class Backtest(Struct, kw_only=True, omit_defaults=True):
     auto: AutoBill | None = None
     beats: list[BeatSent] | None = None
     is_api_only: bool = False  # if so, `sessions` counts conversations, and a label may have many
+    over_budget_breaks: int = 0  # those whose beats the daily budget stopped
+    repair_usd: float | None = None  # the most that repair would save on API traffic
 
 
 def backtest(
@@ -108,7 +111,15 @@ def backtest(
         auto=_auto_bill(simulation) if top and question.chooses_ttls else None,
         beats=_beats(simulation.replay) if lists_beats else None,
         is_api_only=is_api_only,
+        over_budget_breaks=sum(each.is_over_budget for each in simulation.replay.played),
     )
+
+
+def with_api_forecast(result: Backtest, api: ApiForecast) -> Backtest:
+    """The rows of API traffic are its pauses, so they do not show how many conversations it had."""
+    sessions = result.sessions - len({row.request.session for row in api.rows}) + api.conversations
+    end = max(result.end or 0, api.end)
+    return replace(result, sessions=sessions, end=end, repair_usd=api.repair_usd)
 
 
 def backtest_trace(

@@ -64,11 +64,16 @@ class History:
         return {id_: name for entry in self.entries.values() for id_, name in entry.names.items()}
 
     def requests(
-        self, since: float = 0, until: float = inf, project: str = "", client: str = ""
+        self,
+        since: float = 0,
+        until: float = inf,
+        project: str = "",
+        client: str = "",
+        without: str = "",
     ) -> Iterator[Request]:
         """The requests come transcript by transcript, and so not in order of time."""
         for source in self.sources(since, until, project):
-            if client and source.digest.client != client:
+            if (client and source.digest.client != client) or source.digest.client == without:
                 continue
             series, indexes = self.select(source, since, until)
             for index in indexes:

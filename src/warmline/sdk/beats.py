@@ -5,10 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from math import inf
 from typing import Protocol
 
 import httpx2
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmline.core.events import Answer
 from warmline.core.prefix_cache import Section
@@ -155,8 +158,23 @@ class BeatAttempt:
         usage = usage_of(reply.usage) if reply else None
         usage = usage if usage and usage.prompt_tokens else None
         answer = Answer(start=start, end=end, usage=usage, status=status)
+        if status:
+            answer = replace(answer, retry_after_s=_retry_after_s(response))
         self._report(answer, read_rate_limit(response.headers, end))
 
     def _fail(self, start: float, error: BaseException) -> None:
         unsent = isinstance(error, NeverLeftError)
         self._report(Answer(start=start, end=time.time(), unsent=unsent), None)
+
+
+def _retry_after_s(refusal: httpx2.Response) -> float:
+    """How long the API asks to be left alone. inf means that another try would be refused too."""
+    headers = refusal.headers
+    if headers.get("x-should-retry") == "false" or b"spend_limit_reached" in refusal.content:
+        return inf
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            return max(0, float(headers[name]) / per_second)
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0

@@ -245,7 +245,7 @@ class LibraryRoute:
         if line.stop and (is_awaited or thread.facts.held_until > thread.expires_at):
             warn_of_stop(line.stop)
             self.late_beats += plan.is_new and line.stop.reason is Reason.TOO_LATE
-            if not plan.wake:
+            if not (plan.wake or line.obstacle):
                 pauses.note_refusal(line, line.stop)
         if plan.wake and plan.wake.at != line.wake_at:
             heappush(self._timers, (plan.wake.at, next(self._order), line))

@@ -14,6 +14,7 @@ from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
 _SIMULATED = "This is a simulation of your own breaks, at API prices. Nothing was sent."
+LEAST_ADVISED_SHARE = 0.01
 
 
 def render_recommendation(advice: Recommendation, other_clients: list[str]) -> RenderableType:
@@ -46,6 +47,8 @@ def render_backtest(result: Backtest, compares: bool) -> RenderableType:
         parts += _setups(result.comparison, advice)
     else:
         parts += [Text(_beats_sentence(result.headline, result), "bold"), _scope(result), ""]
+    if notes := [*_budget_note(result), *_api_advice(result.headline, result)]:
+        parts += [*notes, ""]
     if compares:
         parts += [_policies(result.policies), ""]
     if result.beats:
@@ -93,6 +96,29 @@ def _beats_sentence(headline: Headline, result: Backtest) -> str:
     amount = f"{dollars(abs(headline.net_usd))} ({abs(headline.share_of_bill):.1%} of the bill)"
     verb = "saved" if headline.net_usd >= 0 else "lost"
     return f"{span}, {count(headline.beats, 'beat')} would have {verb} {amount}."
+
+
+def _budget_note(result: Backtest) -> Iterator[str]:
+    if result.over_budget_breaks:
+        yield (
+            f"The daily budget stopped the beats of {count(result.over_budget_breaks, 'break')}. "
+            "To see the rest, raise it with `warmline config set daily_budget_usd`."
+        )
+
+
+def _api_advice(headline: Headline, result: Backtest) -> Iterator[str]:
+    if result.repair_usd is None:
+        return
+    least_usd = LEAST_ADVISED_SHARE * result.bill_usd
+    if result.repair_usd > least_usd:
+        yield (
+            f"Recommended: turn on repair, which would save up to {dollars(result.repair_usd)} "
+            "more. Use `warmline proxy --repair`, or `keep_warm(client, repair=True)`."
+        )
+    elif result.is_api_only and headline.net_usd > least_usd:
+        yield "Recommended: run with beats on, and so not observe-only. Repair would add little."
+    elif result.is_api_only:
+        yield "Neither beats nor repair would save much. `warmline audit` shows any other waste."
 
 
 def _nothing_to_play(result: Backtest) -> str:

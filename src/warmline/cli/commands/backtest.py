@@ -50,10 +50,12 @@ def backtest_command(
     """
     from msgspec.structs import replace
 
-    from warmline.analysis.backtest import backtest, backtest_trace
+    from warmline.analysis.api_backtest import api_forecast
+    from warmline.analysis.backtest import backtest, backtest_trace, with_api_forecast
     from warmline.analysis.recommendation import other_clients, recommend
     from warmline.analysis.simulation import Question, own_question, rows_to_play
     from warmline.history.traces import read_trace
+    from warmline.store.api_log import API_CLIENT
     from warmline.store.settings import load_settings
     from warmline.views.backtest import render_backtest, render_recommendation
     from warmline.views.json import show_json
@@ -80,8 +82,12 @@ def backtest_command(
             comparison = advice.comparison if advice and is_plain else None
             if advice and comparison and not (as_json or compares or lists_beats):
                 return show(render_recommendation(advice, other_clients(advice, history)))
-            rows = rows_to_play(history.requests(since, project=project), question, settings.limits)
+            logged = history.requests(since, project=project, without=API_CLIENT)
+            rows = rows_to_play(logged, question, settings.limits)
+            api = api_forecast(history, scope, settings.prices)
         del history  # its digests take as much memory as the replay does
+        rows = sorted([*rows, *api.rows], key=lambda row: row.request.start) if api else rows
         result = backtest(rows, settings, question, lists_beats, comparison)
+        result = with_api_forecast(result, api) if api else result
         result = replace(result, recommendation=advice)
     return show_json(result) if as_json else show(render_backtest(result, compares))

@@ -66,7 +66,7 @@ class Gap(Struct, gc=False):
     end: float = inf
     next: "Gap | None" = None  # the return, which a fork can make for a session that does not
     is_continued: bool = False  # the return could have used the cache
-    is_broken: bool = False  # the server says that the return's prefix had changed
+    is_broken: bool = False  # the server or the log says that the return's prefix had changed
     found: CacheFinding | None = None  # how the return found the cache
     next_session_at: float = inf
     age_s: float = inf  # of the cache at a return that could use it: since a request or real beat
@@ -188,6 +188,7 @@ def first_gaps(gaps: Sequence[Gap]) -> list[Gap]:
 def _return_to(before: Gap, gap: Gap, renewals: Renewals) -> None:
     request = gap.request
     before.next, before.is_broken = gap, request.miss_reason in SERVER_LABELS
+    before.is_broken |= bool(request.expectation and request.expectation.is_broken)
     before.is_continued = not request.after_compact and continues(before.request, request)
     if before.is_continued:
         renewed_at = _renewed_at(before, request.start, renewals)

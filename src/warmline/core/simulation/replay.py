@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmline.core.cache import Price
-from warmline.core.events import BeatWithdrawn, Halted, Reviewed, SendBeat, WakeAt
+from warmline.core.events import BeatWithdrawn, Halted, Reviewed, SendBeat, ShowDecision, WakeAt
 from warmline.core.forecast.return_likelihood import PRIOR, Weights
 from warmline.core.habits import IMAGINED, Habits, imagined_hit, typical_thread
 from warmline.core.limits import Limits, Spending
@@ -33,6 +33,7 @@ class Played(Struct, gc=False):
     gap: Gap
     price: Price
     beat_times: list[float] = []
+    is_over_budget: bool = False
 
 
 class Replay:
@@ -123,9 +124,13 @@ class Replay:
         rule = None if thread.promised_until else idle_compaction(thread)
         if rule and now >= thread.requested_at + rule.after_s:
             return  # the client has compacted it
+        if (known := thread.request.expectation) and known.most_beats == thread.beats:
+            return  # the program's own record stopped its beats here
         reserved, situation = self._reserved_usd, self._situation(thread, played.price, now)
         self._threads[session], commands = step(thread, Reviewed(situation), now)
         for command in commands:
+            if isinstance(command, ShowDecision):
+                played.is_over_budget = command.decision.reason is Reason.OVER_BUDGET
             if isinstance(command, SendBeat):
                 reserved[session] = command.beat.budget_usd
                 if command.beat.time - thread.renewed_at <= self._world.latest_beat_s(thread.ttl_s):

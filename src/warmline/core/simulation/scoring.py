@@ -110,7 +110,9 @@ def _program_facts(request: Request, known: Expectation) -> RouteFacts:
         continuation=Continuation.CERTAIN if known.is_certain else continuation,
         held_until=known.held_until,
         head_tokens=known.head_tokens,
-        shape=BeatShape(input_tokens=request.usage.input, caches_reply=False),
+        shape=BeatShape(
+            input_tokens=0 if known.is_trimmed else request.usage.input, caches_reply=False
+        ),
     )
 
 
