@@ -139,7 +139,7 @@ class Soak:
         tasks = [asyncio.create_task(self._work(number)) for number in range(AGENTS)]
         tasks.append(asyncio.create_task(self._measure()))
         for _ in range(rounds):
-            faults = [self.overload, self.overload, self.stall, self.stall, self.lock, self.lock]
+            faults = [self.overload, self.swarm, self.swarm, self.stall, self.stall, self.lock]
             chance.shuffle(faults)
             faults += chance.sample([self.sigterm, self.kill], 2)
             for fault in faults:
@@ -160,6 +160,10 @@ class Soak:
         await self._flood(16, min(slot_s / 2, 4))
         for each in stalled:
             each.transport.abort()
+
+    async def swarm(self, slot_s: float) -> None:
+        """Small requests, each of which leaves a conversation to remember."""
+        await self._flood(16, min(slot_s / 2, 15), messages=1)
 
     async def stall(self, slot_s: float) -> None:
         """The API stops, and more bodies pile up than the cap can hold."""
@@ -223,8 +227,8 @@ class Soak:
         life.arrived[name] = b"message_stop" in reply
         return reply if life.arrived[name] else None
 
-    async def _flood(self, clients: int, seconds: float) -> None:
-        ends_at, content = time.time() + seconds, body(201, 3000)
+    async def _flood(self, clients: int, seconds: float, messages: int = 201) -> None:
+        ends_at, content = time.time() + seconds, body(messages, 3000)
 
         async def send_some() -> None:
             while time.time() < ends_at:  # each is a new conversation
