@@ -180,6 +180,12 @@ async def first_byte_ms(http: aiohttp.ClientSession, url: str, content: bytes, *
     return waited_s * 1000
 
 
+async def open_conversation(http: aiohttp.ClientSession, url: str, name: int) -> None:
+    """It is held, because a tool that has never been answered gets only a few beats."""
+    headers = {CONVERSATION: str(name), "x-warmline-hold": "true"}
+    await first_byte_ms(http, url, body(1, CROWD_BYTES), **headers)
+
+
 def cpu_s(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:2])
 
@@ -231,7 +237,7 @@ async def measure_crowd(
         async def open_some() -> None:
             for name in names:
                 await asyncio.sleep(start + name / per_second - time.time())
-                await first_byte_ms(http, url, body(1, CROWD_BYTES), **{CONVERSATION: str(name)})
+                await open_conversation(http, url, name)
 
         await asyncio.gather(*(open_some() for _ in range(8)))
         opened_s = time.time() - start
@@ -282,7 +288,7 @@ async def measure_rate(
     async with new_session() as http:
         start = time.time()
         for name in range(RATE_CONVERSATIONS):
-            await first_byte_ms(http, url, body(1, CROWD_BYTES), **{CONVERSATION: str(name)})
+            await open_conversation(http, url, name)
         wait_for(lambda: count_rows("threads") == RATE_CONVERSATIONS)
         skipped_s.value += start + TTL_5M - RATE_S - time.time()
         answered, cpu_ms = await flood(url, proxy, per_second)

@@ -300,7 +300,7 @@ def test_an_ended_conversation_leaves_the_ledger_after_a_day(world):
 
 
 def test_past_the_limit_on_warm_lines_new_ones_are_refused_once(world, monkeypatch, caplog):
-    monkeypatch.setattr("warmline.sdk.traffic.MOST_WARM_LINES", 2)
+    monkeypatch.setattr(current_worker().traffic.registry, "most_warm", 2)
     for _ in range(4):
         world.agent()
     world.sleep(PERIOD_S)

@@ -177,7 +177,8 @@ class Registry:
         self.ended: OrderedDict[Line, None] = OrderedDict()
         self.changed: dict[Line, None] = {}  # since the last write to the ledger
         self.by_sender: defaultdict[Hashable, set[Line]] = defaultdict(set)
-        self.most_ended = MOST_ENDED_LINES
+        self.most_warm, self.most_ended = MOST_WARM_LINES, MOST_ENDED_LINES
+        self.turned_away = 0  # conversations for which there was no room
 
     def continued(self, prompt: Prompt, start: float, held: Container[str]) -> Turn | None:
         for key in prompt.server_ids():

@@ -26,7 +26,6 @@ from warmline.sdk.calls import (
     is_from_fallback,
 )
 from warmline.sdk.conversations import (
-    MOST_WARM_LINES,
     ConversationBlock,
     EndCause,
     LedgerEntry,
@@ -340,8 +339,12 @@ class Traffic:
             self._finish(turn)
         if same or not (prefix and is_cached):
             return same
-        if len(registry.warm) >= MOST_WARM_LINES:
-            warn_once(f"over {MOST_WARM_LINES:,} conversations are warm; new ones get no beats.")
+        # Half of the room is kept for the conversations that are likely to need beats.
+        is_full = call.sender_obstacle is Reason.MEMORY_FULL  # the proxy has counted that
+        is_awaited = (request.tools or call.intent.hold_s) and not is_full
+        if len(registry.warm) >= registry.most_warm // (1 if is_awaited else 2):
+            registry.turned_away += not is_full
+            warn_once("too many conversations are warm, so some new ones get no beats.")
             return None
         session = call.intent.name or str(uuid4())
         return Line(account, prefix, request, session, prefix.ttl_s)

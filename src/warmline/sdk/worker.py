@@ -48,8 +48,8 @@ SLICE_S = 0.25
 SAVE_LESSONS_S = 60
 # Answered calls wait for the worker up to this size, and each counts as at least the second.
 MOST_QUEUED_BYTES, LEAST_CALL_BYTES = 64 * 2**20, 32 * 2**10
-# What one remembered prefix takes in the model and the repairer, and one ended conversation.
-PREFIX_BYTES, ENDED_LINE_BYTES = 1500, 6000
+# What one remembered prefix takes in the model and the repairer, and one conversation.
+PREFIX_BYTES, LINE_BYTES = 1500, 7000
 
 
 class Flush(Struct, frozen=True):
@@ -99,6 +99,10 @@ class Worker:
         return self.route.late_beats
 
     @property
+    def turned_away(self) -> int:
+        return self.traffic.registry.turned_away
+
+    @property
     def is_behind(self) -> bool:
         with suppress(IndexError):  # any thread can change the queue, or ask this
             while True:
@@ -108,12 +112,13 @@ class Worker:
 
     def limit_model(self, most_bytes: int) -> None:
         """Bound the memory of the queue, the spare requests and all that is remembered."""
-        quarter = most_bytes // 4
-        self._most_queued_bytes = min(MOST_QUEUED_BYTES, most_bytes)  # the front counts these too
-        self.route.most_spare_bytes = min(self.route.most_spare_bytes, quarter)
-        self.traffic.model.most_prefixes = self.repairer.most_prefixes = 2 * quarter // PREFIX_BYTES
-        registry = self.traffic.registry
-        registry.most_ended = min(registry.most_ended, quarter // ENDED_LINE_BYTES)
+        tenth, registry = most_bytes // 10, self.traffic.registry
+        # The front counts the first two as well.
+        self._most_queued_bytes = min(MOST_QUEUED_BYTES, 4 * tenth)
+        self.route.most_spare_bytes = min(self.route.most_spare_bytes, tenth)
+        self.traffic.model.most_prefixes = self.repairer.most_prefixes = 2 * tenth // PREFIX_BYTES
+        registry.most_warm = min(registry.most_warm, 7 * tenth // LINE_BYTES)
+        registry.most_ended = min(registry.most_ended, tenth // LINE_BYTES)
 
     def start(self) -> None:
         if self._started.acquire(blocking=False):

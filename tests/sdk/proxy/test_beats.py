@@ -164,8 +164,8 @@ def test_a_hold_ends_with_the_next_request(world, client):
 def test_past_the_memory_cap_a_request_gets_no_beats_until_there_is_room(
     world, start, caplog, monkeypatch
 ):
-    monkeypatch.setattr("warmline.sdk.proxy.held_requests.BEATS_SHARE", 0.0045)
-    client = start(max_held_bytes=10**7)
+    monkeypatch.setattr("warmline.sdk.proxy.held_requests.BEATS_SHARE", 35e-6)
+    client = start(max_held_bytes=10**9)
     agents = [asked(world, client, system="x" * 10_000) for _ in range(3)]
     world.sleep(PERIOD_S)
     assert sorted(beat.last_said for beat in world.api.beats) == sorted(

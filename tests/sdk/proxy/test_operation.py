@@ -72,7 +72,8 @@ def test_every_series_is_there_before_any_traffic(world, start):
     proxy.settle()
 
     after = proxy.figures
-    assert (before.keys(), set(before.values())) == (after.keys(), {0})
+    assert before.keys() == after.keys()
+    assert {name for name, value in before.items() if value} <= {("tracking_bytes",)}
     assert [after["requests_total", "", each] for each in ("2xx", "5xx")] == [2, 1]
     assert after["upstream_errors_total", "server_error"] == 1
     assert after["first_byte_seconds_count",] == after["request_seconds_count",] == 3
@@ -99,8 +100,11 @@ def test_the_audit_and_the_metrics_group_by_service_up_to_a_bound(world, start, 
     assert not any("x-warmline-service" in call.headers for call in world.api.calls)
 
 
-def test_past_the_cap_a_request_is_answered_and_billed_and_said_to_be_shed(world, start, caplog):
-    proxy = start(max_held_bytes=2**20)
+def test_past_the_cap_a_request_is_answered_and_billed_and_said_to_be_shed(
+    world, start, caplog, monkeypatch
+):
+    monkeypatch.setattr(held_requests, "BODIES_SHARE", 0.001)
+    proxy = start()
     proxy.ask("large", system="x" * 600_000)
     proxy.ask("small")
     proxy.settle()
@@ -114,6 +118,18 @@ def test_past_the_cap_a_request_is_answered_and_billed_and_said_to_be_shed(world
     assert "1 request that came during overload" in warmline("audit").stdout
     assert (proxy.figures["shed_requests_total",], list(proxy.problems)) == (1, ["shedding"])
     wait_for(lambda: "Degraded (shedding)" in caplog.text)
+
+
+def test_tracking_is_shed_while_objects_fill_their_share_and_no_longer(start):
+    proxy = start(max_held_bytes=128 * 2**20)
+    objects = [object() for _ in range(800_000)]
+    wait_for(lambda: proxy.figures["tracking_bytes",] > 50e6)
+    proxy.ask()
+    objects.clear()
+    wait_for(lambda: proxy.figures["tracking_bytes",] < 20e6)
+    proxy.ask()
+    proxy.settle()
+    assert proxy.figures["shed_requests_total",] == 1
 
 
 def test_a_gateway_that_reuses_a_reply_id_hides_no_request(world, start):

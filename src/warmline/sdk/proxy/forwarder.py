@@ -113,8 +113,7 @@ class _Exchange:
             obstacle = Reason.OBSERVING
         elif is_whole and not proxy.memory.has_room_for_beats:
             obstacle = Reason.MEMORY_FULL
-            problem = "Some requests get no beats. Raise --max-held-mb, or add a replica."
-            self._monitor.health.note(Degraded.MEMORY_FULL, problem)
+            self._monitor.count_no_room()
         held = HeldRequest(proxy.session, self._url, self._headers, self._upload)
         project = service_project(self.service)
         intent = replace(intent, project=project, caller=project or caller_of(self._headers))

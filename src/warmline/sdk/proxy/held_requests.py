@@ -6,6 +6,7 @@ comes and is never parsed, and only its usage is logged. No request is refused.
 
 import asyncio
 import json
+import sys
 import time
 from collections import deque
 from collections.abc import AsyncIterator
@@ -24,9 +25,11 @@ from warmline.sdk.prompts import Json, encoded
 BEAT_TIMEOUT = ClientTimeout(total=40, connect=5)
 LARGE_BODY_BYTES = 2**20
 STALL_S = 30  # an upload that sends nothing for this long is given up
-# Shares of the cap. The rest is for the model of the cache, and for buffers.
-BEATS_SHARE, BODIES_SHARE, MODEL_SHARE = 0.35, 0.5, 0.15
-REQUEST_OVERHEAD_BYTES = 8 * 1024  # its headers, and the objects that follow it
+# Shares of the cap: the bodies that wait for beats, all bodies, what the worker is told to keep
+# to, and all small objects. The rest is for the connections' buffers.
+BEATS_SHARE, BODIES_SHARE, MODEL_SHARE, OBJECTS_SHARE = 0.3, 0.4, 0.25, 0.35
+OBJECT_BYTES = 75  # on average, with their share of the large tables that hold them
+REQUEST_OVERHEAD_BYTES = 4 * 1024  # its headers
 PARSING_FACTOR = 4  # while a body is parsed or repeated, it takes this many times its size
 
 
@@ -34,6 +37,11 @@ class MemoryCap:
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes, self._held_bytes = most_bytes, 0
         self.changes: deque[int] = deque()  # any thread can free a request
+        self._idle_objects, self.object_bytes = sys.getallocatedblocks(), 0
+
+    def measure_objects(self) -> None:
+        """This covers all that is tracked. Unlike the process's size, it falls again."""
+        self.object_bytes = max(0, sys.getallocatedblocks() - self._idle_objects) * OBJECT_BYTES
 
     @property
     def held_bytes(self) -> int:
@@ -46,7 +54,8 @@ class MemoryCap:
         return self.held_bytes <= BEATS_SHARE * self.most_bytes
 
     def has_room_for(self, body_bytes: int) -> bool:
-        return self.held_bytes + PARSING_FACTOR * body_bytes <= BODIES_SHARE * self.most_bytes
+        fits = self.held_bytes + PARSING_FACTOR * body_bytes <= BODIES_SHARE * self.most_bytes
+        return fits and self.object_bytes <= OBJECTS_SHARE * self.most_bytes
 
 
 class Upload:

@@ -140,11 +140,13 @@ class Monitor:
         self._tokens = counter("tokens", "Tokens billed, apart from beats.", "service", "kind")
         self._waste = counter("waste_dollars", "Cost above that of perfect caching.", "service")
         self._shed = counter("shed_requests", "Requests of which only the usage was logged.")
+        self._no_room = counter("no_room_requests", "Requests denied beats for lack of memory.")
         self._late = counter("late_beats", "Beats that were due and could not go in time.")
         self._degraded = gauge("degraded", "1 while the proxy is in this state.", "state")
         self._held = gauge("held_bytes", "Requests that this proxy has in memory.")
+        gauge("tracking_bytes", "All else, estimated.").set_function(lambda: memory.object_bytes)
         self._services: set[str] = set()
-        self._late_beats = 0
+        self._worker_counts = 0, 0
         self.admit_service("")
         for kind in Failure:
             self.failures.labels(kind)
@@ -172,12 +174,21 @@ class Monitor:
             )
             self.health.note(Degraded.SHEDDING, problem)
 
-    def count_late_beats(self) -> None:
-        if late := current_worker().late_beats - self._late_beats:
-            self._late_beats += late
-            self._late.inc(late)
+    def count_no_room(self, requests: int = 1) -> None:
+        self._no_room.inc(requests)
+        problem = "Some requests get no beats. Raise --max-held-mb, or add a replica."
+        self.health.note(Degraded.MEMORY_FULL, problem, requests)
+
+    def measure(self) -> None:
+        self._memory.measure_objects()
+        worker, (late_before, away_before) = current_worker(), self._worker_counts
+        self._worker_counts = late, away = worker.late_beats, worker.turned_away
+        if late > late_before:
+            self._late.inc(late - late_before)
             problem = "Some beats could not go in time. Give the proxy more CPU, or add a replica."
-            self.health.note(Degraded.LATE_BEATS, problem, late)
+            self.health.note(Degraded.LATE_BEATS, problem, late - late_before)
+        if away > away_before:
+            self.count_no_room(away - away_before)
 
     async def render(self) -> bytes:
         self._held.set(self._memory.held_bytes)

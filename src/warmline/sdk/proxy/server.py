@@ -122,7 +122,7 @@ async def _watching(monitor: Monitor, exporter: Exporter | None) -> AsyncIterato
 
     def look(is_last: bool = False) -> None:
         health.lasting[Degraded.EXPORT] = exporter.problem if exporter else None
-        monitor.count_late_beats()
+        monitor.measure()
         health.log_changes(is_last)
 
     async def watch() -> None:
