@@ -75,14 +75,19 @@ def chat(machine, *args, turns=2, **options):
     return session, last
 
 
-def chat_on_a_subscription(machine):
+def picked_session(machine):
     """On a fast clock the plugin waits only a moment for its choice of TTL, so the test waits."""
-    subscribe(machine)
     session = machine.session()
     if has_warmline(machine):
         session.enter("/warmline")
         session.wait_to_show("has had no reply yet")
-    say(session, BIG_PROMPT)
+    return session
+
+
+def chat_on_a_subscription(machine):
+    subscribe(machine)
+    session = picked_session(machine)
+    assert written_ttl(say(session, BIG_PROMPT)) == ("5m" if has_warmline(machine) else "1h")
     return session, say(session, "One more turn")
 
 
@@ -238,11 +243,59 @@ def a_pause_on_5m_where_the_client_would_use_1h(machine):
     assert set(map(written_ttl, machine.api.turns)) == {"5m" if has_warmline(machine) else "1h"}
 
 
-@day(beats=0, gains=False, settings=[*AUTO_TTL, ("max_beats", "2")], **SUBSCRIPTION)
-def a_pause_that_5m_loses_and_1h_would_have_kept(machine):
+@day(beats=0, gains=False, speed=SPEED_1H, settings=AUTO_TTL, **SUBSCRIPTION)
+def a_pause_of_warmline_on_a_5m_pick(machine):
     session, last = chat_on_a_subscription(machine)
     machine.warmline("pause")
-    assert is_full_hit(come_back(session, last, 7), last) != has_warmline(machine)
+    assert_one_miss_at_most(session, last)
+
+
+@day(beats=0, gains=False, speed=SPEED_1H, settings=AUTO_TTL, **SUBSCRIPTION)
+def an_uninstall_on_a_5m_pick(machine):
+    session, last = chat_on_a_subscription(machine)
+    if has_warmline(machine):
+        machine.warmline("uninstall")
+    assert_one_miss_at_most(session, last)
+
+
+@day(beats=0, gains=False, speed=SPEED_1H, settings=AUTO_TTL, **SUBSCRIPTION)
+def a_full_limit_on_a_5m_pick(machine):
+    session, _ = chat_on_a_subscription(machine)
+    fill_limit(machine, 0.99)
+    assert_one_miss_at_most(session, say(session, "That fills the limit"))
+
+
+@day(beats=9, gains=True, settings=AUTO_TTL, **SUBSCRIPTION)
+def a_lunch_on_a_5m_pick_with_a_limit_85_percent_used(machine):
+    session, _ = chat_on_a_subscription(machine)
+    fill_limit(machine, 0.85)
+    last = say(session, "Off to lunch")
+    assert is_full_hit(come_back(session, last, 45), last)
+
+
+@day(beats=22, gains=False, settings=AUTO_TTL, **SUBSCRIPTION)
+def a_large_idle_session_on_a_5m_pick(machine):
+    subscribe(machine)
+    session, last = start_huge_session(machine, session=picked_session(machine))
+    back = come_back(session, last, 58)
+    [compaction] = compactions(machine)
+    assert 54 * 60 <= compaction.start - last.start < 56 * 60
+    assert compaction.read >= last.read
+    assert back.read + back.written < 50_000
+
+
+def fill_limit(machine, share):
+    machine.api.headers["anthropic-ratelimit-unified-5h-utilization"] = str(share)
+
+
+def assert_one_miss_at_most(session, last):
+    """A warm cache is never switched. The first cold request gets the client's own hour back."""
+    picked_ttl = written_ttl(last)
+    warm = say(session, "Still here")
+    assert (written_ttl(warm), is_full_hit(warm, last)) == (picked_ttl, True)
+    cold = come_back(session, warm, 7)
+    assert (written_ttl(cold), is_full_hit(cold, warm)) == ("1h", picked_ttl == "1h")
+    assert is_full_hit(come_back(session, cold, 8), cold)
 
 
 @day(beats=3, gains=True, speed=SPEED_1H / 2, **ONE_HOUR)

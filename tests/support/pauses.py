@@ -48,7 +48,7 @@ def write_skill(machine, name, setting):
     )
 
 
-def start_huge_session(machine, files=12):
+def start_huge_session(machine, files=12, session=None):
     """Idle compaction goes by the real size of the messages, so this reads files of 20k tokens."""
     said = "Read them all"
     for number in range(files):
@@ -56,7 +56,8 @@ def start_huge_session(machine, files=12):
         machine.api.replies[said] = [tool_call("Read", file_path=str(path))]
         said = f"This is file {number}."
         path.write_text(said + "\nA line that is only here to take up some room in it" * 1500)
-    session, _ = start_big_session(machine, prompt="Read them all")
+    session = session or machine.session()
+    session.say("Read them all")
     wait_for(lambda: len(machine.api.turns) == files + 1)
     return session, machine.api.turns[-1]
 
