@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.client import Machine
+from tests.support.postgres import programs, running_cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,6 +36,23 @@ def new_machine(tmp_path_factory):
         yield lambda **options: machines.enter_context(
             Machine(tmp_path_factory.mktemp("machine"), **options)
         )
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not programs():
+        pytest.skip("PostgreSQL is not installed (Debian: apt-get install postgresql)")
+    with running_cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def team(cluster, monkeypatch):
+    """An empty database."""
+    for name in list(os.environ):
+        if name.startswith("PG"):
+            monkeypatch.delenv(name)
+    return cluster.new_database()
 
 
 def pytest_addoption(parser):

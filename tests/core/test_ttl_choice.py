@@ -87,3 +87,12 @@ def test_nothing_is_booked_where_the_choice_is_the_clients_own():
 def test_a_return_on_the_clients_ttl_is_charged_for_the_cache_that_the_choice_lost(after_s):
     back = request(after_s, ttl_s=HOUR)
     assert gain_usd(Driven(), back, HOUR) == pytest.approx(-150_000 * 7.8e-6)
+
+
+def test_the_pick_counts_the_promise_in_pauses_that_never_end():
+    def chosen(own_ttl_s, **facts):
+        pause = Pause(10 * HOUR, 150_000, 0, True, False, 60_000, **facts)
+        return choose_ttl([pause] * 50, 0, PRICE, NO_LIMITS, own_ttl_s).ttl_s
+
+    assert (chosen(300), chosen(HOUR), chosen(HOUR, replaced_s=200)) == (300, HOUR, 300)
+    assert chosen(0) is None  # it may be an API key's session, for which 1h is the dearer

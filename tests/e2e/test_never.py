@@ -177,20 +177,30 @@ def test_a_miss_that_still_reads_the_shared_head_stops_the_thread(installed):
     assert machine.warmline_json("log")["totals"]["net_usd"] < -0.6
 
 
-@pytest.mark.parametrize(
-    ("status", "reason"), [(401, "refused"), (429, "throttled"), (529, "throttled")]
-)
-def test_an_error_ends_the_gap_s_beats(installed, status, reason):
+def test_a_refusal_of_the_credentials_ends_the_gap_s_beats(installed):
     machine = installed(speed=SPEED_5M)
     machine.warmline("config", "set", "interval", "1m")
-    machine.api.fault = lambda call: status if call.is_beat else None
+    machine.api.fault = lambda call: 401 if call.is_beat else None
     _, first = start_big_session(machine)
 
     idle_until(machine, first, 4)
 
-    wait_for_reason(machine, reason)
-    assert 1 <= len(machine.api.beats) <= 3  # the client retries twice by itself
-    assert [beat["status"] for beat in machine.warmline_json("log")["beats"]] == [status]
+    wait_for_reason(machine, "refused")
+    assert [beat["status"] for beat in machine.warmline_json("log")["beats"]] == [401]
+
+
+@pytest.mark.parametrize("status", [429, 529])
+def test_a_beat_goes_again_when_the_client_s_own_retries_are_refused_too(installed, status):
+    machine = installed(speed=SPEED_5M)
+    machine.warmline("config", "set", "interval", "3m")
+    machine.api.fault = lambda call: status if call.is_beat and len(machine.api.beats) < 3 else None
+    session, first = start_big_session(machine)
+
+    idle_until(machine, first, 5.5)
+
+    assert is_full_hit(session.say("I am back"), first)
+    *refused, last = machine.warmline_json("log")["beats"]
+    assert ({beat["status"] for beat in refused}, last["outcome"]) == ({status}, "hit")
 
 
 def test_the_client_s_own_retry_is_cut_off_before_expiry(installed):

@@ -243,14 +243,14 @@ def a_pause_on_5m_where_the_client_would_use_1h(machine):
     assert set(map(written_ttl, machine.api.turns)) == {"5m" if has_warmline(machine) else "1h"}
 
 
-@day(beats=0, gains=False, speed=SPEED_1H, settings=AUTO_TTL, **SUBSCRIPTION)
+@day(beats=0, gains=False, settings=AUTO_TTL, **SUBSCRIPTION)
 def a_pause_of_warmline_on_a_5m_pick(machine):
     session, last = chat_on_a_subscription(machine)
     machine.warmline("pause")
     assert_one_miss_at_most(session, last)
 
 
-@day(beats=0, gains=False, speed=SPEED_1H, settings=AUTO_TTL, **SUBSCRIPTION)
+@day(beats=0, gains=False, settings=AUTO_TTL, **SUBSCRIPTION)
 def an_uninstall_on_a_5m_pick(machine):
     session, last = chat_on_a_subscription(machine)
     if has_warmline(machine):
@@ -258,7 +258,7 @@ def an_uninstall_on_a_5m_pick(machine):
     assert_one_miss_at_most(session, last)
 
 
-@day(beats=0, gains=False, speed=SPEED_1H, settings=AUTO_TTL, **SUBSCRIPTION)
+@day(beats=0, gains=False, settings=AUTO_TTL, **SUBSCRIPTION)
 def a_full_limit_on_a_5m_pick(machine):
     session, _ = chat_on_a_subscription(machine)
     fill_limit(machine, 0.99)
@@ -279,7 +279,7 @@ def a_large_idle_session_on_a_5m_pick(machine):
     session, last = start_huge_session(machine, session=picked_session(machine))
     back = come_back(session, last, 58)
     [compaction] = compactions(machine)
-    assert 54 * 60 <= compaction.start - last.start < 56 * 60
+    assert round((compaction.start - last.start) / 60) in (54, 55)
     assert compaction.read >= last.read
     assert back.read + back.written < 50_000
 

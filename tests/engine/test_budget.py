@@ -10,9 +10,13 @@ from tests.support.command import warmline, warmline_json
 from tests.support.mod import Mod, client_usage, ledger_beats
 from tests.support.people import DAY, HOUR, MIDNIGHT
 from warmline.engine import budget
+from warmline.engine.budget import budget_day
+from warmline.errors import WarmlineError
 from warmline.store import ledger
 from warmline.store.controls import Control, Mode, Target, TargetKind, orders_stamp, save_control
 from warmline.store.database import writing
+from warmline.store.home import ADMIN_VARIABLE
+from warmline.store.settings import parse_settings, settings_path
 
 NOON = MIDNIGHT + 364 * DAY + 12 * HOUR
 
@@ -122,3 +126,29 @@ def test_a_hold_on_an_unpriced_model_ends_with_the_budget():
     assert len(beats) == 10  # at $0.225 each, with $2.83 kept for a miss
     assert warmline_json("log")["decisions"][-2]["decision"]["reason"] == "over_budget"
     assert {beat.cost_usd for beat in ledger_beats()} == {None}
+
+
+@pytest.mark.parametrize(
+    "price",
+    [
+        '"claude-haiku-5-5"',
+        "{input=0.4,output=2,cache_read=0.02,cache_write_5m=0.5,cache_write_1h=0.8}",
+    ],
+)
+def test_a_users_own_low_price_does_not_stretch_an_administrators_budget(
+    price, tmp_path, monkeypatch
+):
+    (admin := tmp_path / "admin.toml").write_text("daily_budget_usd = 1\n")
+    monkeypatch.setenv(ADMIN_VARIABLE, str(admin))
+    mod = Mod(now=budget_day(time.time())[1] + 60)
+    settings_path().write_text(f"[prices]\nclaude-opus-5-6 = {price}\n")
+    warmline("hold", "3d", "--all")
+    mod.request()
+    beats = len(list(iter(mod.beat, None)))
+    assert 0 < (beats - 1) * 0.03 <= 1 - 0.75  # at list prices, and the last had room to miss
+
+
+def test_a_price_for_each_token_is_refused():
+    price = "{input=4e-6,output=2e-5,cache_read=2e-7,cache_write_5m=5e-6,cache_write_1h=8e-6}"
+    with pytest.raises(WarmlineError, match="per million"):
+        parse_settings(f"[prices]\nclaude-opus-5-6 = {price}\n")

@@ -1,5 +1,6 @@
 """What every route promises, whichever way its beats travel."""
 
+import csv
 import stat
 from itertools import pairwise
 
@@ -11,6 +12,8 @@ from warmline.core.reasons import Reason
 from warmline.core.thread import BeatOutcome
 from warmline.providers.registry import PriceBook
 from warmline.sdk import hold
+from warmline.store.api_traffic import api_totals
+from warmline.store.database import reading
 from warmline.store.paths import home
 from warmline.store.settings import settings_path
 
@@ -208,3 +211,47 @@ def test_state_is_private_and_holds_no_conversation(route):
     files = [path for path in home().rglob("*") if path.is_file()]
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
     assert not any(SECRET_WORDS.encode() in path.read_bytes() for path in files)
+
+
+def live_a_win_and_a_loss(route):
+    route.idle(7 * MINUTE)
+    route.request(read=TOKENS)
+    route.idle(7 * MINUTE)
+    route.request(read=0)
+    route.idle(MINUTE)
+
+
+def test_every_screen_and_export_gives_the_same_totals(route, world):
+    live_a_win_and_a_loss(route)
+    totals = warmline_json("log")["totals"]
+    assert (totals["beats"], totals["saved_usd"] > 0.6) == (2, True)
+
+    status = warmline_json("status")
+    assert status["today"] == pytest.approx(totals)
+    assert [each["today"] for each in status["threads"]] == [pytest.approx(totals)]
+    assert warmline_json("summary")["ledger"] == pytest.approx(totals)
+    assert warmline_json("report")["realised"]["totals"] == pytest.approx(totals)
+    for table, column, total in (
+        ("beats", "cost_usd", "spent_usd"),
+        ("returns", "saved_usd", "saved_usd"),
+    ):
+        rows = csv.DictReader(warmline("export", "--csv", "--table", table).stdout.splitlines())
+        assert sum(float(row[column]) for row in rows) == pytest.approx(totals[total], abs=1e-5)
+    if route.name == "sdk":  # only API programs have metrics
+        with reading() as db:
+            published = api_totals(db, world.now)
+        assert (published.spent_usd, published.saved_usd) == (
+            totals["spent_usd"],
+            totals["saved_usd"],
+        )
+
+
+def test_the_teams_database_gives_the_same_totals(route, team):
+    live_a_win_and_a_loss(route)
+    totals = warmline_json("log")["totals"]
+    assert warmline("export", "--postgres", team.dsn).exit_code == 0
+
+    total = warmline_json("report", "--postgres", team.dsn)["total"]
+    total["spent_usd"] = total["beats_usd"]
+    for name in ("beats", "spent_usd", "saved_usd", "net_usd"):
+        assert total[name] == pytest.approx(totals[name], abs=1e-5)

@@ -241,12 +241,13 @@ def test_the_whole_process_group_is_killed_at_the_first_usage(resume, world):
     wait_for(lambda: process_start(child) is None)
 
 
-def test_a_refusal_costs_nothing_and_is_not_retried(resume):
+def test_a_refusal_costs_nothing_and_is_tried_again_until_time_runs_out(resume):
     resume.request()
     resume.does = """echo '{"type": "result", "api_error_status": 429}'"""
     resume.idle(900)
 
-    assert [(beat.status, beat.cost_usd) for beat in resume.beats] == [(429, 0)]
+    assert {(beat.status, beat.cost_usd) for beat in resume.beats} == {(429, 0)}
+    assert 1 < len(resume.beats) < 10
     assert resume.thread.halt is Reason.THROTTLED
 
 

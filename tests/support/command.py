@@ -14,7 +14,12 @@ def warmline(*args, **options):
 def warmline_json(*args):
     result = warmline(*args, "--json")
     assert result.exit_code == 0, result.output
-    return json.loads(result.stdout)
+    return json.loads(result.stdout, parse_float=_no_epoch_time)
+
+
+def _no_epoch_time(text):
+    assert not 1.6e9 < float(text) < 2.2e9, f"{text} is a time: give its field the type Time"
+    return float(text)
 
 
 def parse(words, command=cli):

@@ -20,7 +20,7 @@ from warmline.core.cache import MILLION, Price
 from warmline.core.collapse import SHORT_PAUSE_S, Cause, Collapse, LeakKind, Suspect
 from warmline.core.limits import LimitUnits
 from warmline.core.request import MAIN, Usage
-from warmline.core.timing import DAY_S
+from warmline.core.timing import DAY_S, Time
 from warmline.errors import WarmlineError
 from warmline.history.client import Damage
 from warmline.history.collapses import Beats, Leak, Loss, Rebuild, leak_of, rebuild_of
@@ -101,8 +101,8 @@ class LongGaps(Struct, frozen=True):
 class Audit(Struct, frozen=True, kw_only=True):
     requests: int
     sessions: int
-    start: float | None
-    end: float | None
+    start: Time | None
+    end: Time | None
     tokens: Tokens
     hit_ratio: float | None
     bill_usd: float | None  # of the priced models

@@ -19,6 +19,7 @@ from warmline.analysis.simulation import (
 from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.core.simulation.gaps import TraceRow
 from warmline.core.simulation.replay import Replay
+from warmline.core.timing import Time
 from warmline.providers.registry import rules_of
 from warmline.store.settings import Settings
 from warmline.wording.quantities import duration
@@ -47,15 +48,15 @@ class Assumed(Struct, frozen=True):
 class BeatSent(Struct, frozen=True):
     session: str
     thread: str
-    time: float
+    time: Time
 
 
 class Backtest(Struct, kw_only=True, omit_defaults=True):
     requests: int
     sessions: int
     unpriced_requests: int
-    start: float | None
-    end: float | None
+    start: Time | None
+    end: Time | None
     ttl: str | None
     price_as: str | None
     assumed: Assumed

@@ -23,6 +23,7 @@ from warmline.clients.claude_code.doctor.rules import RULES, Finding, findings
 from warmline.clients.claude_code.doctor.week import WEEK_S, Prefix, Week, last_work
 from warmline.clients.claude_code.program import Version, client_version, dotted
 from warmline.clients.claude_code.user_settings import EditableSettings
+from warmline.core.timing import Time
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats
 from warmline.history.reader import History, Scope
@@ -34,7 +35,7 @@ class Checkup(Struct, frozen=True, kw_only=True):
     client_version: str | None
     checks: list[Check]
     requests: int  # in the week that ends at `end`
-    end: float | None
+    end: Time | None
     waste_share: float  # what all of the week's collapses cost, as a share of its bill
     findings: list[Finding]
     recommendation: Recommendation | None

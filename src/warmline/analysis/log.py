@@ -11,7 +11,7 @@ from warmline.analysis.status import Status, status
 from warmline.core.collapse import Collapse
 from warmline.core.limits import LimitUnits
 from warmline.core.thread import Beat
-from warmline.core.timing import DAY_S
+from warmline.core.timing import DAY_S, Time
 from warmline.store import ledger
 from warmline.store.database import damage_notices, reading
 from warmline.store.ledger_readers import LedgerPeriod
@@ -19,7 +19,7 @@ from warmline.store.threads import LoggedTtlChoice, ttl_choices
 
 
 class Log(Struct, frozen=True, kw_only=True):
-    since: float | None
+    since: Time | None
     beats: list[Beat]
     decisions: list[ledger.LoggedDecision]
     gaps: list[ledger.BeatenGap]

@@ -1,11 +1,11 @@
 """What reports look up in the ledger: the beats that were sent, and a subscriber's limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from sqlite3 import Connection
 from typing import TypeVar
 
 from warmline.core.limits import LimitUnits
-from warmline.core.thread import Beat
+from warmline.core.thread import Beat, BeatMark
 from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats
@@ -13,6 +13,7 @@ from warmline.routes import VISIBLE_ROUTES
 from warmline.store import ledger
 from warmline.store.database import ledger_path, reading
 from warmline.store.paths import client_config_dirs
+from warmline.store.threads import shortened_sessions
 
 # A gap that ends in a period may have had beats before the period began.
 LOOK_BACK_S = DAY_S
@@ -22,7 +23,12 @@ Found = TypeVar("Found")
 
 def read_beats(now: float, warnings: list[str], since: float = 0) -> Beats:
     start = since - LOOK_BACK_S
-    return Beats(_read(lambda db: ledger.beat_marks(db, now, start, VISIBLE_ROUTES), warnings))
+    return as_beats(_read(lambda db: ledger.beat_marks(db, now, start, VISIBLE_ROUTES), warnings))
+
+
+def as_beats(sent: Iterable[Beat | BeatMark]) -> Beats:
+    """Adds what else of warmline's doings can explain a collapse."""
+    return Beats(sent, set(_read(shortened_sessions, [])))
 
 
 def read_whole_beats(

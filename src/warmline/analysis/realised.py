@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from warmline.analysis.periods import Periods, Unit
 from warmline.core.collapse import Cause
 from warmline.core.thread import BeatOutcome, Return
-from warmline.core.timing import QUARTER_S
+from warmline.core.timing import QUARTER_S, Time
 from warmline.history.reader import Scope, is_in
 from warmline.store import ledger
 from warmline.store.ledger import BeatenGap, Totals
 
 
 class Balance(Struct):
-    start: float
+    start: Time
     spent_usd: float = 0
     saved_usd: float = 0
 
@@ -37,8 +37,8 @@ class Realised(Struct, frozen=True):
     totals: Totals
     outcomes: dict[BeatOutcome, int]
     endings: list[OutcomeTotal]
-    start: float
-    end: float
+    start: Time
+    end: Time
     unit: Unit
     balances: list[Balance]  # of the periods in which something was spent or saved
 
@@ -113,15 +113,15 @@ class TeamTotal(Struct, frozen=True):
 
 
 class TeamPeriod(Struct, frozen=True):
-    start: float
+    start: Time
     total: TeamTotal
     waste_usd: dict[Cause, float]
 
 
 class TeamReport(Struct, frozen=True, kw_only=True):
-    time: float
-    start: float
-    end: float
+    time: Time
+    start: Time
+    end: Time
     is_narrowed: bool
     total: TeamTotal
     users: dict[str, TeamTotal]  # a host stands in where its rows name no user

@@ -30,7 +30,7 @@ from warmline.analysis.audit import (
     session_groups,
     weight,
 )
-from warmline.analysis.lookups import read_limit_units, read_whole_beats
+from warmline.analysis.lookups import as_beats, read_limit_units, read_whole_beats
 from warmline.analysis.periods import Periods, Unit
 from warmline.analysis.realised import Realised, realised
 from warmline.analysis.recommendation import recommend
@@ -41,6 +41,7 @@ from warmline.clients.claude_code.doctor.week import Week
 from warmline.clients.claude_code.user_settings import EditableSettings
 from warmline.core.collapse import Cause, Collapse, LeakKind
 from warmline.core.request import MAIN
+from warmline.core.timing import Time
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats, Loss
 from warmline.history.digest import Digest
@@ -96,7 +97,7 @@ ByCause = dict[Cause | LeakKind, LossTotal]
 
 
 class Period(Struct, frozen=True):
-    start: float
+    start: Time
     causes: ByCause
     clients: dict[str, LossTotal]
     session: str  # the one that wasted most in the period
@@ -127,7 +128,7 @@ class SessionTotal(Total, frozen=True, kw_only=True):
     client: str
     project: str  # in which it began
     projects: list[str]
-    start: float  # of the quarter hour that holds its first request
+    start: Time  # of the quarter hour that holds its first request
     days: list[date]  # on which it made a request
     cause: Cause | LeakKind | None  # the costliest
 
@@ -150,7 +151,7 @@ class ClientTotal(Total, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    time: float
+    time: Time
     project: str
     is_demo: bool
     is_narrowed: bool  # by a period or a project
@@ -182,7 +183,7 @@ def report(
 ) -> Report:
     """With `is_own`, all the ledger's beats count; otherwise only those of `history`'s sessions."""
     sent = read_whole_beats(now, history.warnings, since=scope.since)
-    beats = Beats(sent)
+    beats = as_beats(sent)
     digests = list(history.digests(scope.since, scope.until, scope.project))
     # A page with no requests shows no advice, so none is worked out.
     advice = recommend(history, settings, now, is_own=not is_demo) if digests else None

@@ -5,7 +5,7 @@ from math import hypot
 
 from msgspec import Struct
 
-from warmline.core.timing import DAY_S
+from warmline.core.timing import DAY_S, Time
 
 AUTO = "auto"
 # A change must save this share of the bill to be worth the user's trouble.
@@ -33,8 +33,8 @@ class Option(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    start: float
-    end: float
+    start: Time
+    end: Time
     requests: int
     pauses: int  # gaps of over four minutes, and ends of sessions
     days: int  # with any work

@@ -19,6 +19,7 @@ from warmline.core.limits import LimitUnits
 from warmline.core.policy import Decision
 from warmline.core.reasons import Reason
 from warmline.core.thread import Thread, TtlChoice
+from warmline.core.timing import Time
 from warmline.engine.budget import budget_day
 from warmline.engine.processes import is_running, process_start
 from warmline.engine.situations import SituationReader
@@ -40,7 +41,7 @@ class ThreadStatus(Struct, frozen=True, kw_only=True):
     model: str
     tokens: int
     ttl_s: int | None
-    expires_at: float
+    expires_at: Time
     left_s: float
     beats: int  # in this gap
     beats_usd: float
@@ -63,7 +64,7 @@ class ApiProcess(Struct, frozen=True, kw_only=True):
 
 
 class Status(Struct, frozen=True, kw_only=True):
-    time: float
+    time: Time
     is_installed: bool
     threads: list[ThreadStatus]
     controls: list[Control]

@@ -16,6 +16,7 @@ from warmline.clients.claude_code.doctor.week import WEEK_S, Week
 from warmline.clients.claude_code.plugin_files import is_plugin_on
 from warmline.clients.claude_code.user_settings import EditableSettings
 from warmline.core.limits import LimitUnits
+from warmline.core.timing import Time
 from warmline.errors import WarmlineError
 from warmline.history.reader import History, Scope
 from warmline.store import ledger
@@ -25,8 +26,8 @@ from warmline.store.settings import Settings
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    time: float
-    since: float
+    time: Time
+    since: Time
     is_installed: bool
     ledger: Totals | None = None  # set if warmline has done anything since then
     week: Totals | None = None  # the same for the last 7 days, if no period was asked for

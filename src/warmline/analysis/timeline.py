@@ -8,11 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from warmline.analysis.audit import LossTotal, grouped, hit_ratio, loss_total
+from warmline.analysis.lookups import as_beats
 from warmline.analysis.names import sessions_meant
 from warmline.clients.claude_code.transcripts.client import SUFFIX
 from warmline.core.collapse import Collapse, Shortfall
 from warmline.core.request import MAIN, Request, Trigger, Usage
 from warmline.core.thread import Beat
+from warmline.core.timing import Time
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats, Rebuild, Series, rebuild_of
 from warmline.history.digest import total
@@ -23,7 +25,7 @@ MOST_NAMED = 5
 
 
 class Point(Struct, frozen=True, gc=False):
-    time: float
+    time: Time
     model: str
     trigger: Trigger
     usage: Usage
@@ -110,7 +112,7 @@ def timeline(
     """
     points: dict[str, list[tuple[float, Point]]] = {}
     usages: list[Usage] = []
-    latest, skipped_lines, beats = None, {}, Beats(sent)
+    latest, skipped_lines, beats = None, {}, as_beats(sent)
     for source in history.sources():
         if session and session not in source.digest.sessions:
             continue

@@ -64,7 +64,7 @@ def miss_usd(thread: Thread, price: Price) -> float:
 
 def worst_usd(thread: Thread, price: Price) -> float:
     """The most that the next beat can cost. The budget reserves this until it is answered."""
-    return _rewriting_usd(thread, price, thread.facts.shape.most_output_tokens)
+    return _rewriting_usd(thread, price.budgeted, thread.facts.shape.most_output_tokens)
 
 
 def _rewriting_usd(thread: Thread, price: Price, output_tokens: int) -> float:

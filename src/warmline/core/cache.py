@@ -1,6 +1,7 @@
 """How a provider's prompt cache behaves and what it costs. A provider supplies both."""
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from warmline.core.request import Usage
 
@@ -53,6 +54,15 @@ class Price(Struct, frozen=True):
     cache_write_long: float
     rules: CacheRules
     is_known: bool = True  # if not, these rates stand in for the budget, and are never shown
+    in_budget: "Price | None" = None  # set if a budget counts other rates than the user's own
+
+    @property
+    def budgeted(self) -> "Price":
+        return self.in_budget or self
+
+    def at_least(self, other: "Price") -> "Price":
+        plain, output, read, short, long = map(max, astuple(self)[:5], astuple(other)[:5])
+        return Price(plain, output, read, short, long, self.rules)
 
     def cache_write(self, ttl_s: int) -> float:
         return self.cache_write_long if ttl_s > self.rules.shortest_s else self.cache_write_short

@@ -51,7 +51,7 @@ def _beats_in_budget(
     if budget_usd is None or spending.is_teams:
         return inf
     room_usd = budget_usd - worst_usd(thread, situation.price)
-    beat_usd = usual_usd(thread, situation.price)
+    beat_usd = usual_usd(thread, situation.price.budgeted)
     today, each_day = (max(0, 1 + (room_usd - usd) // beat_usd) for usd in (spending.spent_usd, 0))
     if first_at + today * period_s < situation.budget_resets_at:
         return today

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from warmline.core.cache import MISS_TOKENS, CacheRules, is_miss
 from warmline.core.request import Preceding, Request
+from warmline.core.timing import Time
 
 # A cache with no known lifetime is seldom lost to a pause shorter than this.
 SHORT_PAUSE_S = 300
@@ -209,7 +210,7 @@ class Collapse(Struct, frozen=True, gc=False):
 
     session: str
     thread: str
-    time: float
+    time: Time
     cause: Cause
     lost_tokens: int
     cost_usd: float | None

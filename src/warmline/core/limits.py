@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from warmline.core.timing import DAY_S
+from warmline.core.timing import DAY_S, Time
 
 FIVE_HOUR, WEEKLY = "five_hour", "seven_day"
 SPAN_POINTS = 3
@@ -47,8 +47,8 @@ class LimitLevel(Struct, frozen=True):
     account: str  # the client's config folder
     kind: str
     percent: float
-    read_at: float
-    resets_at: float
+    read_at: Time
+    resets_at: Time
 
 
 class LimitUnits(Struct, frozen=True):
@@ -145,4 +145,4 @@ class Window(Struct, frozen=True, gc=False):
 
     kind: str
     percent: float  # used
-    resets_at: float
+    resets_at: Time

@@ -169,7 +169,8 @@ def _open_gap(before: Thread | None, event: RequestEnded) -> Step:
         reply_tokens=request.usage.output,
         beat=before.beat if before else None,
         output_tokens=before.output_tokens if before else 0,
-        last_ending=ending,
+        # What follows a return that the client's own TTL would have served is not owed to beats.
+        last_ending=None if before and request.start < before.promised_until else ending,
         was_spared_by_ttl=was_spared,
         warm_misses=before.warm_misses + 1 if before and _misses_warm(before, request) else 0,
         unattended_usd=before.unattended_usd if before and not request.by_person else 0,
@@ -425,7 +426,9 @@ def _settle(thread: Thread, beat: Beat, answer: Answer, price: Price) -> Step:
         missed = is_miss(usage.cache_read, expected_tokens)
         outcome = BeatOutcome.MISSED if missed else BeatOutcome.HIT
         cost_usd = usd if price.is_known else None
-        settled = replace(settled, outcome=outcome, usage=usage, cost_usd=cost_usd, budget_usd=usd)
+        settled = replace(settled, outcome=outcome, usage=usage, cost_usd=cost_usd)
+        budget_usd = beat_cost.billed_usd(thread, price.budgeted, usage, answer.second_usage)
+        settled = replace(settled, budget_usd=budget_usd)
         settled = _owed(thread, settled)
     elif not is_lost:
         failed = BeatOutcome.FAILED

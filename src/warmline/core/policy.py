@@ -40,6 +40,7 @@ from warmline.core.limits import HOLD_RATE_LIMIT_PERCENT, Limits, Spending, Wind
 from warmline.core.reasons import BEATING, Reason
 from warmline.core.request import Preceding, Wait
 from warmline.core.thread import BeatState, Continuation, IdleCompaction, Thread
+from warmline.core.timing import Time
 
 # With no price there is no break-even to stop at, so take the lowest of any priced model.
 MOST_UNPRICED_BEATS = 11
@@ -96,9 +97,9 @@ class Decision(Struct, frozen=True, gc=False):
 
     action: Action
     reason: Reason
-    beat_at: float | None = None
-    deadline: float | None = None
-    review_at: float | None = None  # when the decision is to be made again
+    beat_at: Time | None = None
+    deadline: Time | None = None
+    review_at: Time | None = None  # when the decision is to be made again
     appraisal: Appraisal | None = None
     detail: str = ""
     window: Window | None = None  # the rate limit that stops beats, or that a hold passes
@@ -218,7 +219,9 @@ def promise_breaker(thread: Thread, situation: Situation) -> Reason | None:
     price, limits = situation.price, situation.limits
     period_s = thread.period_s(limits.interval_s)
     beats = timing.beats_to_last(price.rules.longest_s, thread.ttl_s, period_s)
-    needed_usd = beats * beat_cost.usual_usd(thread, price) + beat_cost.worst_usd(thread, price)
+    needed_usd = beats * beat_cost.usual_usd(thread, price.budgeted) + beat_cost.worst_usd(
+        thread, price
+    )
     if needed_usd > _budget_left_usd(situation):
         return Reason.OVER_BUDGET
     if limits.active_hours:  # the session may go on past them

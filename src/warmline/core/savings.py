@@ -147,7 +147,9 @@ def _unaided_tokens(thread: Thread, at: float, shared: SharedHead) -> float:
     heads += [each.head_tokens for each in shared.neighbours if each.is_warm_unaided]
     # Of two threads that share a head, the one that became warm later has read it from the other.
     is_shared = len(heads) > 1 or baseline.head_tokens is None
-    sizes = [shared.usual_head_tokens if each is None else each for each in heads if is_shared]
+    # The usual size is a mean over cold returns, many of which had no warm thread to read from.
+    unseen_tokens = max(shared.usual_head_tokens, USUAL_HEAD_TOKENS * (len(heads) > 1))
+    sizes = [unseen_tokens if each is None else each for each in heads if is_shared]
     lasting_tokens = baseline.lasting_tokens if at < baseline.lasting_until else 0
     return max(baseline.outside_tokens, lasting_tokens, *sizes)
 

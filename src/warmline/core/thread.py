@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from warmline.core import timing
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Request, Usage, Wait
+from warmline.core.timing import Time
 
 ENDINGS = (Reason.FINISHED, Reason.CLOSED)
 
@@ -55,8 +56,8 @@ class Beat(Struct, frozen=True, kw_only=True, gc=False):
     route: str
     owner: str
     model: str
-    gap_start: float
-    time: float
+    gap_start: Time
+    time: Time
     ttl_s: int
     expected_tokens: int
     state: BeatState = BeatState.ANSWERED

@@ -2,7 +2,10 @@
 
 from functools import cache, lru_cache
 from math import ceil
+from typing import Annotated
 from zlib import crc32
+
+Time = Annotated[float, "time"]  # seconds since the epoch; `--json` prints it as ISO 8601
 
 DAY_S = 86_400
 QUARTER_S = 900  # every zone's midnight, and every change of price, falls on a quarter hour

@@ -31,6 +31,7 @@ from warmline.core.thread import (
 )
 from warmline.engine.budget import Budget, budget_day, team_days
 from warmline.errors import WarmlineError
+from warmline.providers.registry import PriceBook
 from warmline.store import ledger, rate_limits, threads
 from warmline.store.controls import Mode, controls, rests_ended_at
 from warmline.store.paths import repository_of
@@ -114,7 +115,12 @@ class SituationReader:
 
     def price(self, request: Request) -> Price:
         """The price of a beat that repeats this request, or the dearest known in its place."""
-        prices = self.settings.prices
+        price = self._price_in(self.settings.prices, request)
+        if (book := self.settings.budget_prices) is None:
+            return price
+        return replace(price, in_budget=price.at_least(self._price_in(book, request)))
+
+    def _price_in(self, prices: PriceBook, request: Request) -> Price:
         return prices.price(
             request.model,
             provider=request.provider,

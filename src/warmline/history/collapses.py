@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from warmline.core.cache import MISS_TOKENS, is_miss
 from warmline.core.collapse import (
     LEAST_MISSED_PROMPTS,
     SHORT_PAUSE_S,
+    Cause,
     Collapse,
     LeakKind,
     PromptMisses,
@@ -18,13 +19,15 @@ from warmline.core.collapse import (
     find_shortfall,
 )
 from warmline.core.prefix_cache import Slip
-from warmline.core.request import Preceding, Request, Usage
+from warmline.core.request import MAIN, Preceding, Request, Usage
 from warmline.core.thread import Beat, BeatMark, BeatOutcome
+from warmline.core.timing import Time
 from warmline.history.client import KEY_BYTES, Transcript, keys_of
+from warmline.providers.anthropic.rules import TTL_1H, TTL_5M
 from warmline.providers.automatic import OTHER
 from warmline.providers.registry import PROVIDERS, PriceBook, collapse_of, maker_of, rules_of
 from warmline.store.paths import without_worktree
-from warmline.wording.collapses import slip_evidence, uncached_evidence
+from warmline.wording.collapses import SHORTENED, slip_evidence, uncached_evidence
 
 # With more lost prefixes to compare, or more leeway, a read would match one of them by chance.
 LINES_REMEMBERED, ROUNDING_TOKENS = 3, 640
@@ -233,7 +236,7 @@ class Leak(Struct, frozen=True, gc=False):
 
     session: str
     thread: str
-    time: float
+    time: Time
     cause: LeakKind
     lost_tokens: int
     cost_usd: float | None
@@ -261,7 +264,7 @@ class Resending(Struct, frozen=True, array_like=True, gc=False):
 class Rebuild(Struct, frozen=True, gc=False):
     session: str
     thread: str
-    time: float
+    time: Time
     reason: str  # "first_request" or "compaction"
     written_tokens: int
     cost_usd: float | None
@@ -270,7 +273,10 @@ class Rebuild(Struct, frozen=True, gc=False):
 class Beats:
     """Beats from the ledger, by session and thread. They must be given in order of time."""
 
-    def __init__(self, beats: Iterable[Beat | BeatMark] = ()) -> None:
+    def __init__(
+        self, beats: Iterable[Beat | BeatMark] = (), shortened: Container[str] = ()
+    ) -> None:
+        self._shortened = shortened  # the sessions whose TTL warmline cut below the client's own
         self.by_thread: dict[tuple[str, str], list[Beat | BeatMark]] = {}
         for beat in beats:
             self.by_thread.setdefault((beat.session, beat.thread), []).append(beat)
@@ -296,7 +302,11 @@ class Beats:
 
     def collapse_of(self, shortfall: Shortfall, prices: PriceBook) -> Collapse:
         """The collapse, allowing for the beats that came before it."""
-        return collapse_of(shortfall, prices, self.last_hit_at(shortfall))
+        found = collapse_of(shortfall, prices, self.last_hit_at(shortfall))
+        would_last = found.ttl_s == TTL_5M and found.gap_s < TTL_1H and found.thread == MAIN
+        if found.cause is Cause.EXPIRED and would_last and found.session in self._shortened:
+            return replace(found, evidence=f"{found.evidence}; {SHORTENED}")
+        return found
 
 
 def leak_of(run: Resending, prices: PriceBook) -> Leak:

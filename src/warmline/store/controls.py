@@ -11,6 +11,7 @@ from sqlite3 import Connection
 
 from msgspec import DecodeError, Struct, json
 
+from warmline.core.timing import Time
 from warmline.store.home import admin_path
 from warmline.store.paths import home, repository_of, write_private
 from warmline.store.settings import settings_path
@@ -42,7 +43,7 @@ class Target(Struct, frozen=True):
 class Control(Struct, frozen=True):
     target: Target
     mode: Mode
-    until: float | None = None
+    until: Time | None = None
 
 
 def save_control(db: Connection, control: Control) -> None:

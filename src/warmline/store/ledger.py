@@ -12,7 +12,7 @@ from msgspec import Struct
 from warmline.core.policy import Decision
 from warmline.core.request import Usage
 from warmline.core.thread import Beat, BeatMark, BeatOutcome, Ending, Return
-from warmline.core.timing import DAY_S, QUARTER_S
+from warmline.core.timing import DAY_S, QUARTER_S, Time
 
 KEEP_DECISIONS_S = 30 * DAY_S
 MOST_PRUNED_AT_ONCE = 200  # so that a backlog never holds the ledger's lock for long
@@ -24,10 +24,10 @@ class BeatenGap(Struct, frozen=True):
     session: str
     thread: str
     project: str
-    start: float
+    start: Time
     beats: int
     cost_usd: float | None
-    end: float | None
+    end: Time | None
     outcome: Return | None
     read_tokens: int | None
     saved_usd: float | None
@@ -38,7 +38,7 @@ class LoggedDecision(Struct, frozen=True):
     session: str
     thread: str
     project: str
-    time: float
+    time: Time
     decision: Decision
 
 
@@ -47,7 +47,7 @@ class TtlGain(Struct, frozen=True):
 
     session: str
     project: str
-    time: float
+    time: Time
     usd: float
 
 

@@ -291,6 +291,9 @@ def parse_value(key: str, value: object) -> Any:
         raise WarmlineError(f"{quote(key, value)}: {fix}") from None
 
 
+LEAST_USD_PER_MILLION = 0.001  # the cheapest cache read on sale costs about three times this
+
+
 def price_book(written: Mapping[str, Any]) -> PriceBook:
     overrides = {model: _price(model, value) for model, value in written.items()}
     book = PriceBook(overrides)
@@ -319,6 +322,11 @@ def _price(model: str, value: object) -> Rates | str:
     rates = msgspec.structs.astuple(price)
     if not all(0 < rate < math.inf for rate in rates):
         raise WarmlineError(f"{setting}: Every price must be above 0.")
+    if min(rates) < LEAST_USD_PER_MILLION:
+        raise WarmlineError(
+            f"{setting}: That looks like a price for each token, or for a thousand. Give dollars "
+            "per million tokens, so 4 for $0.000004 a token."
+        )
     if price.cache_read > min(price.cache_write_5m, price.cache_write_1h):
         raise WarmlineError(f"{setting}: A read cannot cost more than a write. Swap them.")
     return rates

@@ -112,10 +112,13 @@ class Settings:
                 self._take(key, table[key], origin)
         for key in self.caps:
             self._cap(key, admin[key])
-        # The administrator's prices hold, because a lower price would stretch every budget.
         prices = [table.get("prices", {}) for table in (written, variables, admin)]
         self.in_force["prices"] = {model: each[model] for each in prices for model in each}
         self.prices = price_book(self.in_force["prices"])
+        # A lower price would stretch a budget that is not the user's own, so that is kept by these.
+        is_bound = self.caps.get("daily_budget_usd") is not None or self["team_daily_budget_usd"]
+        has_own = self.in_force["prices"] != prices[-1]
+        self.budget_prices = price_book(prices[-1]) if is_bound and has_own else None
         self.limits = Limits(
             max_beats=self["max_beats"],
             max_idle_s=self["max_idle"],

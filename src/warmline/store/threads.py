@@ -12,7 +12,8 @@ from warmline.core.habits import Habits
 from warmline.core.request import MAIN
 from warmline.core.simulation.gaps import Renewals
 from warmline.core.thread import Thread, TtlChoice
-from warmline.core.timing import DAY_S
+from warmline.core.timing import DAY_S, Time
+from warmline.providers.anthropic.rules import TTL_5M
 from warmline.store.api_log import SDK_ROUTE
 from warmline.store.ledger import within
 
@@ -113,7 +114,7 @@ def saved_names(db: Connection) -> dict[str, str]:
 class LoggedTtlChoice(Struct, frozen=True):
     session: str
     project: str
-    time: float
+    time: Time
     choice: TtlChoice
     thread: str = MAIN
 
@@ -131,6 +132,15 @@ def save_ttl_choice(db: Connection, logged: LoggedTtlChoice) -> None:
     if db.execute(query, (logged.session,)).fetchone() != (choice,):
         row = logged.session, logged.project, logged.time, choice
         db.execute("INSERT INTO ttl_choices VALUES (?, ?, ?, ?)", row)
+
+
+def shortened_sessions(db: Connection) -> list[str]:
+    """Those on a lifetime that warmline chose and the client would not have, which books a gain."""
+    query = (
+        "SELECT session FROM ttl_choices WHERE json_extract(choice, '$.ttl_s') = ?"
+        " AND EXISTS (SELECT 1 FROM ttl_gains WHERE ttl_gains.session = ttl_choices.session)"
+    )
+    return [session for (session,) in db.execute(query, (TTL_5M,))]
 
 
 def ttl_choices(db: Connection, since: float, session: str) -> list[LoggedTtlChoice]:

@@ -8,12 +8,15 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec import Struct
+
+from warmline.core.timing import Time
 
 BATCH_ITEMS = 1000
 
 
 def show_json(result: object) -> None:
-    """Print a result. Numbers under a time's name become ISO 8601 with a zone."""
+    """Print a result. A field of the type `Time` becomes ISO 8601 with a zone."""
     sys.stdout.buffer.write(_formatted(result) + b"\n")
 
 
@@ -36,7 +39,7 @@ def stream_json(fields: Mapping[str, object]) -> None:
 
 
 def _formatted(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(_with_iso_times(msgspec.to_builtins(value))))
+    return msgspec.json.format(msgspec.json.encode(_printable(value, msgspec.to_builtins(value))))
 
 
 def iso_time(at: float) -> str:
@@ -44,21 +47,27 @@ def iso_time(at: float) -> str:
 
 
 @cache
-def _is_time(key: str) -> bool:
-    return key in ("at", "time", "start", "end", "since", "until") or key.endswith(
-        ("_at", "_until")
-    )
+def _fields(kind: type[Struct]) -> list[tuple[str, str | int, bool]]:
+    """For each field but plain numbers: its name, its key in the JSON, and whether it is a time."""
+    is_array = kind.__struct_config__.array_like
+    return [
+        (each.name, position if is_array else each.encode_name, each.type in (Time, Time | None))
+        for position, each in enumerate(msgspec.structs.fields(kind))
+        if each.type not in (int, float, bool)
+    ]
 
 
-def _with_iso_times(value: Any) -> Any:
-    if isinstance(value, str) and not value.isascii():  # a file's name may not be UTF-8
-        return value.encode(errors="replace").decode()
-    if isinstance(value, list | tuple):
-        return [_with_iso_times(item) for item in value]
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if type(item) in (list, tuple, dict) or (type(item) is str and not item.isascii()):
-                value[key] = _with_iso_times(item)
-            elif type(item) in (int, float) and _is_time(key):
-                value[key] = iso_time(item)
-    return value
+def _printable(value: Any, plain: Any) -> Any:
+    """Mends `plain`, which is `value` in JSON's own types."""
+    if type(plain) is str:  # a file's name may not be UTF-8
+        return plain if plain.isascii() else plain.encode(errors="replace").decode()
+    if isinstance(value, Struct):
+        plain = plain if type(plain) is dict else list(plain)
+        for name, key, is_time in _fields(type(value)):
+            if (item := getattr(value, name)) is not None and (type(key) is int or key in plain):
+                plain[key] = iso_time(item) if is_time else _printable(item, plain[key])
+    elif isinstance(value, dict):
+        return dict(zip(plain, map(_printable, value.values(), plain.values()), strict=True))
+    elif isinstance(value, list | tuple):
+        return list(map(_printable, value, plain))
+    return plain

@@ -15,6 +15,7 @@ from warmline.core.prefix_cache import Section, Slip
 from warmline.core.program_pauses import PauseRecord, Verdict
 from warmline.wording.quantities import count, duration, first_few, tokens
 
+SHORTENED = 'ttl = "auto" had picked 5m, and Claude Code\'s own 1h would have lasted'
 MOST_CHANGES_NAMED = 4
 ONLY_THE_PROVIDER = "Only the provider is left."
 SUSPECT_WORDS = {

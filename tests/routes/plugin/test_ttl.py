@@ -1,15 +1,21 @@
 """What the plugin's route chooses for a session that is starting, and for parallel sessions."""
 
+import time
+
 import msgspec
 import pytest
 
-from tests.support.command import warmline
-from tests.support.mod import Mod
+from tests.support.command import warmline, warmline_json
+from tests.support.histories import config
+from tests.support.mod import Mod, ledger_beats
 from tests.support.people import DAY, HOUR, MODEL
-from warmline.routes.plugin.messages import ModReport
+from warmline.clients.claude_code.transcripts.demo import Script
+from warmline.core.forecast.expected_value import Account
+from warmline.core.habits import Habits
+from warmline.routes.plugin.messages import BackgroundJob, ModReport
 from warmline.routes.plugin.mod import owner_of, ttl_for
-from warmline.store.database import reading
-from warmline.store.threads import load_habits
+from warmline.store.database import reading, writing
+from warmline.store.threads import load_habits, save_habits
 
 
 def choice(now=None, model=MODEL, fast=False, **facts):
@@ -95,3 +101,144 @@ def test_a_side_question_that_the_clients_own_ttl_would_have_served_is_no_saving
     mod.sync({"kind": "renewed", "at": mod.now, "cost_usd": 0.03})
     assert mod.last.totals.saved_usd > 0.6
     assert mod.last.totals.net_usd == pytest.approx(before_usd)
+
+
+def picked(name="s", project="/code/shop", now=None, tokens=150_000, percent=10, **facts):
+    """A subscriber's session that warmline has put on 5m, just after its first reply."""
+    facts = {"is_interactive": True, "compacts_when_idle": True, **facts}
+    mod = Mod(name, project, now, ttl_choice={"ttl_s": 300}, cache={"model": MODEL}, **facts)
+    window = {"kind": "seven_day", "percent": percent, "read_at": mod.now}
+    mod.facts["rate_limits"] = [window | {"resets_at": mod.now + DAY}]
+    mod.began, mod.tokens = mod.now, tokens
+    mod.request(written=tokens)
+    return mod
+
+
+def idle(mod):
+    """Follows a pause that never ends. Returns its orders, and how long the cache lasted."""
+    mod.sync()
+    orders = list(iter(lambda: mod.beat(read=mod.tokens), None))
+    return orders, mod.last.main.thread.expires_at - mod.began
+
+
+@pytest.mark.parametrize("session", [{}, {"tokens": 17_000}, {"percent": 90}])
+def test_a_shortened_session_lasts_the_hour_whatever_the_odds(session):
+    orders, lasted_s = idle(picked(**session))
+    assert (len(orders), lasted_s >= HOUR) == (12, True)
+
+
+def test_the_loss_guard_does_not_break_the_promise():
+    with writing() as db:
+        save_habits(db, Habits(account=Account(net_usd=-100, bill_usd=1)))
+    mod = picked()
+    assert idle(mod)[1] >= HOUR
+    assert mod.last.totals.beats == 12
+
+
+def test_no_promise_is_made_where_5m_is_the_clients_own():
+    mod = Mod(is_interactive=True, ttl_choice={"ttl_s": 300})
+    mod.request(written=17_000)
+    assert mod.next_beat() is None
+
+
+@pytest.mark.parametrize(
+    ("newer", "is_kept"),
+    [({}, False), ({"project": "/code/blog"}, True), ({"is_interactive": False}, True)],
+)
+def test_only_a_persons_newer_session_in_the_same_folder_ends_the_promise(newer, is_kept):
+    mod = picked(tokens=17_000)
+    picked("newer", now=mod.now + 60, **newer)
+    mod.now += 60
+    assert (idle(mod)[1] >= HOUR) == is_kept
+
+
+@pytest.mark.parametrize("stop", [{"percent": 98}, {"budget": "1"}])
+def test_a_full_limit_and_the_budget_outrank_the_promise(stop):
+    warmline("config", "set", "daily_budget_usd", stop.get("budget", "25"))
+    mod = picked(percent=stop.get("percent", 10))
+    assert idle(mod)[1] < HOUR
+    assert mod.last.totals.spent_usd <= 1
+
+
+def test_a_large_session_gets_the_clients_compaction_at_minute_54_at_no_charge():
+    mod = picked(tokens=250_000)
+    picked("newer", now=mod.now + 60)
+    mod.now += 60
+    *beats, last = idle(mod)[0]
+    assert (len(beats), last.is_compaction, last.at - mod.began) == (11, True, 54 * 60)
+    assert ledger_beats()[-1].cost_usd == 0
+
+
+@pytest.mark.parametrize("off", [{"compacts_when_idle": False}, {"is_compaction_off": True}])
+def test_a_large_session_is_not_compacted_once_the_user_has_turned_that_off(off):
+    orders, lasted_s = idle(picked(tokens=250_000, **off))
+    assert (any(order.is_compaction for order in orders), lasted_s >= HOUR) == (False, True)
+
+
+def test_a_hold_puts_the_compaction_off_until_its_end():
+    mod = picked(tokens=250_000)
+    warmline("hold", "2h", "--all")
+    *beats, last = idle(mod)[0]
+    assert (any(beat.is_compaction for beat in beats), last.is_compaction) == (False, True)
+    assert last.at - mod.began > 2 * HOUR - 60
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        (["max_beats", "11"], "most_beats"),
+        (["max_idle", "45m"], "idle_too_long"),
+        (["active_hours", "00:00-23:59"], "outside_hours"),
+        (["min_context_tokens", "30000"], "too_small"),
+        (["daily_budget_usd", "0.7"], "over_budget"),
+        (["max_beats", "12"], None),
+        (["max_idle", "1h"], None),
+    ],
+)
+def test_5m_is_not_picked_under_a_limit_that_would_break_the_promise(auto, setting, reason):
+    warmline("config", "set", *setting)
+    made = choice()
+    assert (made.ttl_s, made.reason) == (None if reason else 300, reason)
+
+
+@pytest.mark.parametrize(
+    "order",
+    [["pause"], ["config", "set", "ttl", "default"], ["config", "set", "daily_budget_usd", "0"]],
+)
+def test_the_mod_is_told_to_hand_the_ttl_back_once_beats_cannot_go(auto, order):
+    mod = picked()
+    assert mod.last.orders.keeps_ttl_from == mod.began + HOUR
+    warmline(*order)
+    orders = mod.sync()
+    assert (orders.keeps_ttl_from, orders.own_ttl_s) == (None, HOUR)
+
+
+def test_the_audit_names_auto_where_its_pick_caused_a_miss():
+    script = Script(0, at=time.time() - HOUR, ttl="5m")
+    script.prompt().reply(150_000).prompt(600).reply(read=0).save(config())
+    [collapse] = warmline_json("audit")["collapses"]
+    assert "auto" not in collapse["evidence"]
+    picked(collapse["session"])
+    assert 'ttl = "auto" had picked 5m' in warmline_json("audit")["collapses"][0]["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("command", "is_server"),
+    [
+        ("make test 2>/dev/null", False),
+        ("cd ~/dev/shop && pytest", False),
+        ("cd dev && pytest tests/server -k start", False),
+        ("git push origin dev", False),
+        ("docker compose up -d && make test", False),
+        ("cd ~/shop && PORT=3000 npm run dev >/dev/null 2>&1", True),
+        ("pnpm dev:web", True),
+        ("python -m http.server 8000", True),
+        ("python manage.py runserver", True),
+        ("node src/server.js", True),
+        ("docker compose up", True),
+        ("npx tsc -p . --watch", True),
+        ("tail -f app.log", True),
+    ],
+)
+def test_a_background_job_wakes_the_session_unless_it_is_a_server(command, is_server):
+    assert BackgroundJob("shell", command).will_wake_the_session != is_server

@@ -178,13 +178,17 @@ def statusline_command(after: str, install: bool, uninstall: bool, as_json: bool
     if install or uninstall:
         _edit_settings(install)
     elif as_json:
-        from warmline.views.json import show_json
+        from warmline.views.json import iso_time, show_json
 
         try:
             cache = statusline.current_cache_state(statusline.read_input(), time.time())
         except (ValueError, TypeError, AttributeError) as error:
             raise click.UsageError(f"This is not a status line's input: {error}.") from None
-        show_json(vars(cache))
+        next_at, collapse = cache.next_beat_at, cache.collapse
+        collapse = collapse and collapse | {"time": iso_time(collapse["time"])}
+        show_json(
+            vars(cache) | {"next_beat_at": next_at and iso_time(next_at), "collapse": collapse}
+        )
     else:
         statusline.print_line(after)
 

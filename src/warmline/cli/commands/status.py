@@ -90,7 +90,7 @@ def log_command(words: tuple[str, ...], since: float, most_rows: int, as_json: b
     from warmline.analysis.log import read_log, whole_log
     from warmline.analysis.status import find_session
     from warmline.store.database import reading
-    from warmline.views.json import stream_json
+    from warmline.views.json import iso_time, stream_json
     from warmline.views.log import render_log
     from warmline.views.terminal import show
 
@@ -102,6 +102,8 @@ def log_command(words: tuple[str, ...], since: float, most_rows: int, as_json: b
         if session and not (log.decisions or log.beats):
             warn([f"No session in this period is called {session!r}."])
         if as_json:
-            stream_json(whole_log(log, db, now, wanted))
+            stream_json(
+                whole_log(log, db, now, wanted) | {"since": log.since and iso_time(log.since)}
+            )
             return
     show(render_log(log, most_rows))

@@ -46,6 +46,7 @@ from warmline.clients.claude_code.user_settings import (
 from warmline.core.cold_return import cold_return_usd
 from warmline.core.request import MAIN, Trigger
 from warmline.core.thread import BeatOutcome
+from warmline.core.timing import Time
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats, Series
 from warmline.history.reader import History
@@ -90,7 +91,7 @@ class WarmSession(Struct, frozen=True):
     session: str
     project: str
     tokens: int
-    expires_at: float
+    expires_at: Time
     rewrite_usd: float | None  # the cost beyond a read, at the prices of the session's model
     effects: dict[str, Effect]
     name: str | None  # that the user gave it
@@ -105,7 +106,7 @@ class Estimate(Struct, frozen=True):
 
 
 class Forecast(Struct, frozen=True):
-    time: float
+    time: Time
     estimates: list[Estimate]
     sessions: list[WarmSession]
 
@@ -197,7 +198,7 @@ class Replaced(Struct, frozen=True):
 
 
 class Fix(Struct, frozen=True):
-    time: float
+    time: Time
     path: str  # one warmline folder can serve several of the client's
     rule: str
     replaced: list[Replaced]
@@ -222,7 +223,7 @@ class FixEffect(Struct, frozen=True):
     """What a fix did to the sessions that began after it. The ledger counts none of this."""
 
     rule: str
-    time: float
+    time: Time
     sessions: int
     saved_usd: float
     tokens: int = 0  # by which the prefix is smaller
