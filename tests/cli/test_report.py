@@ -133,6 +133,22 @@ def test_collapses_that_only_an_old_ledger_holds_have_their_session_and_agent():
     assert {row[1] for row in table_rows(page())[0]} == {"Claude Code", "API"}
 
 
+@pytest.mark.parametrize(
+    ("release", "net_usd"), [("0.1.1", 0.522308), ("0.2.0", -0.60013), ("0.3.0", 0.85456)]
+)
+def test_every_report_opens_on_every_released_ledger_with_the_same_totals(release, net_usd):
+    named_session(0)
+    ledger_path().parent.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(ledger_path())) as db:
+        db.executescript((Path(__file__).parents[1] / f"store/ledger-{release}.sql").read_text())
+    for command in ("summary", "audit", "backtest", "doctor", "status", "log", "show"):
+        assert warmline(command).exit_code in (0, int(command == "doctor"))
+    assert "</html>" in page()
+    totals = warmline_json("log")["totals"]
+    assert warmline_json("report")["realised"]["totals"] == pytest.approx(totals)
+    assert totals["net_usd"] == pytest.approx(net_usd, abs=1e-4)
+
+
 def test_a_damaged_ledger_costs_only_its_part():
     named_session(0)
     ledger_path().parent.mkdir(exist_ok=True)

@@ -55,7 +55,12 @@ def ledger_mismatches(calls, budget_usd):
 def beats_after_a_failure(calls, budget_usd):
     for thread in _threads(calls):
         for before, call in pairwise(thread):
-            if call.is_beat and before.is_beat and (before.missed or not before.usage):
+            is_resent = not before.usage and call.at - before.at < 60  # after a 429, which is free
+            if (
+                call.is_beat
+                and before.is_beat
+                and (before.missed or not (before.usage or is_resent))
+            ):
                 yield call
 
 

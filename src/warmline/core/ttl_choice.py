@@ -23,9 +23,9 @@ PAUSES_KEPT = 200
 
 # Every record starts with this much typical work, so that a first long lunch does not decide it.
 # On the shorter lifetime, each token of it costs so many more tokens of beats and of rewrites.
-USUAL_WRITTEN_TOKENS = 500_000
-USUAL_BEAT_TOKENS = 4
-USUAL_PROMISED_BEAT_TOKENS = 8
+USUAL_WRITTEN_TOKENS, USUAL_BEAT_TOKENS = 500_000, 4
+# The same where the shorter is a promise. Its cost comes in lumps, so it takes more work to judge.
+PROMISED_WRITTEN_TOKENS, PROMISED_BEAT_TOKENS = 1_500_000, 8
 USUAL_REWRITTEN_TOKENS = 0.25
 # The policy gives up on a pause at about this share of a rewrite's cost, or after this long.
 PATIENCE = 0.7
@@ -108,10 +108,11 @@ def choose_ttl(
     written_tokens = written_since + sum(pause.written_tokens for pause in pauses)
     on_pauses_usd = sum(map(_short_saves(price, limits, is_promised), pauses))
     short_saves_usd = written_tokens * dearer_usd + on_pauses_usd
-    beat_tokens = USUAL_PROMISED_BEAT_TOKENS if is_promised else USUAL_BEAT_TOKENS
+    usual_tokens = PROMISED_WRITTEN_TOKENS if is_promised else USUAL_WRITTEN_TOKENS
+    beat_tokens = PROMISED_BEAT_TOKENS if is_promised else USUAL_BEAT_TOKENS
     usual_cost_usd = beat_tokens * price.cache_read / MILLION
     usual_cost_usd += price.rewrite_usd(USUAL_REWRITTEN_TOKENS, short_s)
-    is_short = short_saves_usd + USUAL_WRITTEN_TOKENS * (dearer_usd - usual_cost_usd) > 0
+    is_short = short_saves_usd + usual_tokens * (dearer_usd - usual_cost_usd) > 0
     return TtlChoice(
         ttl_s=short_s if is_short else long_s if own_ttl_s else None,
         pauses=len(pauses),

@@ -13,6 +13,10 @@ from warmline.views.recommendation import recommendation, setup_name
 from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
+_FIXED_SHORT = (
+    "A fixed 5m is cheaper here, but is not advised: breaks of under an hour can then end cold, "
+    "and idle sessions are not compacted."
+)
 _SIMULATED = "This is a simulation of your own breaks, at API prices. Nothing was sent."
 LEAST_ADVISED_SHARE = 0.01
 
@@ -77,6 +81,10 @@ def _setups(comparison: Comparison, advice: Recommendation | None) -> Iterator[R
             style="bold" if is_advised else "",
         )
     yield from (grid, "")
+    cheapest = min(comparison.options, key=lambda each: each.bill_usd).setup
+    is_shorter = cheapest.ttl == comparison.ttls[0] != comparison.own_ttl
+    if advice and is_shorter and cheapest.ttl != advice.advised.ttl:
+        yield from (Text(_FIXED_SHORT), "")
 
 
 def _beats_sentence(headline: Headline, result: Backtest) -> str:
