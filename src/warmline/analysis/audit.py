@@ -116,7 +116,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     deleted_transcripts: int
     shed_requests: int  # an overloaded proxy logged only their usage, so their waste is unknown
     totalled_requests: int  # the request log has dropped them, and has only their daily totals
-    detail_start: float | None  # the time of the last of those
+    detail_start: Time | None  # the time of the last of those
     unexamined_usd: float  # the bill of these two kinds
     skipped_lines: int
     repaired_lines: int
