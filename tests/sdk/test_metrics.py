@@ -46,6 +46,7 @@ def test_a_process_publishes_its_own_figures_and_they_match_the_bills(world, mon
         ("warmline.collapses", "system_changed"): 1,
         ("warmline.stops", "not_worth_it"): 1,
         ("warmline.lost_beats",): 0,
+        ("warmline.repair_dollars",): 0,
         ("warmline.spent_dollars",): pytest.approx(spent_usd),
         ("warmline.saved_dollars",): pytest.approx(
             twin_bill_usd(calls) - bill_usd(calls) + spent_usd

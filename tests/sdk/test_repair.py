@@ -10,6 +10,7 @@ import pytest
 from tests.support.agents import MARKER, MODEL, Agent
 from tests.support.bill import bill_usd
 from tests.support.cache import has_bad_markers
+from tests.support.command import warmline
 from tests.support.programs import (
     HOUR,
     call_to,
@@ -26,6 +27,7 @@ from warmline.core.reasons import Reason
 from warmline.sdk import keep_warm
 from warmline.sdk.prompts import Prompt
 from warmline.sdk.repair import Repairer
+from warmline.wording.quantities import dollars
 
 UNMARKED = {"head": None, "tail": None}
 
@@ -66,7 +68,10 @@ def test_repair_gets_most_of_an_experts_saving_and_books_no_more(
     play(world, client, steps)
     saved_usd = plain_bill_usd(steps) - bill_usd(world.api.calls)
     assert saved_usd > 0.75 * (plain_bill_usd(steps) - plain_bill_usd(program(**mended)))
-    assert world.totals.net_usd <= saved_usd + 1e-9
+    assert 0.9 * saved_usd < world.totals.net_usd <= saved_usd + 1e-9
+    assert f"repair saved {dollars(world.totals.repair_usd)}" in " ".join(
+        warmline("log").stdout.split()
+    )
 
 
 def test_cold_parallel_calls_wait_for_the_first_and_read_what_it_writes(world, client):

@@ -22,6 +22,10 @@ TRIAL_SHARE_OF_BILL = 0.025
 LEAST_TRIAL_BEATS = 6
 # This many pauses that go unanswered are a pattern, and not bad luck.
 UNANSWERED_PAUSES = 3
+# Where no answer is owed, this much of a return is put down to luck.
+LUCKY_RETURNS = 0.75
+# A return that beats did not reach funds trials with this share of what they would have won.
+MISSED_RETURN_SHARE = 0.25
 # Past this many long pauses the counts are halved, so that recent behaviour counts for more.
 REMEMBERED_PAUSES = 100
 RETURN_FADE = 0.8  # the weight that earlier returns keep at each new one
@@ -100,9 +104,9 @@ class PauseRecord(Struct, omit_defaults=True):
     def intact_share(self) -> float:
         return (self.intact + 1) / (self.intact + self.broken + 1)
 
-    def pays(self, step: int, beats_in_prize: float, waited: list[float]) -> bool:
+    def pays(self, step: int, beats_in_prize: float, waited: list[float], hope: Hope) -> bool:
         """Whether some run of beats from this step on would have paid on the pauses so far."""
-        gain = 0.0
+        gain = 0 if hope is Hope.MUCH else -LUCKY_RETURNS * beats_in_prize
         for each in range(step, self.reach):
             gain += self.returned[each] * self.intact_share * beats_in_prize - waited[each]
             if gain > 0:
@@ -165,8 +169,11 @@ class Lessons(Struct):
             record.count(step, is_intact)
         if is_intact and 0 <= step < REACH_BEATS:
             beats_in_prize = pause.prize_usd / pause.beat_usd
-            if pause.beats > step or record.pays(0, beats_in_prize, record.waited_by(at)):
-                self.staked_usd = max(-pause.prize_usd, self.staked_usd - pause.prize_usd)
+            won_usd = pause.prize_usd
+            if pause.beats <= step:
+                would_pay = record.pays(0, beats_in_prize, record.waited_by(at), pause.hope)
+                won_usd *= MISSED_RETURN_SHARE * would_pay
+            self.staked_usd = min(self.staked_usd, max(-pause.prize_usd, self.staked_usd - won_usd))
 
     def judge(self, pause: Pause, hope: Hope, now: float) -> Verdict:
         """Whether the pause should get its next beat."""
@@ -174,7 +181,7 @@ class Lessons(Struct):
         if hope is Hope.NONE and not any(record.returned):
             return Verdict.NO_SIGN
         waited = record.waited_by(now)
-        if record.pays(step, pause.prize_usd / pause.beat_usd, waited):
+        if record.pays(step, pause.prize_usd / pause.beat_usd, waited, hope):
             return Verdict.PAYS
         if hope is Hope.NONE or step >= REACH_BEATS:
             return Verdict.NO_SIGN

@@ -110,7 +110,7 @@ class ReturnRow(ExportRow, gc=False):
 
 
 class TtlGainRow(ExportRow, gc=False):
-    """What a session gained or lost in a quarter hour, by a TTL that warmline chose."""
+    """What a session gained or lost in a quarter hour, by warmline's TTLs or repairs."""
 
     gain_usd: float
 
@@ -191,7 +191,8 @@ class RowMaker(Struct, frozen=True):
         for gain in gains:
             if self.scope.covers(gain.project, gain.time):
                 place = self._place(gain.project, gain.session, MAIN, gain.time)
-                yield TtlGainRow(*place, round(gain.usd, 9), **self._tags(gain.project, CLIENT))
+                tags = self._tags(gain.project, API_CLIENT if gain.owner else CLIENT)
+                yield TtlGainRow(*place, round(gain.usd, 9), **tags)
 
     def of_ledger_collapses(self, history: History) -> Iterator[RequestRow]:
         for each in history.ledger_collapses:

@@ -13,6 +13,7 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmline.core.cache import Price
 from warmline.core.prefix_cache import (
     LEAST_LEAK_TOKENS,
     Point,
@@ -31,7 +32,9 @@ from warmline.sdk.prompts import Prompt
 
 MOST_PREFIXES = 100_000
 LEAST_TO_PRUNE = 1000
-ESTIMATE_MARGIN = 1.1
+# What a prompt would have read as it was written is taken to be this much over its estimate, and
+# only this share of what repair then seems to have saved is booked.
+ESTIMATE_MARGIN, BOOKED_SHARE = 1.1, 0.99
 # A whole reply says nothing of when it began, which is taken to be early.
 QUICKEST_START_S = 1
 # A new system prompt is compared with the latest few, by this many samples of its text.
@@ -54,11 +57,17 @@ class Reading(Struct, kw_only=True):
     marked: dict[int, Point]  # by position, with the keys of `path`
     unaided_tokens: float  # the most that it would have read had no beat been sent
     as_written: Usage  # what it would have been billed without warmline
-    is_foreign: bool  # it read what no known request had written
+    known_tokens: int  # what it read of the entries that this process knew of
+    is_foreign: bool  # it read more than that
     skipped: Size | None = None  # a shorter entry, which it would have renewed without beats
-    lapse: tuple[Request, int] | None = (
-        None  # the return that skipped what it lacks, and the tokens
-    )
+    lapse: tuple[Request, int] | None = None  # a return that let an entry expire, and the loss
+
+    def repair_usd(self, request: Request, price: Price, ttl_s: int) -> float:
+        """What repair saved on the request. Whatever beats may have kept warm is left to them."""
+        beaten_tokens = max(0, self.known_tokens - self.unaided_tokens)
+        paid_usd = price.cost_usd(request.usage) + price.rewrite_usd(beaten_tokens, ttl_s)
+        usd = price.cost_usd(self.as_written) - paid_usd if self.path else 0
+        return round(min(usd, usd * BOOKED_SHARE), 9)
 
 
 class CacheModel:
@@ -99,11 +108,12 @@ class CacheModel:
         """`is_plain` says that the server neither edited the prompt nor ran it several times."""
         prompt, usage, start = call.prompt, request.usage, request.start
         self._prune(start)
-        positions = self._positions(prompt, call.unaided_end)
+        positions = self._positions(call)
         keyed = self._keyed_points(prompt, positions, received.account)
         hit = max(self.finder.cache.hits(keyed, start), key=lambda p: p.step, default=None)
         hit_at = positions[keyed.index(hit)] if hit else None
         variation = self._variation(prompt)
+        known = [at for at in positions if prompt.blocks[at].key in self._sizes]
         sizes = self._measure(prompt, positions, usage, hit_at, is_plain)
         ttl_s = ANTHROPIC.rules.written_ttl_s(usage, ran_server_tool=True) or TTL_1H
         if usage.cache_write_short and prompt.last_marker is not None and ttl_s < TTL_1H:
@@ -118,6 +128,8 @@ class CacheModel:
 
         steady_end = prompt.head_end if prompt.earlier_end is None else prompt.earlier_end
         steady_tokens = sizes[steady_end].tokens if variation and steady_end is not None else 0
+        if steady_tokens < LEAST_LEAK_TOKENS + (sizes[known[-1]].tokens if known else 0):
+            variation, steady_tokens = "", 0  # too little follows it to matter
         begun_s = round(received.begun_at - start, 2)
         path = PromptPath(points, begun_s, prompt.is_opening, variation, steady_tokens)
         expected_tokens = 0 if hit_at is None else sizes[hit_at].tokens
@@ -126,6 +138,7 @@ class CacheModel:
             marked=marked,
             unaided_tokens=0 if call.unaided_end is None else sizes[call.unaided_end].most,
             as_written=usage,
+            known_tokens=min(usage.cache_read, expected_tokens),
             is_foreign=usage.cache_read > expected_tokens + LEAST_LEAK_TOKENS,
         )
         if reading.path:
@@ -143,12 +156,16 @@ class CacheModel:
         for point in marked:
             self.finder.cache.write(point.key, point.ttl_s, start, start)
 
-    def _positions(self, prompt: Prompt, unaided_end: int | None) -> list[int]:
+    def _positions(self, call: Call) -> list[int]:
         """The points that this request, or one in another process, may write or read."""
+        prompt, unaided_end, order = call.prompt, call.unaided_end, _tool_order(call)
         blocks, last = prompt.blocks, len(prompt.blocks) - 1
         back = range(last, -1, -1)
         known = next((at for at in back if blocks[at].key in self._sizes), None)
         cached = [at for at in back if blocks[at].key in self._unbeaten.entries][:2]
+        if call.repair:
+            entries = self._as_written.entries
+            cached += [at for at in back if hash((blocks[at].key, order)) in entries][:2]
         head = [at for at in range((prompt.head_end or 0) + 1) if at <= last]
         tools = [at for at in head if blocks[at].section == Section.TOOLS]
         new = range(len(head), last)[-2:] if prompt.is_opening or known is None else [last - 1]
@@ -214,13 +231,12 @@ class CacheModel:
         begun_s: float,
         expected_tokens: int,
     ) -> None:
-        prompt, usage, start = call.prompt, request.usage, request.start
-        order = call.repair and call.repair.edit and call.repair.edit.tool_order
-        path = []
+        prompt, usage, start = call.prompt, request.usage, call.asked_at
+        order, path = _tool_order(call), []
         for position, size in sizes.items():
             block, ttl_s = prompt.blocks[position], prompt.written_markers.get(position, 0)
             tokens = min(size.most, round(ESTIMATE_MARGIN * size.tokens))
-            path.append(Point(hash((block.key, order or ())), tokens, block.step, 0, ttl_s))
+            path.append(Point(hash((block.key, order)), tokens, block.step, 0, ttl_s))
         hit = max(self._as_written.hits(path, start), key=lambda p: p.step, default=None)
         plain = self._as_written.serve(path, start, start + begun_s, prompt.least_tokens)
         if reading.is_foreign:  # whoever wrote that would have done so without warmline too
@@ -269,6 +285,12 @@ class CacheModel:
         self._prune_at = max(LEAST_TO_PRUNE, 2 * len(self._unbeaten.entries))
 
 
+def _tool_order(call: Call) -> tuple[int, ...]:
+    """As it was written, a request has other prefixes for each order of its tools."""
+    edit = call.repair.edit if call.repair else None
+    return edit.tool_order if edit and edit.tool_order else ()
+
+
 def _interpolate(sizes: list[tuple[int, Size]]) -> None:
     """Estimate the tokens between measured points from their bytes. The last point is measured."""
     exact = [index for index, (_, size) in enumerate(sizes) if size.is_exact]
@@ -293,10 +315,8 @@ def _near_miss(shape: Shape, texts: list[str], prompt: Prompt) -> str:
     if changes := diff(before, after):
         return changes[0].what
     for number, old, new in differing[:1]:
-        later = prompt.system_texts[number - 1 :]
-        if not prompt.is_opening or sum(map(len, later)) > SHORT_BLOCK_CHARACTERS:
-            offset = len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are texts)
-            return f"system block {number} varies from character {offset + 1:,}"
+        offset = len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are texts)
+        return f"system block {number} varies from character {offset + 1:,}"
     return ""
 
 

@@ -65,6 +65,7 @@ class Call:
         self._betas = ",".join(value for name, value in headers if name == "anthropic-beta")
         self._version = named.get("x-stainless-package-version", "")  # every Anthropic SDK sends it
         self.repair: Repair | None = None
+        self.asked_at = start  # a repair can put off its start
         # These are the worker's.
         self.has_begun = False  # stays false if it is shed, or its body is no Messages request
         self.touched: list[int] = []  # the keys of the prefixes that it renews if it succeeds

@@ -2,6 +2,7 @@
 
 from hashlib import blake2b
 from math import inf
+from zlib import crc32
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from warmline.sdk.faults import log
 from warmline.sdk.prompts import MarkedPrefix
 from warmline.sdk.replies import Reply
 from warmline.store import api_traffic, ledger
-from warmline.store.ledger import LoggedDecision
+from warmline.store.ledger import LoggedDecision, TtlGain
 from warmline.store.settings import Settings
 from warmline.store.threads import forget_thread
 from warmline.wording.decisions import why
@@ -95,6 +96,19 @@ class Lapsed(Struct, frozen=True):
         work.charge_return(self.back, self.later, self.lost_tokens, self.ttl_s)
 
 
+class Repaired(Struct, frozen=True):
+    """What repair gained on one request, apart from what beats are credited with."""
+
+    project: str
+    time: float
+    usd: float
+
+    def record(self, work: Transaction) -> None:
+        session = f"repair-{crc32(f'{work.owner.id} {self.project}'.encode()):08x}"
+        gain = TtlGain(session, self.project, self.time, self.usd, work.owner.id)
+        ledger.add_ttl_gain(work.db, gain)
+
+
 def tool_call_key(account: str, call_id: str) -> str:
     """A digest that is the same in every process."""
     return blake2b(ascii((account, call_id)).encode(), digest_size=12).hexdigest()
@@ -117,6 +131,7 @@ class Handover(Struct, frozen=True):
     unaided_tokens: float
     own_thread: tuple[str, str] | None  # this process's thread that the request also continues
     line: Line | None  # the line that the request is now on
+    is_repairs_read: bool  # repair is credited with its read, of which beats may now take a part
 
     def record(self, work: Transaction) -> None:
         """End the other process's gap. Call this before the request's own `record_request`."""
@@ -139,6 +154,8 @@ class Handover(Struct, frozen=True):
         thread = work.record_request(
             request, write_ttl_s=self.write_ttl_s, unaided_tokens=unaided_tokens
         )
+        if self.is_repairs_read and (ending := thread.last_ending) and ending.saved_usd:
+            Repaired(self.request.project, request.start, -ending.saved_usd).record(work)
         review(work, work.apply(thread, Halted(Reason.CLOSED, EndCause.MOVED)))
 
 

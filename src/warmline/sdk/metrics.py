@@ -44,6 +44,7 @@ FIGURES = (
     Figure("lost_beats", "Beats that got no answer.", "lost_beats"),
     Figure("spent_dollars", "What beats cost, API-equivalent.", "spent_usd"),
     Figure("saved_dollars", "What beats saved before their cost.", "saved_usd"),
+    Figure("repair_dollars", "What repair saved.", "repair_usd"),
 )
 
 

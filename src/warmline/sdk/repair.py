@@ -27,6 +27,7 @@ LEAST_HELD_BYTES = 8000
 # A part that has not been sent again counts against writing more and more, until this age.
 PATIENCE_S = 120
 REMEMBERED_WRITES = 200
+FAINT_HOPE = 0.4  # enough for one or two writes
 # A program's own choice of an hour stands until it has been watched for this long.
 WATCHING_S = 900
 # After this many refusals that a repair has caused, a program's requests go as they are written.
@@ -95,14 +96,15 @@ class Reuse(Struct):
         self.young.append(now)
         self.young_sum += now
 
-    def pays(self, now: float, is_hopeful: bool) -> bool:
+    def pays(self, now: float, hope: float) -> bool:
+        """`hope` counts as that many reuses, which decides until there is a record."""
         while self.young and self.young[0] < now - PATIENCE_S:
             self.young_sum -= self.young.popleft()
             self.offered += 1
         if self.offered > max(REMEMBERED_WRITES, 30 * len(self.young)):
             self.offered, self.reused = self.offered / 2, self.reused / 2
         offered = self.offered + (len(self.young) * now - self.young_sum) / PATIENCE_S
-        return self.reused + is_hopeful > BREAK_EVEN_SHARE * (max(offered, self.reused) + 1)
+        return self.reused + hope > BREAK_EVEN_SHARE * (max(offered, self.reused) + 1)
 
 
 class Program(Struct):
@@ -315,10 +317,8 @@ class _Placing:
         if self._known > end:
             parts[self._known] = Part.REPEAT
         for at, part in sorted(parts.items()):
-            # Few programs send a first question again, unless they have marked it themselves.
-            is_hopeful = part not in (Part.CONTEXT, Part.QUESTION) or at <= own_end
             reuse = self._program.reuses[part]
-            if reuse.pays(self._now, is_hopeful and not (is_forced and part is Part.QUESTION)):
+            if reuse.pays(self._now, self._hope(part, at <= own_end, is_forced)):
                 end = at
             reuse.offer(self._now)
             key = prompt.tenant, prompt.blocks[at].key
@@ -326,6 +326,14 @@ class _Placing:
             sent.waiting = reuse
         self._program.written_bytes += max(0, self._size(end) - self._size(self._known))
         return end if end >= 0 else None
+
+    def _hope(self, part: Part, is_marked: bool, is_forced: bool) -> float:
+        """Few programs send a first question again. Those that mark it and offer tools may."""
+        if part not in (Part.CONTEXT, Part.QUESTION):
+            return 1
+        if not is_marked or part is Part.CONTEXT:
+            return is_marked
+        return 0 if is_forced else 1 if len(self._program.tool_names) > 1 else FAINT_HOPE
 
     def _prefers_hour(self) -> bool:
         program = self._program

@@ -38,6 +38,7 @@ from warmline.sdk.entries import (
     Handover,
     Lapsed,
     Renamed,
+    Repaired,
     Requested,
     ToolCalled,
     find_lost_prefix,
@@ -230,6 +231,12 @@ class Traffic:
             )
             if is_fixable and self._leaked_usd[slip.cause] >= LEAK_WARNING_USD:
                 warn_of_leak(slip.cause)
+        if (
+            call.repair
+            and price.is_known
+            and (usd := reading.repair_usd(request, price, call.ttl_s))
+        ):
+            self.entries.append(Repaired(request.project, request.start, usd))
         if reading.lapse and reading.lapse[1] > 0 and not call.repair:
             self.entries.append(Lapsed(reading.lapse[0], request, reading.lapse[1], call.ttl_s))
         self.on_request(request, waste_usd if price.is_known else 0, False)
@@ -292,7 +299,16 @@ class Traffic:
         if not (call_id and call.prompt.prefix) or (turn and call_id in turn.keys):
             return ""
         own, key = (line.session, line.name) if line else None, tool_call_key(account, call_id)
-        entry = Handover(key, request, call.ttl_s, reading.unaided_tokens, own, line)
+        is_repairs_read = reading.as_written.cache_read < request.usage.cache_read / 2
+        entry = Handover(
+            key,
+            request,
+            call.ttl_s,
+            reading.unaided_tokens,
+            own,
+            line,
+            bool(call.repair) and is_repairs_read,
+        )
         if line:
             self.registry.enter(line, entry)
         else:

@@ -53,6 +53,7 @@ class ApiTotals(Struct, frozen=True, kw_only=True):
     lost_beats: int
     spent_usd: float
     saved_usd: float
+    repair_usd: float
     collapses: dict[str, int]  # by cause
     stops: dict[str, int]  # by reason
 
@@ -78,6 +79,7 @@ def api_totals(db: Connection, now: float, owner: str = EVERY_OWNER, since: floa
         lost_beats=lost_beats,
         spent_usd=money.spent_usd,
         saved_usd=money.saved_usd,
+        repair_usd=money.repair_usd,
         collapses=dict(db.execute(collapses, (owner,))),
         stops=dict(db.execute(stops, (owner,))),
     )

@@ -49,6 +49,7 @@ class TtlGain(Struct, frozen=True):
     project: str
     time: Time
     usd: float
+    owner: str = ""  # set if the gain is that of a process's repairs to API requests
 
 
 class Totals(Struct, frozen=True):
@@ -57,10 +58,11 @@ class Totals(Struct, frozen=True):
     beats: int = 0
     spent_usd: float = 0  # on beats and compactions
     saved_usd: float = 0
-    net_usd: float = 0  # `saved_usd` and `ttl_usd`, less `spent_usd`
+    net_usd: float = 0  # `saved_usd`, `ttl_usd` and `repair_usd`, less `spent_usd`
     unpriced_beats: int = 0
     ttl_usd: float = 0  # gained, or lost, by the TTLs that warmline chose
     compactions: int = 0
+    repair_usd: float = 0  # gained, or lost, by repairs to API requests
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(*map(add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
@@ -259,14 +261,16 @@ def totals_sql(usd: Callable[[str], str]) -> dict[str, str]:
 
     `usd` gives the sum of one kind.
     """
+    gained = " + ".join(map(usd, ("return", "ttl_gain", "repair")))
     return {
         "beats": count_sql("beat"),
         "spent_usd": f"{usd('beat')} + {usd('compaction')}",
         "saved_usd": usd("return"),
-        "net_usd": f"{usd('return')} + {usd('ttl_gain')} - {usd('beat')} - {usd('compaction')}",
+        "net_usd": f"{gained} - {usd('beat')} - {usd('compaction')}",
         "unpriced_beats": "count(*) FILTER (WHERE usd IS NULL AND kind = 'beat')",
         "ttl_usd": usd("ttl_gain"),
         "compactions": count_sql("compaction"),
+        "repair_usd": usd("repair"),
     }
 
 
@@ -297,8 +301,8 @@ def totals_by(
         FROM beats WHERE {SENT} AND {where}
         UNION ALL SELECT time, session, thread, (SELECT project {of_gap}), (SELECT owner {of_gap}),
             'return', saved_usd FROM returns WHERE {where}
-        UNION ALL SELECT time, session, 'main', project, '', 'ttl_gain', usd
-        FROM ttl_gains WHERE {where}"""
+        UNION ALL SELECT time, session, 'main', project, owner,
+            iif(owner = '', 'ttl_gain', 'repair'), usd FROM ttl_gains WHERE {where}"""
     query = f"SELECT {', '.join([*keys, _SUMS])} FROM ({entries})"
     query += " WHERE owner GLOB ?" * bool(owner) + f" GROUP BY {', '.join(keys)}" * bool(keys)
     rows = db.execute(query, (now, *values * 3, *filter(None, [owner])))
@@ -323,9 +327,9 @@ def add_ttl_gain(db: Connection, gain: TtlGain) -> None:
     """
     quarter = gain.time // QUARTER_S * QUARTER_S
     db.execute(
-        "REPLACE INTO ttl_gains SELECT ?, ?, ?, ? + total(usd) FROM ttl_gains"
+        "REPLACE INTO ttl_gains SELECT ?, ?, ?, ? + total(usd), ? FROM ttl_gains"
         " WHERE session = ? AND time = ?",
-        (gain.session, gain.project, quarter, gain.usd, gain.session, quarter),
+        (gain.session, gain.project, quarter, gain.usd, gain.owner, gain.session, quarter),
     )
 
 

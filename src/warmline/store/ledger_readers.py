@@ -67,8 +67,9 @@ class LedgerPeriod:
     def ttl_gains(self) -> list[ledger.TtlGain]:
         """Each session's sum over the whole period, timed at the end of its last quarter hour."""
         query = (
-            f"SELECT session, project, min(?, max(time) + {QUARTER_S}), total(usd) FROM ttl_gains"
-            f" WHERE {self._where} GROUP BY +session HAVING total(usd) != 0 ORDER BY 3"
+            f"SELECT session, project, min(?, max(time) + {QUARTER_S}), total(usd), owner"
+            f" FROM ttl_gains WHERE {self._where} GROUP BY +session HAVING total(usd) != 0"
+            " ORDER BY 3"
         )
         return ledger.records(ledger.TtlGain, self._db.execute(query, (self._now, *self._values)))
 

@@ -255,6 +255,9 @@ _WHOLE_COLLAPSES = """
         "read_tokens": 0, "gap_s": 0, "ttl_s": null}';
     """
 
+# A gain that has an owner is that of a repair, by the library or the proxy.
+_REPAIRS = "ALTER TABLE ttl_gains ADD COLUMN owner TEXT NOT NULL DEFAULT '';"
+
 
 MIGRATIONS: list[str | Callable[[Connection], None]] = [
     _FIRST_TABLES,
@@ -264,4 +267,5 @@ MIGRATIONS: list[str | Callable[[Connection], None]] = [
     _TEAMS,
     _NAMES_AND_LIMITS,
     _WHOLE_COLLAPSES,
+    _REPAIRS,
 ]

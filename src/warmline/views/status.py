@@ -97,11 +97,15 @@ def thread_label(project: str, session: str, thread: str = MAIN, name: str | Non
 
 
 def describe_totals(totals: Totals, units: LimitUnits | None = None) -> Text:
-    if not (totals.beats or totals.compactions or totals.saved_usd or totals.ttl_usd):
+    if not (totals.beats or totals.compactions or totals.net_usd):
         return Text("no beats.")
     unpriced = f" ({totals.unpriced_beats:,} unpriced)" if totals.unpriced_beats else ""
-    by_ttl = f", and the choice of cache lifetime {'saved' if totals.ttl_usd > 0 else 'cost'} "
-    by_ttl = by_ttl + dollars(abs(totals.ttl_usd)) if totals.ttl_usd else ""
+    gains = {"the choice of cache lifetime": totals.ttl_usd, "repair": totals.repair_usd}
+    by_ttl = "".join(
+        f", and {what} {'saved' if usd > 0 else 'cost'} {dollars(abs(usd))}"
+        for what, usd in gains.items()
+        if usd
+    )
     compactions = f" and {count(totals.compactions, 'compaction')}" if totals.compactions else ""
     share = units and share_of_limit(totals.net_usd, units)
     return Text.assemble(
