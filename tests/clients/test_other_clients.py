@@ -404,4 +404,4 @@ def test_only_a_cache_that_is_known_to_lag_is_suspected_of_it(model, suspects):
 def test_misses_that_leave_only_the_provider_are_set_beside_the_usual_rate():
     sizes = range(20_000, 220_000, 1000)
     pi_loop(*((n, 0 if n % 50_000 == 0 else n - 1000, "tool") for n in sizes), model="gpt-5.5")
-    assert "miss 2.0% of the time here, and 2.7% in public" in audited()["causes"][0]["fix"]
+    assert "OpenAI misses 2.0% of quick requests here, and 2.7%" in audited()["causes"][0]["fix"]

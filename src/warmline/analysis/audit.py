@@ -447,7 +447,8 @@ def _beside_others(waste: Waste, digests: list[Digest], collapses: list[Collapse
     quick = (c for c in collapses if c.cause is waste.cause and c.gap_s <= SHORT_PAUSE_S)
     # The usual rate counts a miss where over a fifth is lost.
     misses = sum(is_same(each) and 4 * each.lost_tokens > each.read_tokens for each in quick)
-    return replace(waste, fix=providers_misses(misses / requests, maker.usual_miss_share))
+    share = misses / requests
+    return replace(waste, fix=providers_misses(maker.title, share, maker.usual_miss_share))
 
 
 def _long_gaps(digests: list[Digest], beats: Beats) -> LongGaps:

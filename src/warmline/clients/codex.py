@@ -256,31 +256,31 @@ class Rollout(RowLog[CodexRow]):
         """These rows repeat. One stands for a request only if the thread's total has moved."""
         total = _total_tokens(info.total_token_usage)
         if info.last_token_usage and (not total or total != self.total_tokens):
-            self._add_request(info.last_token_usage, self.model, "", total, seconds(moment))
+            self._add_request(info.last_token_usage, self.model, "", total, moment)
         self.total_tokens = total
 
     def _add_record(self, record: Payload, moment: datetime | None) -> None:
         if record.usage and record.thread_id in (None, self.thread_id or record.thread_id):
             self.has_records = True
             model, total = record.model or self.model, _total_tokens(record.thread_token_usage)
-            self._add_request(record.usage, model, f"{record.response_id} ", total, seconds(moment))
+            self._add_request(record.usage, model, f"{record.response_id} ", total, moment)
 
     def _add_request(
-        self, counts: CodexCounts, model: str, response: str, total: int, at: float
+        self, counts: CodexCounts, model: str, response: str, total: int, moment: datetime | None
     ) -> None:
-        name = f"{total or at} {counts.input_tokens}"
+        name = f"{total or seconds(moment)} {counts.input_tokens}"
         if not counts.input_tokens:
             return
         # A record that has no total is known by its response's id.
         mark = name if total or response in ("", "None ") else f"{response}{counts.input_tokens}"
         is_repeat = mark in self.counted
         self.counted.add(mark)
-        if is_repeat or self._is_parents(at):
+        if is_repeat or (self.replayed_at is not None and self._is_parents(seconds(moment))):
             ended_at = self.requests[-1].end if self.requests else self.replayed_at or 0
             if self.reply and self.reply.end <= ended_at:
                 self.reply = None  # its rows were repeated too
             return
-        request, self.reply = self.reply or self._begin_reply(at), None
+        request, self.reply = self.reply or self._begin_reply(seconds(moment)), None
         request.model = f"{model}-{self.tier}" if self.tier in ("flex", "ultrafast") else model
         request.usage, request.provider = counts.usage(), _provider(model)
         request.version, request.project = self.version, self.project

@@ -50,6 +50,7 @@ def _gemini_rates(name: str, prompt_tokens: int, at: float) -> Rates | None:
 
 GOOGLE = Provider(
     name="google",
+    title="Google",
     # Reads are seen to advance about 8,000 tokens at a time, and some requests late.
     rules=replace(UNPROMISED, reports_writes=False, lag_tokens=12_000),
     usual_miss_share=94 / 570,
@@ -72,6 +73,7 @@ def listed_rates(name: str, prompt_tokens: int, at: float) -> Rates | None:
 
 OPENAI = Provider(
     name="openai",
+    title="OpenAI",
     # For ChatGPT sign-ins, nothing says that a read renews the cache, and no write is reported.
     rules=CacheRules(
         lifetimes_s=(1800,), is_lifetime_certain=False, read_renews=False, reports_writes=False

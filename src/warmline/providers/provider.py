@@ -12,6 +12,7 @@ Rates = tuple[float, float, float, float, float]
 
 class Provider(Struct, frozen=True, kw_only=True):
     name: str
+    title: str = ""  # as people write it
     rules: CacheRules
     # Maps a model id to its canonical name. Ids with the same name share a cache and a price.
     cache_name: Callable[[str], str] = str

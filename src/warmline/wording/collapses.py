@@ -171,10 +171,10 @@ def fix_for(cause: Cause | LeakKind, suspect: Suspect | None, client: str) -> st
     return _FOR_SUSPECT[suspect] if suspect else _FOR_CAUSE[cause]
 
 
-def providers_misses(share: float, usual_share: float) -> str:
+def providers_misses(provider: str, share: float, usual_share: float) -> str:
     return (
-        f"{ONLY_THE_PROVIDER} Quick requests miss {share:.1%} of the time here, and "
-        f"{usual_share:.1%} in public sessions with this provider."
+        f"{ONLY_THE_PROVIDER} {provider} misses {share:.1%} of quick requests here, and "
+        f"{usual_share:.1%} in public sessions."
     )
 
 
