@@ -189,19 +189,19 @@ def _turn_before(requests: list[Request], thread: list[int], place: int) -> list
 def _prompt_misses(
     requests: list[Request], thread: list[int], found: dict[int, Shortfall]
 ) -> PromptMisses | None:
-    """The counts, if they are telling, of the requests that came soon with no change of model."""
-    counts = [0, 0, 0, 0]
-    for index in thread if len(found) >= LEAST_MISSED_PROMPTS else ():
-        request = requests[index]
-        if request.previous is None or request.events & Preceding.COMPACTION:
-            continue
-        previous = requests[request.previous]
-        is_soon = request.start - previous.start <= SHORT_PAUSE_S
-        if is_soon and request.model == previous.model and request.effort == previous.effort:
-            place = 0 if request.events & Preceding.PROMPT else 2
-            counts[place] += index in found
-            counts[place + 1] += 1
-    misses = PromptMisses(*counts)
+    """The counts, if they are telling. A prompt counts if nothing else would explain its miss."""
+    steps = [index for index in thread if not requests[index].events & Preceding.PROMPT]
+    if len(found) < LEAST_MISSED_PROMPTS or not steps:
+        return None
+    prompts = [
+        index
+        for index in set(thread).difference(steps)
+        if (before := (request := requests[index]).previous) is not None
+        and request.start - (previous := requests[before]).start <= SHORT_PAUSE_S
+        and (request.model, request.effort) == (previous.model, previous.effort)
+    ]
+    missed_prompts, missed_steps = (len(found.keys() & some) for some in (prompts, steps))
+    misses = PromptMisses(missed_prompts, len(prompts), missed_steps, len(steps))
     return misses if misses.is_telling else None
 
 
