@@ -47,7 +47,7 @@ def time_backtests(bench, root):
 def live_through_a_year():
     """Leaves the habits and the ledger that the year would have. Returns its number of beats."""
     history = PricedHistory(busy_person(8, YEAR_OF_REQUESTS, 300), Settings({}), Question())
-    trial = Simulation(history, history.world)
+    trial = Simulation(history, history.assumed)
     start_habits_from(trial.replay.habits)
     beats = [
         Beat(

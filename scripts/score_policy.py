@@ -12,8 +12,8 @@ from collections import defaultdict
 import numpy as np
 from fit_prior import fit, read_people, sample
 
-from warmline.analysis.backtest import backtest
-from warmline.analysis.simulation import PricedHistory, Question, Simulation
+from warmline.analysis.backtest import ReferenceHistory, backtest
+from warmline.analysis.simulation import Question, Simulation
 from warmline.core.simulation.scoring import optimum, score
 from warmline.providers.anthropic.rules import TTL_1H, TTL_5M, TTL_NAMES
 from warmline.store.settings import Settings
@@ -77,8 +77,8 @@ def hindsight(people, ttl_s):
     shares = []
     for model in MODELS:
         question = Question(ttl_s=ttl_s, price_as=model)
-        histories = [PricedHistory(rows, Settings({}), question) for rows in people.values()]
-        stakes = [each for one in histories for each in Simulation(one, one.world).stakes]
+        histories = [ReferenceHistory(rows, Settings({}), question) for rows in people.values()]
+        stakes = [each for one in histories for each in Simulation(one, one.assumed).stakes]
         stakes = [each for each in stakes if each.gap.length_s > FIXED_PERIOD_S[ttl_s]]
         sizes = np.array([each.gap.request.prefix_tokens for each in stakes])
         net_usd = np.array([capped_nets(each, FIXED_PERIOD_S[ttl_s]) for each in stakes])

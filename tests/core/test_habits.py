@@ -25,7 +25,7 @@ from warmline.core.policy import Situation, decide
 from warmline.core.reasons import Reason
 from warmline.core.simulation.gaps import main_gaps
 from warmline.core.simulation.replay import Replay
-from warmline.core.simulation.scoring import World
+from warmline.core.simulation.scoring import Assumptions
 from warmline.providers.registry import PriceBook
 
 PRICE = PriceBook().price(MODEL)
@@ -33,7 +33,7 @@ PRICE = PriceBook().price(MODEL)
 
 def learned(rows, renewals=None):
     return (
-        Replay(World(), Limits(), lambda _: PRICE)
+        Replay(Assumptions(), Limits(), lambda _: PRICE)
         .run(main_gaps(rows, lambda _: PRICE, renewals or {}))
         .habits
     )

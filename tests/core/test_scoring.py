@@ -8,12 +8,15 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.people import HOUR, MIDNIGHT, MODEL, busy_person, outcome, replayed, row, session
+from warmline.analysis.backtest import ReferenceHistory
+from warmline.analysis.simulation import Question
 from warmline.core.limits import Limits
 from warmline.core.request import Trigger
 from warmline.core.simulation.gaps import main_gaps
 from warmline.core.simulation.replay import Replay
-from warmline.core.simulation.scoring import World, optimum, score, stake
+from warmline.core.simulation.scoring import Assumptions, optimum, score, stake
 from warmline.providers.registry import PriceBook
+from warmline.store.settings import Settings
 
 PRICE = PriceBook().price(MODEL)
 BEAT_USD = (150_000 * 0.05 + 100) * 4e-6
@@ -22,12 +25,12 @@ MODELS = st.sampled_from(["claude-opus-5", MODEL, "claude-fable-5-2"])
 TTLS = st.sampled_from([300, HOUR])
 
 
-def first_stake(rows, **world):
-    return stake(main_gaps(rows, lambda _: PRICE, {})[0], World(**world))
+def first_stake(rows, **assumed):
+    return stake(main_gaps(rows, lambda _: PRICE, {})[0], Assumptions(**assumed))
 
 
-def net_usd(rows, *after_s, tidy=False, **world):
-    return score(first_stake(rows, **world), [MIDNIGHT + s for s in after_s], tidy=tidy).net_usd
+def net_usd(rows, *after_s, tidy=False, **assumed):
+    return score(first_stake(rows, **assumed), [MIDNIGHT + s for s in after_s], tidy=tidy).net_usd
 
 
 def test_the_prize_is_won_by_a_return_within_one_ttl_of_the_last_beat():
@@ -39,10 +42,10 @@ def test_a_return_inside_the_ttl_wins_nothing_and_ends_the_beats():
     assert net_usd(session("s", MIDNIGHT, 3500), 3000, 6000) == pytest.approx(-BEAT_USD)
 
 
-@pytest.mark.parametrize(("is_reference", "latest_s"), [(True, 3540), (False, 3560)])
-def test_a_beat_too_close_to_expiry_pays_for_a_write(is_reference, latest_s):
+@pytest.mark.parametrize(("is_ideal", "latest_s"), [(True, 3540), (False, 3560)])
+def test_a_beat_too_close_to_expiry_pays_for_a_write(is_ideal, latest_s):
     rows = session("s", MIDNIGHT)
-    in_time, late = (net_usd(rows, latest_s + s, is_reference=is_reference) for s in (0, 1))
+    in_time, late = (net_usd(rows, latest_s + s, has_ideal_beats=is_ideal) for s in (0, 1))
     assert (in_time, late) == pytest.approx((-BEAT_USD, -150_000 * 2 * 4e-6))
 
 
@@ -72,7 +75,8 @@ def test_nothing_is_sent_after_the_present():
 def test_a_logged_hit_past_the_ttl_needed_no_beat_except_under_the_reference_rules():
     rows = [row("s", MIDNIGHT), row("s", MIDNIGHT + 5000)]
     assert first_stake(rows).prize_usd == 0
-    assert first_stake(rows, is_reference=True).prize_usd == pytest.approx(PRIZE_USD)
+    reference = ReferenceHistory(rows, Settings({}), Question(ttl_s=HOUR, price_as=MODEL))
+    assert stake(reference.gaps[0], reference.assumed).prize_usd == pytest.approx(PRIZE_USD)
 
 
 def test_the_optimum_sends_the_fewest_beats_or_none():
@@ -134,11 +138,11 @@ def test_a_gap_with_no_known_end_is_played_like_any_other(rows, ttl_s, model):
 
 @given(histories(), TTLS, MODELS)
 def test_no_gap_s_beats_cost_more_than_its_rewrite(rows, ttl_s, model):
-    price, world = PriceBook().price(model), World(ttl_s=ttl_s)
+    price, assumed = PriceBook().price(model), Assumptions(ttl_s=ttl_s)
     for played in (
-        Replay(world, Limits(), lambda _: PRICE).run(main_gaps(rows, lambda _: price, {})).played
+        Replay(assumed, Limits(), lambda _: PRICE).run(main_gaps(rows, lambda _: price, {})).played
     ):
-        cost_usd = score(stake(played.gap, world), played.beat_times).cost_usd
+        cost_usd = score(stake(played.gap, assumed), played.beat_times).cost_usd
         assert cost_usd <= price.rewrite_usd(played.gap.request.prefix_tokens, ttl_s)
 
 
@@ -147,7 +151,7 @@ def test_no_beat_is_late_or_goes_to_a_thread_that_has_moved(ttl_s):
     gaps = main_gaps(busy_person(2, 3000), lambda _: PRICE, {})
     beaten = [
         each
-        for each in Replay(World(ttl_s=ttl_s), Limits(), lambda _: PRICE).run(gaps).played
+        for each in Replay(Assumptions(ttl_s=ttl_s), Limits(), lambda _: PRICE).run(gaps).played
         if each.beat_times
     ]
     assert len(beaten) > 20

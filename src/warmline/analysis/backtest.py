@@ -1,6 +1,7 @@
-"""What each policy, and each TTL, would have done to one person's bill."""
+"""What warmline, other published keepalives, and each TTL would have done to a bill."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import fmean
 
 from msgspec import Struct
@@ -9,20 +10,97 @@ from msgspec.structs import replace
 from warmline.analysis.api_backtest import ApiForecast
 from warmline.analysis.setups import Comparison, PresentSetup, Recommendation, Setup, choose
 from warmline.analysis.simulation import (
-    Headline,
-    PolicyResult,
     PricedHistory,
     Question,
+    Schedule,
     Simulation,
     compare,
+    half_range,
+    nets_usd,
+    schedule_of,
 )
-from warmline.clients.claude_code.behaviour import CLIENT
-from warmline.core.simulation.gaps import TraceRow
+from warmline.clients.claude_code.behaviour import CLIENT, IDLE_COMPACTION
+from warmline.core.limits import Limits
+from warmline.core.request import Wait
+from warmline.core.savings import USUAL_HEAD_TOKENS
+from warmline.core.simulation.gaps import Gap, TraceRow
 from warmline.core.simulation.replay import Replay
-from warmline.core.timing import Time
+from warmline.core.simulation.scoring import Stake, optimum
+from warmline.core.timing import DAY_S, Time
+from warmline.providers.anthropic.rules import TTL_1H
 from warmline.providers.registry import rules_of
 from warmline.store.settings import Settings
 from warmline.wording.quantities import duration
+
+
+class FixedPolicy(Struct, frozen=True):
+    name: str
+    description: str
+    beats: int
+    # For a lifetime of minutes and for one of an hour or so. With None, the policy is off there.
+    periods_s: tuple[float | None, float | None]
+    applies: Callable[[Stake], bool]
+
+    def period_s(self, ttl_s: int) -> float | None:
+        """The longest period that fits in the lifetime, if it uses at least half of that."""
+        return next((each for each in self.periods_s if each and ttl_s / 2 < each < ttl_s), None)
+
+    def beat_times(self, stake: Stake) -> list[float]:
+        period_s = self.period_s(stake.ttl_s)
+        if period_s is None or period_s >= stake.gap.length_s or not self.applies(stake):
+            return []
+        return [stake.gap.request.start + period_s * (beat + 1) for beat in range(self.beats)]
+
+
+def _between_turns(stake: Stake) -> bool:
+    return stake.gap.request.waits_on is Wait.USER
+
+
+def _is_large(stake: Stake) -> bool:
+    return stake.gap.request.prefix_tokens >= 20_000
+
+
+def _gains_five_cents(stake: Stake) -> bool:
+    chance = 0.15 if _between_turns(stake) else 1
+    return chance * stake.write_usd - stake.beat_usd >= 0.05
+
+
+FIXED_POLICIES = (
+    FixedPolicy("two_beats", "2 beats", 2, (280, 3300), _is_large),
+    FixedPolicy("fixed_chance", "5 beats on fixed odds", 5, (270, 3240), _gains_five_cents),
+    FixedPolicy(
+        "pai",
+        "6 beats, 50 minutes apart",
+        6,
+        (None, 3000),
+        lambda stake: _between_turns(stake) and _is_large(stake),
+    ),
+    FixedPolicy("robot_council", "8 beats, 55 minutes apart", 8, (None, 3300), _between_turns),
+)
+
+
+class PolicyResult(Struct, frozen=True, kw_only=True):
+    """One policy's result, with finished sessions left open. The interval is 90%."""
+
+    policy: str
+    description: str
+    beats: int
+    spent_usd: float
+    net_usd: float
+    low_usd: float
+    high_usd: float
+    share_of_bill: float
+    tidy_net_usd: float  # if each finished session was closed when the next one started
+
+
+class Headline(Struct, frozen=True, kw_only=True):
+    net_usd: float
+    low_usd: float
+    high_usd: float
+    share_of_bill: float
+    beats: int
+    days: int
+    unscored_beats: int = 0  # in gaps with no known end
 
 
 class TtlBill(Struct, frozen=True):
@@ -73,6 +151,42 @@ class Backtest(Struct, kw_only=True, omit_defaults=True):
     repair_usd: float | None = None  # the most that repair would save on API traffic
 
 
+class ReferenceHistory(PricedHistory):
+    """A history under fixed rules, so that the results of different people compare.
+
+    The rules ignore the user's settings, forks and subagents, and all that the log shows of how the
+    cache behaved. Every prompt counts as wholly cached.
+    """
+
+    unplayed_usd = 0
+
+    def __init__(self, rows: Sequence[TraceRow], settings: Settings, question: Question) -> None:
+        super().__init__(list(map(_as_reference_row, rows)), settings, question)
+        self.limits = self.default_limits = Limits()
+        # With a fixed TTL, the stop rule is scored alone.
+        self.assumed = replace(
+            self.assumed,
+            head_tokens=USUAL_HEAD_TOKENS,
+            has_ideal_beats=True,
+            own_ttl_s=TTL_1H,
+            counts_collapses=question.chooses_ttls,
+            idle_compaction=IDLE_COMPACTION if question.chooses_ttls else None,
+        )
+
+    def gaps_of(self, rows: Sequence[TraceRow]) -> list[Gap]:
+        for gap in (gaps := super().gaps_of(rows)):
+            gap.finding, gap.is_broken, gap.has_outlived = None, False, False
+            gap.may_change_ttl = True
+        return gaps
+
+
+def _as_reference_row(row: TraceRow) -> TraceRow:
+    request = row.request
+    size = request.prefix_tokens if request.passes else request.usage.prompt_tokens
+    request = replace(request, context_tokens=size, fast=False, project="", is_headless=False)
+    return replace(row, request=request, parent=None)
+
+
 def backtest(
     rows: Sequence[TraceRow],
     settings: Settings,
@@ -81,18 +195,19 @@ def backtest(
     comparison: Comparison | None = None,
 ) -> Backtest:
     """Set-ups are compared on these rows, unless a `comparison` or a TTL is given."""
-    history = PricedHistory(rows, settings, question)
-    simulation = Simulation(history, history.world, question.chooses_ttls)
-    gaps, evidence = history.gaps, history.world.evidence
-    top = simulation.headline()
-    compacts = bool(history.world.idle_compaction) and any(not g.request.expectation for g in gaps)
+    history = (ReferenceHistory if question.is_reference else PricedHistory)(
+        rows, settings, question
+    )
+    simulation = Simulation(history, history.assumed, question.chooses_ttls)
+    gaps, evidence = history.gaps, history.assumed.evidence
+    top = _headline(simulation)
+    compacts = bool(history.assumed.idle_compaction) and any(not g.request.is_api for g in gaps)
     if top and not (comparison or question.ttl_s or question.chooses_ttls):
         comparison = compare(history)
     heads = [gap.request.expectation.head_tokens for gap in gaps if gap.request.expectation]
     is_api_only = 0 < len(heads) == len(gaps)
-    # API traffic logs its own heads, except that the reference rules fix them.
-    head_tokens = (
-        fmean(heads) if is_api_only and not question.is_reference else evidence.head_tokens
+    head_tokens = history.assumed.head_tokens or (
+        fmean(heads) if is_api_only else evidence.head_tokens
     )
     ttl = duration(question.ttl_s) if question.ttl_s else None
     return Backtest(
@@ -106,7 +221,7 @@ def backtest(
         assumed=Assumed(evidence.survival, round(head_tokens), compacts),
         bill_usd=simulation.bill_usd,
         headline=top,
-        policies=simulation.outcomes() if top else [],
+        policies=_policies(simulation) if top else [],
         ttls=_session_ttls(simulation) if question.chooses_ttls else _ttl_bills(comparison),
         comparison=comparison,
         auto=_auto_bill(simulation) if top and question.chooses_ttls else None,
@@ -133,6 +248,62 @@ def backtest_trace(
     return replace(result, recommendation=choose(result.comparison, PresentSetup(client=CLIENT)))
 
 
+def _result(
+    simulation: Simulation, policy: str, description: str, schedule: Schedule
+) -> PolicyResult:
+    scores, bill_usd = simulation.scored(schedule), simulation.bill_usd
+    by_session = nets_usd(scores).values()
+    net_usd, margin_usd = sum(by_session), half_range(by_session)
+    return PolicyResult(
+        policy=policy,
+        description=description,
+        beats=sum(each.beats for _, each in scores),
+        spent_usd=sum((each.cost_usd for _, each in scores), 0.0),
+        net_usd=net_usd,
+        low_usd=net_usd - margin_usd,
+        high_usd=net_usd + margin_usd,
+        share_of_bill=net_usd / bill_usd if bill_usd else 0,
+        tidy_net_usd=sum((each.net_usd for _, each in simulation.scored(schedule, tidy=True)), 0.0),
+    )
+
+
+def _policies(simulation: Simulation) -> list[PolicyResult]:
+    history, ttls = simulation.history, {each.ttl_s for each in simulation.stakes}
+    result, schedule = partial(_result, simulation), schedule_of(simulation.replay)
+    own = [result("warmline", "warmline", schedule)]
+    if history.limits != history.default_limits:
+        rule = IDLE_COMPACTION if history.question.compacts_when_idle else None
+        free = Simulation(history, replace(simulation.assumed, idle_compaction=rule))
+        unlimited = schedule_of(free.replayed(history.default_limits))
+        own = [
+            _result(free, "warmline", "warmline, default limits", unlimited),
+            result("your_limits", "warmline, your limits", schedule),
+        ]
+    published = (each for each in FIXED_POLICIES if any(map(each.period_s, ttls)))
+    return [
+        result("none", "no keepalive", lambda each: ()),
+        *own,
+        *(result(each.name, each.description, each.beat_times) for each in published),
+        result("optimum", "the best possible, with hindsight", optimum),
+    ]
+
+
+def _headline(simulation: Simulation) -> Headline | None:
+    gaps, replay = simulation.history.gaps, simulation.replay
+    if not any(gap.price for gap in gaps):
+        return None
+    own = _result(simulation, "warmline", "warmline", schedule_of(replay))
+    return Headline(
+        net_usd=own.net_usd,
+        low_usd=own.low_usd,
+        high_usd=own.high_usd,
+        share_of_bill=own.share_of_bill,
+        beats=own.beats,
+        days=1 + int((gaps[-1].request.start - gaps[0].request.start) // DAY_S),
+        unscored_beats=sum(len(each.beat_times) for each in replay.played) - own.beats,
+    )
+
+
 def _ttl_bills(comparison: Comparison | None) -> list[TtlBill]:
     if comparison is None:
         return []
@@ -144,9 +315,9 @@ def _ttl_bills(comparison: Comparison | None) -> list[TtlBill]:
 
 
 def _auto_bill(auto: Simulation) -> AutoBill:
-    history, world = auto.history, auto.history.world
+    history, assumed = auto.history, auto.history.assumed
     plain_usd = {duration(s): history.on_ttl(s).bill_usd for s in history.offered_ttls}
-    logged_usd = None if world.is_reference else Simulation(history, world).bill_usd
+    logged_usd = None if history.question.is_reference else Simulation(history, assumed).bill_usd
     return AutoBill(auto.bill_with_beats_usd, logged_usd, plain_usd)
 
 

@@ -97,7 +97,7 @@ def learned_habits(history: History, settings: Settings, now: float) -> "Habits 
     if not own:
         return None
     priced = _priced(history, _month(own, now)._replace(until=now), settings)
-    return Simulation(priced, priced.world).replay.habits
+    return Simulation(priced, priced.assumed).replay.habits
 
 
 def _this_machine(settings: Settings) -> PresentSetup:

@@ -6,9 +6,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from warmline.analysis.backtest import AutoBill, Backtest, BeatSent
+from warmline.analysis.backtest import AutoBill, Backtest, BeatSent, Headline, PolicyResult
 from warmline.analysis.setups import Comparison, Recommendation, Setup
-from warmline.analysis.simulation import Headline, PolicyResult
 from warmline.views.recommendation import recommendation, setup_name
 from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.wording.quantities import count, dollars, short_id, tokens

@@ -68,6 +68,8 @@ class Gap(Struct, gc=False):
     is_continued: bool = False  # the return could have used the cache
     is_broken: bool = False  # the server or the log says that the return's prefix had changed
     found: CacheFinding | None = None  # how the return found the cache
+    has_outlived: bool = False  # the return hit after the cache's lifetime, with no beat's help
+    may_change_ttl: bool = True  # false for an endpoint that reports no writes
     next_session_at: float = inf
     age_s: float = inf  # of the cache at a return that could use it: since a request or real beat
     compaction_usd: float = 0  # for one that the log does not hold, and today's client would make
@@ -75,8 +77,13 @@ class Gap(Struct, gc=False):
     def is_left_idle(self, rule: IdleCompaction) -> bool:
         """Whether the client would compact the session in this gap, on its own lifetime."""
         request = self.request
-        is_large = request.prefix_tokens >= rule.least_tokens and not request.expectation
+        is_large = request.prefix_tokens >= rule.least_tokens and not request.is_api
         return is_large and request.waits_on is Wait.USER and self.idle_s > rule.after_s
+
+    @property
+    def can_hit(self) -> bool:
+        """Whether the return would have read a warm cache."""
+        return self.is_continued and not self.is_broken
 
     @property
     def length_s(self) -> float:
@@ -100,6 +107,7 @@ def main_gaps(
         before = latest.get(request.session)
         ttl_s = request.ttl_s or (before.ttl_s if before else None)
         gap = Gap(request, ttl_s, price(row), None, row.is_last_of_run, row.is_cut)
+        gap.may_change_ttl = bool(ttl_s)
         latest[request.session] = gap
         gaps.append(gap)
         if before is None:
@@ -193,7 +201,8 @@ def _return_to(before: Gap, gap: Gap, renewals: Renewals) -> None:
     if before.is_continued:
         renewed_at = _renewed_at(before, request.start, renewals)
         before.age_s = request.start - renewed_at
-        before.found = cache_finding(before.request, request, before.ttl_s, renewed_at)
+        found = before.found = cache_finding(before.request, request, before.ttl_s, renewed_at)
+        before.has_outlived = bool(found and found.hit and found.age_s > found.ttl_s)
 
 
 def _start(row: TraceRow) -> float:

@@ -22,7 +22,7 @@ from warmline.core.policy import Situation, idle_compaction
 from warmline.core.reasons import Reason
 from warmline.core.request import Request
 from warmline.core.simulation.gaps import Gap, first_gaps
-from warmline.core.simulation.scoring import World
+from warmline.core.simulation.scoring import Assumptions
 from warmline.core.thread import Thread
 from warmline.core.timing import DAY_S, QUIET_S
 
@@ -41,21 +41,21 @@ class Replay:
 
     def __init__(
         self,
-        world: World,
+        assumed: Assumptions,
         limits: Limits,
         stand_in: Callable[[Request], Price],
         utc_offset_s: Callable[[float], float] = lambda at: 0,
         prior: Weights = PRIOR,
         chooses_ttls: bool = False,
     ) -> None:
-        self.habits = Habits(own_ttl_s=world.own_ttl_s)
+        self.habits = Habits(own_ttl_s=assumed.own_ttl_s)
         self.ttls: dict[str, int] = {}  # by session, as they are chosen
         self._programs = Habits(of_programs=True)  # as on the live route, these learn nothing
         self._chooses_ttls = chooses_ttls
         if chooses_ttls:
-            world = replace(world, session_ttls=self.ttls)
+            assumed = replace(assumed, session_ttls=self.ttls)
         self.played: list[Played] = []
-        self._world, self._limits, self._prior = world, limits, prior
+        self._assumed, self._limits, self._prior = assumed, limits, prior
         self._stand_in, self._utc_offset_s = stand_in, utc_offset_s
         self._threads: dict[str, Thread] = {}  # by session
         self._timers: list[tuple[float, int, Played]] = []
@@ -70,32 +70,31 @@ class Replay:
         for now, take, gap in sorted(agenda, key=lambda entry: entry[0]):
             self._run_timers(now)
             take(gap, now)
-        self._run_timers(self._world.until)
+        self._run_timers(self._assumed.until)
         return self
 
     def _choose_ttl(self, gap: Gap, now: float) -> None:
         """As on a live route, a model that takes no beat keeps the client's own TTL."""
         request, price = gap.request, gap.price
-        if price and not request.fast and not request.expectation:
+        if price and not request.fast and not request.is_api:
             typical = typical_thread(request, IMAGINED, price)
             choice = self.habits.choose_ttl(typical, self._situation(typical, price, now), now)
-            self.ttls[request.session] = choice.ttl_s or self._world.own_ttl_s
+            self.ttls[request.session] = choice.ttl_s or self._assumed.own_ttl_s
 
     def _open(self, gap: Gap, now: float) -> None:
-        world, request = self._world, gap.request
+        assumed, request = self._assumed, gap.request
         before = self._threads.get(request.session)
         if before and before.beat:
             before = step(before, BeatWithdrawn(before.beat), now)[0]
             del self._reserved_usd[request.session]
-        thread = world.opened(before, gap, gap.price or self._stand_in(request), now)
-        request, known = thread.request, request.expectation
+        thread = assumed.opened(before, gap, gap.price or self._stand_in(request), now)
+        request = thread.request
         is_long = self._limits.interval_s or gap.length_s > QUIET_S
         if before is None or is_long:  # nothing is decided in any other gap
-            thread = world.with_facts(thread, now)
+            thread = assumed.with_facts(thread, now)
         self._threads[request.session] = thread
-        finding = None if world.is_reference else gap.finding
-        if not known:
-            self.habits.observe(request, thread, gap.price, finding, self._prior)
+        if not request.is_api:
+            self.habits.observe(request, thread, gap.price, gap.finding, self._prior)
         if gap.is_last_of_run:
             closed = Halted(Reason.CLOSED)
             self.habits.notice(step(thread, closed, now)[0], closed, now, self._prior)
@@ -133,14 +132,16 @@ class Replay:
                 played.is_over_budget = command.decision.reason is Reason.OVER_BUDGET
             if isinstance(command, SendBeat):
                 reserved[session] = command.beat.budget_usd
-                if command.beat.time - thread.renewed_at <= self._world.latest_beat_s(thread.ttl_s):
+                if command.beat.time - thread.renewed_at <= self._assumed.latest_beat_s(
+                    thread.ttl_s
+                ):
                     self._set_timer(command.beat.time, played)
                 return
             if isinstance(command, WakeAt):
                 self._set_timer(command.at, played)
 
     def _situation(self, thread: Thread, price: Price, now: float) -> Situation:
-        habits = self._programs if thread.request.expectation else self.habits
+        habits = self._programs if thread.request.is_api else self.habits
         return Situation(
             price=price,
             learned=habits.forecast_inputs(thread, self._prior),

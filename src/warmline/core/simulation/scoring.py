@@ -1,6 +1,6 @@
-"""What a schedule of beats would have saved, and the published schedules to compare with."""
+"""What a schedule of beats would have saved on a history's gaps, under given assumptions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 
 from msgspec import Struct
@@ -14,8 +14,8 @@ from warmline.core.habits import IMAGINED
 from warmline.core.limits import Limits
 from warmline.core.machine import step
 from warmline.core.policy import needs_double_beats
-from warmline.core.request import Expectation, Request, Wait
-from warmline.core.savings import USUAL_HEAD_TOKENS, saving_usd
+from warmline.core.request import Expectation, Request
+from warmline.core.savings import saving_usd
 from warmline.core.simulation.gaps import Gap
 from warmline.core.thread import (
     BeatShape,
@@ -31,12 +31,13 @@ from warmline.core.timing import beats_to_last, longest_period_s, slack_s
 _ROUNDING_S = 1e-4
 
 
-class World(Struct, frozen=True, kw_only=True):
-    """The assumptions under which a history is simulated."""
+class Assumptions(Struct, frozen=True, kw_only=True):
+    """What a simulation takes as given, where that can differ from what was logged."""
 
     ttl_s: int | None = None  # in place of each thread's own
     session_ttls: Mapping[str, int] = {}  # the same, for each session
-    is_reference: bool = False  # fixed constants and no logged hits, so that people compare
+    head_tokens: int | None = None  # in place of what is learned of the head, or logged
+    has_ideal_beats: bool = False  # each is a single request, and may not be late at all
     counts_collapses: bool = True  # if not, the bill is that of a cache that only ever expires
     own_ttl_s: int = 0  # the one that the client would use by itself
     compaction_shape: BeatShape | None = None
@@ -45,10 +46,9 @@ class World(Struct, frozen=True, kw_only=True):
     until: float = inf  # the present, where a history runs up to it
 
     def ttl(self, gap: Gap) -> int | None:
-        """A gap's TTL in this world. None for an endpoint that reports no writes."""
-        logged_s = gap.ttl_s
+        """A gap's TTL under these assumptions. None for an endpoint that reports no writes."""
         ttl_s = self.session_ttls.get(gap.request.session) or self.ttl_s
-        return ttl_s if ttl_s and (logged_s or self.is_reference) else logged_s
+        return ttl_s if ttl_s and gap.may_change_ttl else gap.ttl_s
 
     def opened(self, before: Thread | None, gap: Gap, price: Price, now: float) -> Thread:
         """The thread as a gap's request leaves it."""
@@ -62,7 +62,7 @@ class World(Struct, frozen=True, kw_only=True):
         request, chosen_s = thread.request, self.session_ttls.get(thread.session)
         facts = RouteFacts(
             idle_compaction=self.idle_compaction,
-            head_tokens=USUAL_HEAD_TOKENS if self.is_reference else None,
+            head_tokens=self.head_tokens,
             own_ttl_s=self.own_ttl_s,
             ttl_choice=TtlChoice(ttl_s=chosen_s) if chosen_s else None,
             compaction_shape=self.compaction_shape if chosen_s else None,
@@ -70,7 +70,7 @@ class World(Struct, frozen=True, kw_only=True):
         if known := request.expectation:
             facts = _program_facts(request, known)
         thread = step(thread, FactsReported(facts), now)[0]
-        if self.is_reference or not needs_double_beats(thread, Limits()):
+        if self.has_ideal_beats or not needs_double_beats(thread, Limits()):
             return thread
         return step(thread, FactsReported(replace(facts, shape=BeatShape(requests=2))), now)[0]
 
@@ -79,18 +79,16 @@ class World(Struct, frozen=True, kw_only=True):
         return rule is not None and self.ttl(gap) == rule.ttl_s and gap.is_left_idle(rule)
 
     def latest_beat_s(self, ttl_s: int) -> float:
-        """The cache's age past which a beat pays for a write. Reference rules allow no slack."""
-        return longest_period_s(ttl_s) + (0 if self.is_reference else slack_s(ttl_s)) + _ROUNDING_S
-
-    def can_hit(self, gap: Gap) -> bool:
-        """Whether the return would have read a warm cache."""
-        return gap.is_continued and (self.is_reference or not gap.is_broken)
+        """The cache's age past which a beat pays for a write."""
+        return (
+            longest_period_s(ttl_s) + (0 if self.has_ideal_beats else slack_s(ttl_s)) + _ROUNDING_S
+        )
 
     def expiry_usd(self, gap: Gap, price: Price, ttl_s: int) -> float:
         """What the next request loses to expiry with no keepalive."""
-        if gap.idle_s <= ttl_s or not self.can_hit(gap) or self._outlived(gap):
+        if gap.idle_s <= ttl_s or not gap.can_hit or gap.has_outlived:
             return 0
-        known = None if self.is_reference else gap.request.expectation
+        known = None if self.head_tokens else gap.request.expectation
         head = known.head_tokens if known else None
         tokens = gap.request.prefix_tokens
         if known and gap.next and gap.age_s <= (gap.ttl_s or 0) < gap.idle_s:
@@ -98,10 +96,6 @@ class World(Struct, frozen=True, kw_only=True):
             tokens = min(tokens, gap.next.request.usage.cache_read)
             return saving_usd(tokens, min(tokens, known.head_tokens), price, ttl_s)
         return self.evidence.prize_usd(tokens, price, ttl_s, head)
-
-    def _outlived(self, gap: Gap) -> bool:
-        finding = None if self.is_reference else gap.found
-        return finding is not None and finding.hit and finding.age_s > finding.ttl_s
 
 
 def _program_facts(request: Request, known: Expectation) -> RouteFacts:
@@ -143,18 +137,18 @@ class Score(Struct, frozen=True, gc=False):
         return self.won_usd - self.cost_usd
 
 
-def stake(gap: Gap, world: World) -> Stake | None:
+def stake(gap: Gap, assumed: Assumptions) -> Stake | None:
     """None where a gap cannot be scored: its end, its price or its TTL is unknown."""
-    ttl_s, price = world.ttl(gap), gap.price
+    ttl_s, price = assumed.ttl(gap), gap.price
     if gap.is_cut or price is None or ttl_s is None:
         return None
-    prize_usd = 0 if world.is_compacted(gap) else world.expiry_usd(gap, price, ttl_s)
-    open_until = min(gap.end, world.until)
+    prize_usd = 0 if assumed.is_compacted(gap) else assumed.expiry_usd(gap, price, ttl_s)
+    open_until = min(gap.end, assumed.until)
     tidy_until = min(open_until, gap.next_session_at)
     now = gap.request.start
-    beat_usd = usual_usd(world.with_facts(world.opened(None, gap, price, now), now), price)
+    beat_usd = usual_usd(assumed.with_facts(assumed.opened(None, gap, price, now), now), price)
     return Stake(
-        gap, price, ttl_s, beat_usd, prize_usd, open_until, tidy_until, world.latest_beat_s(ttl_s)
+        gap, price, ttl_s, beat_usd, prize_usd, open_until, tidy_until, assumed.latest_beat_s(ttl_s)
     )
 
 
@@ -183,19 +177,19 @@ def optimum(stake: Stake) -> list[float]:
     return [stake.gap.request.start + period_s * (beat + 1) for beat in range(beats)]
 
 
-def bill_usd(gap: Gap, world: World) -> float:
+def bill_usd(gap: Gap, assumed: Assumptions) -> float:
     """A gap's part of the bill with no keepalive."""
-    ttl_s, price = world.ttl(gap), gap.price
+    ttl_s, price = assumed.ttl(gap), gap.price
     if price is None:
         return 0
     if ttl_s is None:
         return price.cost_usd(gap.request.usage)
-    if world.counts_collapses:
-        billed_usd = _repriced_usd(gap, price, ttl_s, world) + gap.compaction_usd
-        return billed_usd + _changed_expiry_usd(gap, price, ttl_s, world)
+    if assumed.counts_collapses:
+        billed_usd = _repriced_usd(gap, price, ttl_s, assumed) + gap.compaction_usd
+        return billed_usd + _changed_expiry_usd(gap, price, ttl_s, assumed)
     if gap.is_cut:
         return 0
-    return _modelled_usd(gap, price, ttl_s) + world.expiry_usd(gap, price, ttl_s)
+    return _modelled_usd(gap, price, ttl_s) + assumed.expiry_usd(gap, price, ttl_s)
 
 
 def _modelled_usd(gap: Gap, price: Price, ttl_s: int) -> float:
@@ -207,10 +201,10 @@ def _modelled_usd(gap: Gap, price: Price, ttl_s: int) -> float:
     ) / MILLION
 
 
-def _repriced_usd(gap: Gap, price: Price, ttl_s: int, world: World) -> float:
-    """The request as it was logged, with its writes at the world's TTL."""
+def _repriced_usd(gap: Gap, price: Price, ttl_s: int, assumed: Assumptions) -> float:
+    """The request as it was logged, with its writes at the assumed TTL."""
     usage = gap.request.usage
-    if world.ttl_s is None and not world.session_ttls:
+    if assumed.ttl_s is None and not assumed.session_ttls:
         return price.cost_usd(usage)
     rate = price.cache_write(ttl_s)
     dearer = usage.cache_write_short * (rate - price.cache_write_short)
@@ -218,59 +212,13 @@ def _repriced_usd(gap: Gap, price: Price, ttl_s: int, world: World) -> float:
     return price.cost_usd(usage) + dearer / MILLION
 
 
-def _changed_expiry_usd(gap: Gap, price: Price, ttl_s: int, world: World) -> float:
-    """The rewrite that this world adds to the log, or spares it."""
-    if gap.next is None or not world.can_hit(gap):
+def _changed_expiry_usd(gap: Gap, price: Price, ttl_s: int, assumed: Assumptions) -> float:
+    """The rewrite that the assumed TTL adds to the log, or spares it."""
+    if gap.next is None or not gap.can_hit:
         return 0
     if gap.age_s <= (gap.ttl_s or ttl_s):
-        return world.expiry_usd(gap, price, ttl_s)
+        return assumed.expiry_usd(gap, price, ttl_s)
     if gap.idle_s > ttl_s or (gap.found and gap.found.hit):
         return 0
     rewritten = min(gap.next.request.usage.cache_write, gap.request.prefix_tokens)
-    return -world.evidence.survival * price.rewrite_usd(rewritten, ttl_s)
-
-
-class FixedPolicy(Struct, frozen=True):
-    name: str
-    description: str
-    beats: int
-    # For a lifetime of minutes and for one of an hour or so. With None, the policy is off there.
-    periods_s: tuple[float | None, float | None]
-    applies: Callable[[Stake], bool]
-
-    def period_s(self, ttl_s: int) -> float | None:
-        """The longest period that fits in the lifetime, if it uses at least half of that."""
-        return next((each for each in self.periods_s if each and ttl_s / 2 < each < ttl_s), None)
-
-    def beat_times(self, stake: Stake) -> list[float]:
-        period_s = self.period_s(stake.ttl_s)
-        if period_s is None or period_s >= stake.gap.length_s or not self.applies(stake):
-            return []
-        return [stake.gap.request.start + period_s * (beat + 1) for beat in range(self.beats)]
-
-
-def _between_turns(stake: Stake) -> bool:
-    return stake.gap.request.waits_on is Wait.USER
-
-
-def _is_large(stake: Stake) -> bool:
-    return stake.gap.request.prefix_tokens >= 20_000
-
-
-def _gains_five_cents(stake: Stake) -> bool:
-    chance = 0.15 if _between_turns(stake) else 1
-    return chance * stake.write_usd - stake.beat_usd >= 0.05
-
-
-FIXED_POLICIES = (
-    FixedPolicy("two_beats", "2 beats", 2, (280, 3300), _is_large),
-    FixedPolicy("fixed_chance", "5 beats on fixed odds", 5, (270, 3240), _gains_five_cents),
-    FixedPolicy(
-        "pai",
-        "6 beats, 50 minutes apart",
-        6,
-        (None, 3000),
-        lambda stake: _between_turns(stake) and _is_large(stake),
-    ),
-    FixedPolicy("robot_council", "8 beats, 55 minutes apart", 8, (None, 3300), _between_turns),
-)
+    return -assumed.evidence.survival * price.rewrite_usd(rewritten, ttl_s)
