@@ -9,7 +9,7 @@ from tests.support.command import warmline, warmline_json
 from tests.support.histories import config
 from tests.support.setups import HEAD_TOKENS, Work, put_client_on_path
 from warmline.clients.claude_code import settings as client_settings
-from warmline.clients.claude_code.user_settings import user_settings_path
+from warmline.clients.claude_code.settings import user_settings_path
 from warmline.store.paths import home
 
 DAY_S = 86_400

@@ -8,7 +8,7 @@ import pytest
 from tests.support.command import warmline
 from warmline.clients.claude_code.hook_files import hooks_python
 from warmline.clients.claude_code.plugin_files import launched_python, refresh_plugin, write_plugin
-from warmline.clients.claude_code.user_settings import user_settings_path
+from warmline.clients.claude_code.settings import user_settings_path
 from warmline.engine import service
 
 PARTS = {"status line", "service", "hooks plugin"}

@@ -10,7 +10,7 @@ import pytest
 from tests.support.command import warmline
 from tests.support.histories import config
 from tests.support.mod import Mod
-from warmline.clients.claude_code.user_settings import user_settings_path
+from warmline.clients.claude_code.settings import user_settings_path
 from warmline.store.paths import home
 
 SESSION = "5e551011-0000-4000-8000-000000000000"

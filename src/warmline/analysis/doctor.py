@@ -22,7 +22,7 @@ from warmline.clients.claude_code.doctor.edits import (
 from warmline.clients.claude_code.doctor.rules import RULES, Finding, findings
 from warmline.clients.claude_code.doctor.week import WEEK_S, Prefix, Week, last_work
 from warmline.clients.claude_code.program import Version, client_version, dotted
-from warmline.clients.claude_code.user_settings import EditableSettings
+from warmline.clients.claude_code.settings import ClientSettings
 from warmline.core.timing import Time
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats
@@ -60,7 +60,7 @@ def checkup(
     since = last_work(history, Scope()) - WEEK_S
     beats = read_beats(now, [], since=since) if is_own else Beats()
     week = Week(history, settings.prices, beats, Scope())
-    client_settings = EditableSettings(Path.cwd()) if is_own else None
+    client_settings = ClientSettings(Path.cwd()) if is_own else None
     advice = recommend(history, settings, now, is_own=not is_demo)
     client, checks = None, list[Check]()
     if client_settings:
@@ -86,7 +86,7 @@ def checkup(
 
 
 def _checks(
-    week: Week, settings: EditableSettings, beat: Check | None, now: float, is_wanted: bool
+    week: Week, settings: ClientSettings, beat: Check | None, now: float, is_wanted: bool
 ) -> tuple[Version | None, list[Check]]:
     if not beat and (checks := health.checks_for_api_alone(week, now)):
         return None, checks
@@ -115,7 +115,7 @@ def proposals(history: History, rule: str, now: float) -> list[Proposal]:
     """The findings of one rule or, given "", of every rule."""
     beats = read_beats(now, [], since=last_work(history, Scope()) - WEEK_S)
     week = Week(history, load_settings().prices, beats, Scope())
-    found = findings(week, _installed_version(), EditableSettings(Path.cwd()))
+    found = findings(week, _installed_version(), ClientSettings(Path.cwd()))
     estimates = _estimates(history, now)
     return [Proposal(each, estimates[each.rule]) for each in found if rule in ("", each.rule)]
 

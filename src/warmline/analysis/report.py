@@ -38,7 +38,7 @@ from warmline.analysis.setups import Recommendation
 from warmline.analysis.timeline import Timeline, timeline
 from warmline.clients.claude_code.doctor.rules import RULES, findings
 from warmline.clients.claude_code.doctor.week import Week
-from warmline.clients.claude_code.user_settings import EditableSettings
+from warmline.clients.claude_code.settings import ClientSettings
 from warmline.core.collapse import Cause, Collapse, LeakKind
 from warmline.core.request import MAIN
 from warmline.core.timing import Time
@@ -189,7 +189,7 @@ def report(
     advice = recommend(history, settings, now, is_own=not is_demo) if digests else None
     found = audit(history, settings.prices, beats, scope, "project")
     # With the reader's settings, a step that they have already taken is left out.
-    in_force = EditableSettings(None) if is_own and not is_demo else None
+    in_force = ClientSettings(None) if is_own and not is_demo else None
     losses, week = found.losses, Week(history, settings.prices, beats, scope)
     by_session = session_groups(digests, losses, settings.prices)
     sessions = _session_totals(by_session, digests, losses, history.names)

@@ -14,7 +14,7 @@ from warmline.clients.claude_code.doctor.edits import FixEffect, fix_effects
 from warmline.clients.claude_code.doctor.rules import findings
 from warmline.clients.claude_code.doctor.week import WEEK_S, Week
 from warmline.clients.claude_code.plugin_files import is_plugin_on
-from warmline.clients.claude_code.user_settings import EditableSettings
+from warmline.clients.claude_code.settings import ClientSettings
 from warmline.core.limits import LimitUnits
 from warmline.core.timing import Time
 from warmline.errors import WarmlineError
@@ -48,7 +48,7 @@ def summarise(
     advice = recommend(history, settings, now, is_own=not is_demo)
     recent = audit(history, settings.prices, beats, Scope(start))
     work = Week(history, settings.prices, beats, Scope())
-    found = findings(work, None, None if is_demo else EditableSettings(None))
+    found = findings(work, None, None if is_demo else ClientSettings(None))
     summary = Summary(
         time=now,
         since=start,

@@ -12,8 +12,7 @@ from warmline.analysis.health import Check, Verdict
 from warmline.clients.claude_code.doctor.edits import Effect, Estimate, Fix, Forecast, Undone
 from warmline.clients.claude_code.doctor.rules import Finding
 from warmline.clients.claude_code.doctor.week import SMALL_WASTE, WEEK_S, Piece, Prefix, total_usd
-from warmline.clients.claude_code.settings import short
-from warmline.clients.claude_code.user_settings import SettingEdit, as_json, user_settings_path
+from warmline.clients.claude_code.settings import SettingEdit, as_json, short, user_settings_path
 from warmline.views.actions import render_actions
 from warmline.views.status import thread_label
 from warmline.views.terminal import labelled, local_time, plain, table

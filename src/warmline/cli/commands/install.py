@@ -195,7 +195,7 @@ def statusline_command(after: str, install: bool, uninstall: bool, as_json: bool
 
 def _edit_settings(install: bool) -> None:
     from warmline.clients.claude_code import status_line
-    from warmline.clients.claude_code.user_settings import user_settings_path
+    from warmline.clients.claude_code.settings import user_settings_path
     from warmline.views.terminal import plain, show
 
     path = user_settings_path()

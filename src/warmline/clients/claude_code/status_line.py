@@ -7,7 +7,7 @@ import shlex
 import sys
 from typing import Any
 
-from warmline.clients.claude_code.user_settings import (
+from warmline.clients.claude_code.settings import (
     load_user_settings,
     save_user_settings,
     user_settings_path,

@@ -36,13 +36,14 @@ from warmline.clients.claude_code.doctor.week import (
 )
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.clients.claude_code.program import Version
-from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
-from warmline.clients.claude_code.user_settings import (
+from warmline.clients.claude_code.settings import (
+    ClientSettings,
     SettingEdit,
     load_user_settings,
     save_user_settings,
     user_settings_path,
 )
+from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.core.cold_return import cold_return_usd
 from warmline.core.request import MAIN, Trigger
 from warmline.core.thread import BeatOutcome
@@ -351,12 +352,14 @@ def _prefix_effect(fix: Fix, week: Week, since: float) -> FixEffect:
 
 def _window_effect(fix: Fix, change: WindowChange, week: Week, since: float) -> FixEffect:
     """Replays the sessions under the old window, at what their compactions really cost."""
-    sessions = window.long_sessions(week, since, begun_since=fix.time)
+    sessions, _ = window.long_sessions(
+        week, since, ClientSettings(None).compacts_when_idle(), fix.time
+    )
     if not (restarts := window.measured_restarts(sessions)):
         return FixEffect(fix.rule, fix.time, len(sessions), 0, compactions=0)
     restart, trouble = window.mean_restart(restarts), None
     old, new = (
-        window.replay(sessions, size, change.after_tokens, restart).usd
+        sum(window.replay(each, size, change.after_tokens, restart).usd for each in sessions)
         for size in (change.before_tokens, change.after_tokens)
     )
     if len(restarts) >= window.LEAST_OWN_COMPACTIONS:

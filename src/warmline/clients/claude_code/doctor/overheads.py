@@ -19,8 +19,7 @@ from warmline.clients.claude_code.doctor.week import (
     server_of,
     total_usd,
 )
-from warmline.clients.claude_code.settings import SHELL, short
-from warmline.clients.claude_code.user_settings import SettingEdit, is_users
+from warmline.clients.claude_code.settings import SHELL, SettingEdit, short
 from warmline.core.cache import MILLION, is_miss
 from warmline.core.request import Trigger
 from warmline.history.collapses import leak_of
@@ -64,7 +63,7 @@ def caching_off(case: RuleInput) -> Detection | None:
     if runs:
         evidence.append(f"{count(len(runs), 'session')} neither read nor wrote the cache")
     usd = sum(_forgone_usd(case.week, run) for run in runs)
-    are_users = all(is_users(switch) for switch in switches)
+    are_users = all(switch.is_users for switch in switches)
     edits = [SettingEdit(("env", switch.name), None) for switch in switches if are_users]
     return Detection("; ".join(evidence), case.week.if_priced(usd, runs) if runs else 0, (), edits)
 
@@ -162,7 +161,7 @@ def tool_search_off(case: RuleInput) -> Detection | None:
     if not evidence:
         return None
     # Whoever turned the betas off may have a gateway that needs that, and it outranks this edit.
-    is_elsewhere = search and not is_users(search) and search.place != SHELL
+    is_elsewhere = search and not search.is_users and search.place != SHELL
     is_outranked = is_elsewhere or (betas and betas.is_on)
     edit = SettingEdit(("env", "ENABLE_TOOL_SEARCH"), "true")
     usd = total_usd(tool.week_usd for tool in tools)

@@ -25,8 +25,8 @@ from warmline.clients.claude_code.doctor.week import (
     was_warm,
 )
 from warmline.clients.claude_code.program import Version
+from warmline.clients.claude_code.settings import ClientSettings, SettingEdit, as_json
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
-from warmline.clients.claude_code.user_settings import EditableSettings, SettingEdit, as_json
 from warmline.core.collapse import LeakKind
 from warmline.history.regression import Rise, Sample, find_rise, version_order
 
@@ -343,9 +343,7 @@ RULES = [
 ]
 
 
-def findings(
-    week: Week, version: Version | None, settings: EditableSettings | None
-) -> list[Finding]:
+def findings(week: Week, version: Version | None, settings: ClientSettings | None) -> list[Finding]:
     """Applies the rules for the present client version. The costliest finding comes first."""
     version = version or next((version_of(run.last) for run in reversed(week.runs)), None)
     found, breaks = [], week.breaks

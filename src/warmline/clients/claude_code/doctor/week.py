@@ -10,10 +10,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from warmline.clients.claude_code.program import Version
-from warmline.clients.claude_code.settings import Setting
+from warmline.clients.claude_code.settings import ClientSettings, Setting, SettingEdit
 from warmline.clients.claude_code.transcripts.client import CLAUDE_CODE
 from warmline.clients.claude_code.transcripts.parser import DoctorFacts, HookText
-from warmline.clients.claude_code.user_settings import EditableSettings, SettingEdit
 from warmline.core.cache import MILLION
 from warmline.core.collapse import Cause, Collapse, LeakKind, Shortfall, Suspect
 from warmline.core.request import MAIN, Request
@@ -209,7 +208,7 @@ class RuleInput(NamedTuple):
     week: Week
     runs: list[Run]  # of the client versions that the rule covers, oldest first
     breaks: list[WarmCollapse]  # of those versions, and not yet blamed on an earlier rule
-    settings: EditableSettings | None  # None where only the history is judged
+    settings: ClientSettings | None  # None where only the history is judged
 
     def variable(self, name: str) -> Setting | None:
         return self.settings.variable(name) if self.settings else None
