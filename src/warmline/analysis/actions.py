@@ -4,10 +4,12 @@ Three things feed it: the recommendation on keeping warm, doctor's findings, and
 of waste. A finding takes the place of the waste that it explains, so nothing is listed twice.
 """
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from warmline.analysis.audit import Audit, Waste
-from warmline.analysis.setups import Recommendation, Verdict
+from warmline.analysis.setups import WORTH_TURNING_ON_OR_OFF, Recommendation, Verdict
 from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.clients.claude_code.doctor.rules import Finding
 from warmline.clients.claude_code.doctor.week import MONTH_S, Week, months_in
@@ -48,7 +50,7 @@ def ranked_actions(
     actions = list(map(_of_finding, findings))
     explained = {(CLIENT, *kind) for each in findings for kind in each.explains}
     if advice:
-        actions.append(_keep_warm(advice, week))
+        actions += _keeping_warm(advice, week.bill_usd(week.end - MONTH_S) / week.months)
         explained.add((advice.client, Cause.EXPIRED, None))
     wastes = audit.causes if audit else []
     clients = {each.client for each in wastes}
@@ -77,11 +79,22 @@ def _of_finding(finding: Finding) -> Action:
     )
 
 
-def _keep_warm(advice: Recommendation, week: Week) -> Action:
-    """The replay may cover more or less than a month, so its share is taken of a month's bill."""
-    month_usd = round(advice.share_of_bill * week.bill_usd(week.end - MONTH_S) / week.months, 6)
-    saving_usd = month_usd if advice.verdict is Verdict.CHANGE else None
-    return Action(rule=KEEP_WARM, client=advice.client, month_usd=saving_usd, cause=Cause.EXPIRED)
+def _keeping_warm(advice: Recommendation, month_bill_usd: float) -> Iterator[Action]:
+    """The replay may cover more or less than a month, so its shares are taken of a month's bill."""
+    is_change = advice.verdict is Verdict.CHANGE
+    month_usd = round(advice.share_of_bill * month_bill_usd, 6) if is_change else None
+    yield Action(rule=KEEP_WARM, client=advice.client, month_usd=month_usd, cause=Cause.EXPIRED)
+    if advice.comparison and advice.advised.is_on and advice.full_context_usd:
+        share = advice.full_context_usd / advice.comparison.bill_usd(advice.present)
+        if share >= WORTH_TURNING_ON_OR_OFF:
+            yield Action(
+                rule="keep-full-context",
+                client=advice.client,
+                month_usd=round(share * month_bill_usd, 6),
+                title="Keep large sessions whole through a break",
+                fix="With warmline on, run `warmline config set keep_full_context true`.",
+                evidence="In a replay, beats cost less than Claude Code's idle compactions.",
+            )
 
 
 def _is_actionable(waste: Waste) -> bool:

@@ -30,6 +30,8 @@ class Option(Struct, frozen=True):
     bill_usd: float
     beats: int = 0
     margin_usd: float = 0  # half the 90% range of its saving against the client alone
+    # What `keep_full_context` would save besides. None if it is on, or no session was left idle.
+    full_context_usd: float | None = None
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -97,6 +99,13 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     may_be_subscription: bool = False
     overriding_variable: str | None = None
     comparison: Comparison | None = None
+
+    @property
+    def full_context_usd(self) -> float | None:
+        """What `keep_full_context` would add to the saving, with warmline on the advised TTL."""
+        options = self.comparison.options if self.comparison and self.is_judged else ()
+        setup = Setup(True, self.advised.ttl)
+        return next((each.full_context_usd for each in options if each.setup == setup), None)
 
     @property
     def is_judged(self) -> bool:

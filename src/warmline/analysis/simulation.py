@@ -6,6 +6,7 @@ docs/architecture.md follows the whole path from a request to the recommendation
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from functools import cached_property, reduce
 from math import inf, sqrt
 
@@ -264,4 +265,11 @@ def _option(setup: Setup, simulation: Simulation, plain: Simulation) -> Option:
     bill_usd = simulation.bill_with_beats_usd if setup.is_on else simulation.bill_usd
     beats = sum(each.beats for _, each in simulation.scores) if setup.is_on else 0
     margin_usd = simulation.margin_usd(plain, setup.is_on)
-    return Option(setup, round(bill_usd, 6), beats, round(margin_usd, 6))
+    history, whole_usd = simulation.history, None
+    if setup.is_on and simulation.gaps is not history.gaps:  # the client would compact some
+        whole = copy(history)
+        whole.limits = replace(history.limits, keep_full_context=True)
+        world = replace(history.world, ttl_s=simulation.world.ttl_s, idle_compaction=None)
+        whole_bill_usd = Simulation(whole, world, setup.ttl == AUTO).bill_with_beats_usd
+        whole_usd = round(bill_usd - whole_bill_usd, 6)
+    return Option(setup, round(bill_usd, 6), beats, round(margin_usd, 6), whole_usd)

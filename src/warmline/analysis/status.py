@@ -13,11 +13,13 @@ from msgspec import Struct
 from warmline.analysis.lookups import read_limit_units
 from warmline.analysis.names import session_named_from, session_names, sessions_meant
 from warmline.clients.claude_code.hook_files import installed_hook_routes
+from warmline.clients.claude_code.open_sessions import live_entries, subagent_description
 from warmline.clients.claude_code.plugin_files import is_plugin_on, sdk_plugins_folder
 from warmline.core.cold_return import cold_return_usd
 from warmline.core.limits import LimitUnits
 from warmline.core.policy import Decision
 from warmline.core.reasons import Reason
+from warmline.core.request import Wait
 from warmline.core.thread import Thread, TtlChoice
 from warmline.core.timing import Time
 from warmline.engine.budget import budget_day
@@ -51,6 +53,12 @@ class ThreadStatus(Struct, frozen=True, kw_only=True):
     name: str | None = None  # that the user gave the session
     pid: int = 0
     cold_return_usd: float | None = None
+    waits_on: str = ""  # "you", "your answer", "a subagent", "a tool" or "a background job"
+    description: str | None = None  # of a subagent, as the conversation that started it gave it
+
+    @property
+    def called(self) -> str:
+        return self.description or self.thread
 
 
 class ApiProcess(Struct, frozen=True, kw_only=True):
@@ -88,7 +96,10 @@ def status(db: Connection, now: float, session: str = "") -> Status:
     return Status(
         time=now,
         is_installed=is_installed(),
-        threads=[_thread_status(each, situations, names.get(each.session), today) for each in live],
+        threads=[
+            _thread_status(each, situations, names.get(each.session), wait, today)
+            for each, wait in zip(live, _waits(live), strict=True)
+        ],
         controls=situations.controls,
         today=sum(today.values(), ledger.Totals()),
         daily_budget_usd=situations.settings.limits.daily_budget_usd,
@@ -162,9 +173,10 @@ def _thread_status(
     thread: Thread,
     situations: SituationReader,
     name: str | None,
+    waits_on: str,
     today: dict[tuple[Any, ...], ledger.Totals],
 ) -> ThreadStatus:
-    tokens = thread.request.prefix_tokens
+    tokens, is_subagent = thread.request.prefix_tokens, not (thread.is_main or _is_of_api(thread))
     cold_usd = cold_return_usd(tokens, thread.ttl_s, situations.price(thread.request))
     return ThreadStatus(
         session=thread.session,
@@ -184,4 +196,25 @@ def _thread_status(
         name=name,
         pid=thread.owner.pid,
         cold_return_usd=None if thread.halt in _NEW_CONTEXTS else cold_usd,
+        waits_on=waits_on,
+        description=subagent_description(thread) if is_subagent else None,
     )
+
+
+def _waits(live: list[Thread]) -> list[str]:
+    """What each thread waits on. Only the client knows that a tool call is an open dialog."""
+    asking = {entry.session_id for entry in live_entries() if entry.status == "waiting"}
+    delegating = {thread.session for thread in live if not thread.is_main}
+
+    def wait_of(thread: Thread) -> str:
+        if thread.facts.is_working or _is_of_api(thread):
+            return ""
+        if thread.is_main and thread.session in asking:
+            return "your answer"
+        if thread.is_main and thread.session in delegating:
+            return "a subagent"
+        if thread.waits_on is Wait.TOOL:
+            return "a tool"
+        return "a background job" if thread.facts.background_jobs or not thread.is_main else "you"
+
+    return list(map(wait_of, live))

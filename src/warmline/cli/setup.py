@@ -28,9 +28,9 @@ from warmline.history.reader import History
 from warmline.store.settings import Settings, load_settings
 from warmline.store.settings_editor import create_settings, set_setting
 from warmline.views.install import (
-    FULL_CONTEXT_QUESTION,
     INTRODUCTION,
     Question,
+    full_context_question,
     install_question,
     set_up,
     terms,
@@ -46,7 +46,7 @@ def questions_for(route: str, settings: Settings) -> list[Question]:
     questions = [install_question(advice)]
     if route == "plugin":  # no other route can decline a compaction or set a TTL
         if "keep_full_context" not in settings.written:
-            questions.append(FULL_CONTEXT_QUESTION)
+            questions.append(full_context_question(advice))
         if "ttl" not in settings.written and not ClientSettings(Path.cwd()).ttl():
             questions.append(ttl_question(advice))
     return questions

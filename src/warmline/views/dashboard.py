@@ -159,8 +159,8 @@ def _in_short(decision: Decision) -> str:
 
 def _name(thread: ThreadStatus, is_nested: bool) -> Text:
     if is_nested and thread.thread != MAIN:
-        return Text.assemble(("└ ", "dim"), plain(short_id(thread.thread)))
-    return thread_label(thread.project, thread.session, thread.thread, thread.name)
+        return Text.assemble(("└ ", "dim"), plain(short_id(thread.called)))
+    return thread_label(thread.project, thread.session, thread.called, thread.name)
 
 
 class Frame(NamedTuple):
@@ -267,7 +267,7 @@ def _detail(thread: ThreadStatus, status: Status, place: str, width: int) -> lis
     beats = thread.beats and f"{count(thread.beats, 'beat')} this break"
     details = beats, cold, thread.model, DELIVERIES.get(thread.route), thread.project
     facts = plain(" · ".join(each for each in details if each), "dim")
-    label = thread_label(thread.project, thread.session, thread.thread, thread.name)
+    label = thread_label(thread.project, thread.session, thread.called, thread.name)
     lines = [Text(), _rule(label, width, place), *wrapped(story, width)[:2], facts, Text()]
     return lines[:DETAIL_LINES]
 

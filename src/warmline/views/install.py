@@ -34,19 +34,19 @@ class Question(Struct, frozen=True, kw_only=True):
     unasked_lines: list[str]  # shown in its place when nothing is asked
 
 
-FULL_CONTEXT_QUESTION = Question(
-    key="keep_full_context",
-    lines=[
-        "Claude Code compacts a session of 200k+ tokens once you have been away for 54 minutes. "
-        "warmline can keep it whole for as long as beats pay."
-    ],
-    text="Keep large sessions whole?",
-    default=False,
-    unasked_lines=[
-        "Claude Code still compacts a session of 200k+ tokens after 54 idle minutes. "
-        "`warmline install --keep-full-context` keeps it whole."
-    ],
-)
+def full_context_question(advice: Recommendation) -> Question:
+    gain_usd, effect = advice.full_context_usd, "Your history has no such break to price it by."
+    if gain_usd is not None:
+        verb = "saves" if gain_usd >= 0 else "costs"
+        effect = f"In the same replay, that {verb} {dollars(abs(gain_usd))} more."
+    fact = "Claude Code compacts a session of 200k+ tokens once you have been away for 54 minutes."
+    return Question(
+        key="keep_full_context",
+        lines=[f"{fact} warmline can keep it whole for as long as beats pay. {effect}"],
+        text="Keep large sessions whole?",
+        default=False,
+        unasked_lines=[f"{fact} `warmline install --keep-full-context` keeps it whole. {effect}"],
+    )
 
 
 def terms(limits: Limits) -> list[tuple[str, str]]:
@@ -124,7 +124,7 @@ def set_up(command: str) -> list[str]:
     return [
         "Set up. This session and new ones are kept warm. "
         "In one that was open before /plugin install, type /reload-plugins.",
-        f"/warmline shows this session. For reports and settings, run `{command}` in a shell.",
+        f"/warmline help lists what you can do here. In a shell, the command is `{command}`.",
     ]
 
 

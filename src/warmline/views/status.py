@@ -181,12 +181,14 @@ def _headline(thread: ThreadStatus, now: float) -> Text:
     facts.append(f"{_roughly(thread.left_s)}{lifetime} left" if thread.left_s else "cold")
     if thread.decision.reason is Reason.COMPACTED:
         facts = [f"compacted from {tokens(thread.tokens)} tokens"]
+    if thread.waits_on:
+        facts.append(f"waits on {thread.waits_on}")
     if thread.beats:
         facts.append(f"{count(thread.beats, 'beat')} this break")
     if beat_at := thread.decision.beat_at:
         step = "compacting" if thread.decision.reason in COMPACTING else "next beat"
         facts.append(f"{step} in {_roughly(beat_at - now)}")
-    label = thread_label(thread.project, thread.session, thread.thread, thread.name)
+    label = thread_label(thread.project, thread.session, thread.called, thread.name)
     delivery = f" · {DELIVERIES[thread.route]}" if thread.route in DELIVERIES else ""
     return Text.assemble(label, "  ", " · ".join(facts), (delivery, "dim"))
 

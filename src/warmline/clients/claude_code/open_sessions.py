@@ -1,5 +1,6 @@
 """Finds the client's sessions that are running, or that ran so lately that they are warm."""
 
+import glob
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from msgspec import Meta, Struct
 
 from warmline.core.request import Request
 from warmline.core.savings import Neighbour
+from warmline.core.thread import Thread
 from warmline.engine.processes import began_by, process_start
 from warmline.providers.anthropic.rules import TTL_1H, TTL_5M
 from warmline.store.paths import client_config_dirs
@@ -68,6 +70,20 @@ def live_entries(config: Path | None = None) -> list[OpenSession]:
     configs = [config] if config else client_config_dirs()
     entries = (read_entry(path) for folder in configs for path in entry_paths(folder))
     return [entry for entry in entries if entry and not entry.is_stale]
+
+
+class _Subagent(Struct):
+    description: str
+
+
+def subagent_description(thread: Thread) -> str | None:
+    """The client keeps it beside the subagent's transcript. warmline never stores it."""
+    config = Path(thread.owner.account or client_config_dirs()[0])
+    name = glob.escape(f"{thread.session}/subagents/agent-{thread.name}.meta.json")
+    with suppress(OSError, ValueError):
+        for path in config.glob(f"projects/*/{name}"):
+            return msgspec.json.decode(path.read_bytes(), type=_Subagent).description[:60]
+    return None
 
 
 def unreported_neighbours(config: str | Path, request: Request, known: set[str]) -> list[Neighbour]:

@@ -149,7 +149,7 @@ class Week:
             for source in sources
             for tally in source.digest.tallies
             if tally.client == CLAUDE_CODE.name and tally.time + QUARTER_S > since
-            if (price := self.prices.price(tally.model, at=tally.time, fast=tally.fast))
+            if (price := self.prices.price(tally.model, provider=tally.provider, at=tally.time))
         )
 
     def as_month_usd(self, week_usd: float) -> float:

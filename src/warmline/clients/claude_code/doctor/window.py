@@ -129,14 +129,15 @@ def compaction_window(case: RuleInput) -> Detection | None:
 def long_sessions(
     week: Week, since: float, compacts_when_idle: bool, begun_since: float = 0
 ) -> tuple[list[Session], float]:
-    """The latest sessions that grew large or were compacted, and the time from which that is all."""
+    """The latest sessions that grew large or were compacted, and how far back they reach."""
 
     def is_long(digest: Digest) -> bool:
         sizes = (tally.prompt_tokens for tally in digest.tallies)
         is_wanted = not digest.is_subagent and digest.start >= begun_since
         return is_wanted and (max(sizes) > LONG_SESSION_TOKENS or len(digest.rebuilds()) > 1)
 
-    sessions, requests_left = [], MOST_REQUESTS
+    sessions: list[Session] = []
+    requests_left = MOST_REQUESTS
     for run in week.runs_since(since, is_long):
         requests = [each for each in run.requests if each.thread == MAIN]
         if requests_left < 0:

@@ -3,7 +3,10 @@ import { facts, plansCompaction, retryNow, syncWithin, tickNow } from "./relay.j
 import { python } from "./python.js"
 
 const SUBCOMMANDS = ["status", "log", "hold", "compact", "pause", "resume"]
-const FOR_A_SHELL = ["doctor", "config", "install", "uninstall", "audit", "report", "top", "backtest"]
+const REPORTS = ["summary", "audit", "show", "doctor", "config"]
+const SWITCHES = { off: ["pause", "--all"], on: ["resume", "--all"] }
+const FOR_A_SHELL = ["install", "uninstall", "report", "top", "backtest"]
+const TYPED_HERE = new RegExp(`\`warmline (?=${[...SUBCOMMANDS, ...REPORTS].join("|")})`, "g")
 // The client's margins and "warmline: " take 20 columns, and a line can gain two slashes in `run`.
 const MARGIN = 22
 const HELP = `Keeps the prompt cache warm with one-token beats.
@@ -13,7 +16,11 @@ const HELP = `Keeps the prompt cache warm with one-token beats.
 /warmline compact  Compact as the cache ends (undo: off)
 /warmline pause    Stop keeping this session warm
 /warmline resume   End a pause or a hold
-/warmline log      What was sent, and what it saved`
+/warmline log      What was sent, and what it saved
+/warmline off      Stop in every session (undo: on)
+/warmline audit    Where caches were lost, and the cost
+/warmline doctor   What to fix; --fix shows each edit
+/warmline config   The settings; set KEY VALUE changes one`
 const NO_COMPACTION = `No compaction is planned. That needs a warm, idle session,
 no hold or pause, room in today's budget and, after a tool
 call, no beat so far. /compact does it now.
@@ -26,6 +33,10 @@ export async function runCommand($, e) {
   const args = e.args.split(/[\s"]+/).filter(Boolean)
   if (["help", "--help", "-h", "?"].includes(args[0])) return HELP
   if (FOR_A_SHELL.includes(args[0])) return `Run \`warmline ${args.join(" ")}\` in a shell.`
+  if (REPORTS.includes(args[0])) return run($, e, args)
+  if (args.length === 1 && Object.hasOwn(SWITCHES, args[0])) {
+    return (await run($, e, SWITCHES[args[0]])).replaceAll("`/warmline resume`", "`/warmline on`")
+  }
   if (args.length && !SUBCOMMANDS.includes(args[0])) return `There is no "${args[0]}".\n${HELP}`
   if (args[0] !== "compact") return run($, e, args)
   if (args.length > 1 && args[1] !== "off") return HELP
@@ -55,8 +66,8 @@ async function run($, e, args) {
     const { stdout, stderr } = await python($, argv, "", env)
     void tickNow($)
     // What a shell would take as `warmline hold` is `/warmline hold` here.
-    return (stdout + stderr).trimEnd().replace(/`warmline (?=hold|pause|resume|log)/g, "`/warmline ")
+    return (stdout + stderr).trimEnd().replace(TYPED_HERE, "`/warmline ")
   } catch {
-    return "warmline could not be started. Run `warmline install` again in a shell."
+    return "warmline gave no answer. Try it in a shell, or run `warmline install` there again."
   }
 }
