@@ -15,7 +15,7 @@ from tests.support.command import warmline, warmline_json
 from tests.support.histories import config
 from warmline.analysis import recommendation, simulation
 from warmline.clients.claude_code.plugin_files import marketplace_path
-from warmline.clients.claude_code.transcripts.demo import Script
+from warmline.clients.claude_code.transcripts.demo import Script, tool_call
 from warmline.core.timing import DAY_S
 
 LIFETIMES_S = {"5m": 300, "1h": 3600}
@@ -186,3 +186,20 @@ def test_no_two_commands_give_different_advice_on_one_history(days, is_installed
     for screen in (words("summary"), words("doctor", config()), page):
         for sentence in re.split(r"(?<=\.) (?=[A-Z])", said):
             assert sentence.rstrip(".") in screen
+
+
+@pytest.mark.parametrize("later_requests", [1, 200])
+def test_keeping_large_sessions_whole_is_listed_only_where_it_pays(later_requests):
+    """A compaction costs more than a beat, but makes every later request cheaper."""
+    for day in range(10):
+        script = Script(day, at=NOON + day * DAY_S).prompt().reply(40_000).prompt().reply(170_000)
+        script.prompt(4500).reply(read=16_000)
+        for _ in range(later_requests):
+            script.prompt().reply(0)
+        script.reply(0, content=[tool_call("Bash")]).save(config())
+    pretend_installed()
+    (config() / "settings.json").write_text('{"promptCacheTtl": "1h"}')
+
+    rules = {action["rule"] for action in warmline_json("summary")["actions"]}
+
+    assert ("keep-full-context" in rules) == (later_requests == 1)

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.command import warmline, warmline_json
+from tests.support.histories import config
 from tests.support.limits import spend
 from tests.support.mod import Mod
 from warmline import plugin
@@ -26,6 +27,21 @@ def test_status_gives_size_time_left_beats_and_the_reason():
     for fact in ("shop 5e551011", "150k tokens", "59m of 1h left", "next beat in 58m", "worth it"):
         assert fact in shown
     assert datetime.fromisoformat(thread["decision"]["beat_at"]).tzinfo
+
+
+def test_status_says_what_each_waits_on_and_calls_a_subagent_by_its_description():
+    Mod("idle").request()
+    busy = Mod("busy")
+    busy.request(calls_tool=True)
+    busy.request(thread="a2fbd5a5", calls_tool=True)
+    meta = config() / "projects/shop/busy/subagents/agent-a2fbd5a5.meta.json"
+    meta.parent.mkdir(parents=True)
+    meta.write_text('{"description": "Find the leak"}')
+
+    shown = warmline("status").stdout
+
+    assert re.findall(r"waits on ([\w ]+?)(?: ·|\n)", shown) == ["a subagent", "a tool", "you"]
+    assert "busy › Find the leak" in shown
 
 
 def test_the_log_tells_a_gap_s_story_and_counts_losses():

@@ -122,6 +122,9 @@ def test_a_parent_and_its_blocked_subagent_are_kept_until_the_subagent_ends(inst
     _, first = start_big_session(machine, "--allowedTools", "Bash")
 
     idle_until(machine, first, 7)
+    parent, child = machine.warmline_json("status")["threads"]
+    assert (parent["waits_on"], child["waits_on"]) == ("a subagent", "a tool")
+    assert child["description"] == "Wait"
     (machine.project / "pipe").write_text("done")
     wait_for(lambda: len(machine.api.turns) >= 4)
 

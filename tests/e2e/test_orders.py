@@ -46,7 +46,12 @@ def test_the_slash_command_costs_no_model_call_and_stays_out_of_the_conversation
         ("/warmline hold", "`/warmline hold 30m`"),
         ("/warmline hold 3h", "past break-even"),
         ("/warmline hold soon", "is not a duration"),
-        ("/warmline pause", "· warmline is paused"),
+        ("/warmline audit", "1 request in 1 session"),
+        ("/warmline doctor", "What goes with every request"),
+        ("/warmline config set max_beats 77", "77"),
+        ("/warmline off", "Paused every session until `/warmline on`"),
+        ("/warmline on", "Resumed every session"),
+        ("/warmline pause", "Paused session"),
     ]:
         session.enter(typed)
         session.wait_to_show(shown)

@@ -134,8 +134,8 @@ def _cause(miss: MissedTurn) -> str:
 def cold_send_notice(send: ColdSend, units: LimitUnits) -> str:
     return (
         f"The cache is cold, so sending these {tokens(send.tokens)} tokens costs "
-        f"{_extra(send.send_usd, units)}. /clear avoids most of that. /compact first costs "
-        f"{dollars(send.compact_usd)} extra, and makes later turns cheaper."
+        f"{_extra(send.send_usd, units)}. Or /compact first, for {dollars(send.compact_usd)} "
+        f"extra and cheaper turns after it. Or /clear, for {dollars(send.clear_usd)} extra."
     )
 
 

@@ -19,6 +19,6 @@ def test_help_explains_every_subcommand_without_starting_python(tmp_path, typed)
 
     printed = subprocess.check_output([NODE, "--input-type=module", "-e", script], cwd=hooks)
 
-    for subcommand in ("hold", "compact", "pause", "resume", "log"):
+    for subcommand in ("hold", "compact", "pause", "resume", "log", "off", "audit", "doctor"):
         assert f"/warmline {subcommand} " in printed.decode()
     assert max(map(len, printed.decode().splitlines())) <= 60  # what 80 columns leave

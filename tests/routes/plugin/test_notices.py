@@ -80,6 +80,7 @@ def test_a_cold_send_is_priced_from_the_last_beat_on():
     send = mod.last.cold_send
     assert (send.since, send.send_usd) == (beat.at + 300, 0.72)
     assert send.compact_usd == pytest.approx(0.75 + 0.10 + 0.105 - 0.03)
+    assert send.clear_usd == pytest.approx(0.08 - 0.03)
     halt(mod, "compacted")
     assert mod.last.cold_send is None
 

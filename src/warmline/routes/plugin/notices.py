@@ -102,6 +102,7 @@ class ColdSend(Struct, frozen=True):
     tokens: int
     send_usd: float
     compact_usd: float
+    clear_usd: float
 
 
 def missed_turn(
@@ -155,4 +156,5 @@ def _cold_send(since: float, tokens: int, price: Price, ttl_s: int) -> ColdSend:
     compact_usd = summary_usd + price.write_usd(head_tokens + SUMMARY_TOKENS, ttl_s)
     warm_usd = price.cost_usd(Usage(cache_read=tokens))
     send_usd = cold_return_usd(tokens, ttl_s, price) or 0
-    return ColdSend(since, tokens, send_usd, compact_usd - warm_usd)
+    clear_usd = max(0, price.write_usd(head_tokens, ttl_s) - warm_usd)
+    return ColdSend(since, tokens, send_usd, compact_usd - warm_usd, clear_usd)
