@@ -28,14 +28,15 @@ READ_PRICES = dict(zip(MODELS, (0.1, 0.05, 0.025), strict=True))
 WRITE_PRICES = {300: 1.25, HOUR_S: 2}
 OUTPUT_PRICE = 5
 HEAD_TOKENS = 16_000  # other sessions keep these warm
-FULL_TOKENS = 400_000 - 33_000  # the client compacts this far short of its window
+WINDOW_TOKENS, BUFFER_TOKENS = 400_000, 33_000  # the client compacts this far short of its window
 LARGE_TOKENS, IDLE_S = 200_000, 54 * 60
 
 
 class Meter:
     """Bills one session. Its context can be smaller than the log's, after a compaction."""
 
-    def __init__(self, first, ttl_s, read):
+    def __init__(self, first, ttl_s, read, window):
+        self.full_tokens = window - BUFFER_TOKENS
         self.ttl_s, self.read, self.write = ttl_s, read, WRITE_PRICES[ttl_s]
         self.tokens = first.usage.prompt_tokens
         # After a compaction: the opening, 18,000 of summary and files, and 12,000 read again.
@@ -49,7 +50,7 @@ class Meter:
         self.logged_ttl_s = last.ttl_s or self.logged_ttl_s
         back_at = back.start if back else inf
         can_shrink = self.tokens > self.fresh_tokens + 20_000
-        if can_shrink and self.tokens > FULL_TOKENS and back and not back.after_compact:
+        if can_shrink and self.tokens > self.full_tokens and back and not back.after_compact:
             self._compact(last, back)
             return
         is_large = can_shrink and self.tokens >= LARGE_TOKENS and last.waits_on is Wait.USER
@@ -111,15 +112,15 @@ class Meter:
         return max(0, tokens - HEAD_TOKENS)
 
 
-def metered(rows, ttl_s, beats, read):
-    meter = Meter(rows[0].request, ttl_s, read)
+def metered(rows, ttl_s, beats, read, window=WINDOW_TOKENS):
+    meter = Meter(rows[0].request, ttl_s, read, window)
     for row, after in zip_longest(rows, rows[1:]):
         if after or not row.is_cut:
             meter.pause(row.request, after and after.request, beats)
     return meter
 
 
-def person_bills(rows, model, prior):
+def person_bills(rows, model, prior, window=WINDOW_TOKENS):
     """The bill with warmline and without, and the pauses of under an hour that ended cold."""
     question = Question(chooses_ttls=True, price_as=model, prior=prior)
     played = backtest(rows, Settings({}), question, lists_beats=True)
@@ -132,7 +133,7 @@ def person_bills(rows, model, prior):
     totals = np.zeros(3)
     for name, own in sessions.items():
         ttl_s = 300 if played.ttls[name] == "5m" else HOUR_S
-        ours = metered(own, ttl_s, beats[name], READ_PRICES[model])
+        ours = metered(own, ttl_s, beats[name], READ_PRICES[model], window)
         totals += ours.bill, metered(own, HOUR_S, [], READ_PRICES[model]).bill, ours.cold_pauses
     return totals
 

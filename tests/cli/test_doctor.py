@@ -256,6 +256,13 @@ def test_a_missing_plugin_is_no_fault_where_it_is_not_recommended(client):
     assert "warmline install" not in said
 
 
+def test_a_request_that_has_the_server_clear_old_results_is_found():
+    work = Work().turn().turn()
+    sent = [row for row in work.rows if row["type"] == "api-request"]
+    sent[-1]["params"]["context_management"] = {"edits": [{"type": "clear_tool_uses_20250919"}]}
+    assert list(found(work)) == ["idle-clearing"]
+
+
 def test_an_update_ends_what_was_found_of_the_old_client(client):
     work = Work(version="2.1.223")
     tool_hook(work, is_bad=True)

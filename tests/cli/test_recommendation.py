@@ -193,7 +193,7 @@ def test_keeping_large_sessions_whole_is_listed_only_where_it_pays(later_request
     """A compaction costs more than a beat, but makes every later request cheaper."""
     for day in range(10):
         script = Script(day, at=NOON + day * DAY_S).prompt().reply(40_000).prompt().reply(170_000)
-        script.prompt(4500).reply(read=16_000)
+        script.prompt(3000).reply().prompt(3000).reply().prompt(4500).reply(read=16_000)
         for _ in range(later_requests):
             script.prompt().reply(0)
         script.reply(0, content=[tool_call("Bash")]).save(config())

@@ -20,6 +20,7 @@ from warmline.clients.claude_code.doctor.week import (
     total_usd,
 )
 from warmline.clients.claude_code.settings import SHELL, SettingEdit, short
+from warmline.clients.claude_code.transcripts.parser import RESULTS_CUT
 from warmline.core.cache import MILLION, is_miss
 from warmline.core.request import Trigger
 from warmline.history.collapses import leak_of
@@ -274,7 +275,7 @@ def long_memory(case: RuleInput) -> Detection | None:
 
 def idle_clearing(case: RuleInput) -> Detection | None:
     """Client 2.1.358 has this feature behind a switch on the server, and logs each clearing."""
-    if runs := [run for run in case.runs if "tool_results_cut" in run.facts.attachments]:
+    if runs := [run for run in case.runs if RESULTS_CUT in run.facts.attachments]:
         return Detection(f"It did so in {count(len(runs), 'session')}", 0)
     return None
 

@@ -34,6 +34,7 @@ from warmline.providers.anthropic.outline import Shape
 
 LEAST_DIFFED_TOKENS = 1000  # well under the least shortfall that the detector calls a collapse
 
+RESULTS_CUT = "tool_results_cut"  # the attachment for old tool results cleared after a break
 FIRST_WINDOW_BYTES = 1 << 15
 
 
@@ -138,6 +139,8 @@ class Parser(Cursor[Row], array_like=True):
             if not (uuid := row.uuid):
                 if kind == "api-request":
                     self.recorded.add_request(row)
+                    if b"clear_tool_uses" in bytes(row.params):  # the server is to do the cutting
+                        attachments.add(RESULTS_CUT)
                 elif kind == "api-request-shape":
                     self.recorded.add_shape(row)
                 elif kind == "custom-title":
