@@ -64,6 +64,8 @@ def test_the_report_has_waste_that_is_no_collapse(world, observer):
     play(world, observer, help_desk(head=None), aftermath_s=0)
     audit = warmline_json("audit")
     [waste] = audit["causes"]
+    parts = audit["bill_parts"]
+    assert sorted(parts, key=parts.get)[-2:] == ["fixed_prefix", "waste"]
     for hiding in ([], ["--hide-names"]):
         page = said("report", "-o", "-", *hiding)
         assert f"Cache waste was <em>{dollars(audit['waste_usd'])}</em>" in page

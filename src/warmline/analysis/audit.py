@@ -28,7 +28,7 @@ from warmline.history.digest import Digest, Tally, total
 from warmline.history.reader import History, Scope
 from warmline.history.regression import version_order
 from warmline.providers.registry import PriceBook, cache_key, maker_of
-from warmline.store.api_log import SHED_SESSION, TOTALS_SESSION, service_name
+from warmline.store.api_log import API_CLIENT, SHED_SESSION, TOTALS_SESSION, service_name
 from warmline.store.database import ledger_path
 from warmline.wording.collapses import cause_name, fix_for, providers_misses
 
@@ -340,7 +340,7 @@ def _bills(
             bill.costs_usd.append(cost_usd := price.cost_usd(usage))
             if tally.session in (SHED_SESSION, TOTALS_SESSION):
                 spending.unexamined += cost_usd * MILLION
-            if digest.is_subagent:
+            if digest.is_subagent and tally.client != API_CLIENT:
                 spending.subagents += cost_usd * MILLION
                 continue
             spending.output += usage.output * price.output
@@ -364,7 +364,7 @@ def _bill_parts(
     reads, subagents = spending.reads, spending.subagents
     price_of = cache(lambda model: prices.price(model, provider=maker_of(model).name))
     for loss in losses:
-        if loss.thread != MAIN:
+        if loss.thread != MAIN and loss.client != API_CLIENT:
             subagents -= (loss.cost_usd or 0) * MILLION
         elif loss.cost_usd and (price := price_of(loss.model)):
             reads += loss.lost_tokens * price.cache_read
