@@ -120,6 +120,15 @@ def test_a_beat_is_the_request_itself_and_says_what_it_is(world):
     assert beat.read == request.written
 
 
+def test_a_beat_keeps_a_closing_system_message_that_the_automatic_marker_covers(world):
+    agent = Agent(world.client)
+    agent.messages.append({"role": "system", "content": "Be brief."})
+    agent.ask()
+    world.sleep(PERIOD_S)
+    request, beat = world.api.calls
+    assert beat.read == request.written
+
+
 def test_the_callers_request_goes_out_unchanged(world):
     request = Agent(world.client).request
     world.client.messages.create(**request)

@@ -9,8 +9,9 @@ together may lose only a small share of the bill.
 from bisect import bisect_left, bisect_right, insort
 from enum import Enum
 from math import inf
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from warmline.core.timing import DAY_S, longest_period_s
@@ -31,6 +32,8 @@ REMEMBERED_PAUSES = 100
 RETURN_FADE = 0.8  # the weight that earlier returns keep at each new one
 MOST_OPEN_PAUSES = 500  # of a kind; a busy program's others are left out of the record
 MOST_KINDS = 500
+
+Counts = Annotated[list[float], Meta(min_length=REACH_BEATS, max_length=REACH_BEATS)]
 
 
 class Hope(Enum):
@@ -56,10 +59,10 @@ class Verdict(Enum):
 class PauseRecord(Struct, omit_defaults=True):
     """One kind of pause. Item N of a list is about the stretch that beat N + 1 would cover."""
 
-    name: str  # the tool that its replies call, if any
+    tool: str  # the one that its replies call, if any
     ttl_s: int
-    waited: list[float] = field(default_factory=lambda: [0.0] * REACH_BEATS)
-    returned: list[float] = field(default_factory=lambda: [0.0] * REACH_BEATS)
+    waited: Counts = field(default_factory=lambda: [0.0] * REACH_BEATS)
+    returned: Counts = field(default_factory=lambda: [0.0] * REACH_BEATS)
     abandoned: float = 0
     # Returns of any length, by whether they could use the cache.
     intact: float = 0
@@ -133,12 +136,12 @@ class Lessons(Struct):
     faded_at: float = 0
 
     def open(
-        self, kind: str, name: str, ttl_s: int, start: float, beat_usd: float, prize_usd: float
+        self, kind: str, tool: str, ttl_s: int, start: float, beat_usd: float, prize_usd: float
     ) -> Pause:
         if start > self.faded_at + DAY_S:
             self._fade(start)
-        key = f"{kind} {name} {ttl_s}"
-        record = self.records.pop(key) if key in self.records else PauseRecord(name, ttl_s)
+        key = f"{kind} {tool} {ttl_s}"
+        record = self.records.pop(key) if key in self.records else PauseRecord(tool, ttl_s)
         self.records[key] = record
         if len(self.records) > MOST_KINDS:
             del self.records[next(iter(self.records))]

@@ -74,12 +74,14 @@ class BeatSource(Struct, frozen=True):
         kept = {name: value for name, value in body.items() if name not in ("stream", "fallbacks")}
         if last := self.last:
             kept.pop("cache_control", None)
-            content = blocks_of(body["messages"][0]["content"])[: last.index + 1]
-            is_in_message = last.section == Section.MESSAGES
-            kept["messages"] = [{"role": "user", "content": content if is_in_message else "."}]
-            if last.section == Section.SYSTEM:
+            first = body["messages"][0]
+            kept["messages"] = [{"role": "user", "content": "."}]
+            if last.section == Section.MESSAGES:
+                content = blocks_of(first["content"])[: last.index + 1]
+                kept["messages"] = [{**first, "content": content}]
+            elif last.section == Section.SYSTEM:
                 kept["system"] = body["system"][: last.index + 1]
-            elif last.section == Section.TOOLS:
+            else:
                 kept.pop("system", None)
         return {**kept, "max_tokens": 1 if forces_output(body) else 0}
 

@@ -87,6 +87,10 @@ class SharedPrefix:
     check_at: float | None = None
 
     @property
+    def is_reused(self) -> bool:
+        return self.opened_at > self.first_at
+
+    @property
     def kept_tokens(self) -> int:
         """What stays cached of it, whether or not one of its lines gets beats."""
         return self.tokens if self.is_foreign or len(self.lines) > 1 else 0

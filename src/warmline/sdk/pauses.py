@@ -65,10 +65,8 @@ class Pauses:
         """The line has had a request."""
         if line.pause:
             self.lessons.withdraw(line.pause)
-        name = "conversation()" if call.intent.scope else ""
-        if line.own_head:
-            name = SHARED_SESSION
-        line.pause = self._new_pause(line, call, name if line.own_head else line.tool or name)
+        kind = "shared" if line.own_head else "open" if call.intent.scope else "plain"
+        line.pause = self._new_pause(line, call, kind, "" if line.own_head else line.tool or "")
         line.verdict = None
         self._ask_later(line)
 
@@ -124,9 +122,9 @@ class Pauses:
     def watch_expiry(self, line: Line, at: float) -> None:
         heappush(self._timers, (at, next(self._order), line))
 
-    def _new_pause(self, line: Line, call: Call, name: str) -> Pause:
-        kind = f"{line.latest.project} {call.prompt.program}"
-        return self.lessons.open(kind, name, line.ttl_s, line.latest.start, *self._stakes(line))
+    def _new_pause(self, line: Line, call: Call, kind: str, tool: str = "") -> Pause:
+        kind = f"{line.latest.project} {call.prompt.program} {'tool' if tool else kind}"
+        return self.lessons.open(kind, tool, line.ttl_s, line.latest.start, *self._stakes(line))
 
     def _stakes(self, line: Line) -> tuple[float, float]:
         """What a beat costs, and what a return gains by it."""
@@ -216,33 +214,32 @@ class Pauses:
         prompt, start, last = call.prompt, call.start, call.prompt.last_marker
         for head in line.heads:
             head.lines.discard(line)
-        line.heads, line.own_head, best = [], None, None
+        line.heads, line.own_head = [], None
+        choices: list[tuple[bool, int, SharedPrefix]] = []
         for position in reading.marked:
             block = prompt.blocks[position]
             key = received.account, prompt.tenant, block.key
-            may_be_shared = block.section < Section.MESSAGES or (
-                is_first and position < len(prompt.blocks) - 1
-            )
-            if not (may_be_shared or key in self._shared):
+            is_head = block.section < Section.MESSAGES
+            is_context = is_first and position < len(prompt.blocks) - 1  # such as a document
+            if not (is_head or is_context or key in self._shared):
                 continue
             head = self._shared.get(key) or self._shared.setdefault(key, SharedPrefix(start))
             self._shared.move_to_end(key)
             head.lines.add(line)
             line.heads.append(head)
             self._use(head, call, line, reading, position, is_first)
-            is_in_use = head.opened_at > head.first_at
+            head.is_variant |= bool(reading.path and reading.path.variation)
             if position == last:
-                line.own_head = head if block.section < Section.MESSAGES or is_in_use else None
-            elif prompt.can_end_at(position) and (is_in_use or block.section < Section.MESSAGES):
-                is_better = not best or is_in_use or best[0].opened_at <= best[0].first_at
-                best = (head, position) if is_better else best
+                line.own_head = head if is_head or head.is_reused else None
+            elif prompt.can_end_at(position) and (
+                head.is_reused or (is_head and not head.is_variant)
+            ):
+                choices.append((head.is_reused, position, head))
         while len(self._shared) > MOST_SHARED_PREFIXES:
             self._shared.popitem(last=False)
-        if best and reading.path and reading.path.variation:
-            best[0].is_variant = True
-        is_steady = best and (not best[0].is_variant or best[0].opened_at > best[0].first_at)
-        if best and is_steady and reading.path and line.obstacle in (None, Reason.OBSERVING):
-            self._stand_by(*best, line, call, received, reading)
+        if choices and reading.path and line.obstacle in (None, Reason.OBSERVING):
+            _, position, head = max(choices)  # the longest that several conversations have had
+            self._stand_by(head, position, line, call, received, reading)
 
     def note_logged(self, line: Line) -> None:
         for head in line.heads:
@@ -320,14 +317,11 @@ class Pauses:
         request.session, request.thread, request.context_tokens = line.session, line.name, None
         line.marked = [each for at, each in reading.marked.items() if at <= position]
         line.obstacle, line.prefix_tokens = user.obstacle, head.tokens or None
-        is_shared = head.opened_at > head.first_at
-        head.pause = line.pause = self._new_pause(
-            line, call, SHARED_SESSION + "?" * (not is_shared)
-        )
-        head.pause.hope = Hope.SOME if call.repair else self._hope(line, [])
-        if head.pause.hope is Hope.NONE and len(head.lines) > 1 and user.tool:
-            head.pause.hope = Hope.SOME
-        if head.pause.hope is not Hope.NONE or any(head.pause.record.returned):
+        pause = self._new_pause(line, call, "shared" if head.is_reused else "new prefix")
+        is_awaited = call.repair or (len(head.lines) > 1 and user.tool)
+        pause.hope = Hope.SOME if is_awaited else self._hope(line, [])
+        head.pause = line.pause = pause
+        if pause.hope is not Hope.NONE or any(pause.record.returned):
             head.standby, line.source = line, call.source(position, received.request_bytes)
             if head.check_at is None:
                 self._check_shared_at(head, call.start)

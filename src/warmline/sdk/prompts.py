@@ -95,11 +95,12 @@ class Prompt:
         self._messages: list[int] = []
         self._add_blocks(body)
         if marker := body.get("cache_control"):
-            self.markers[self.last_markable(len(self.blocks) - 1) or 0] = _ttl_s(marker)
+            self.markers[len(self.blocks) - 1] = _ttl_s(marker)
         self.written_markers = self.markers  # a repair replaces `markers`, and leaves these
         self._head = hash((self.tenant, self.model, self.shape))
         self._chain = list(accumulate(self._messages, _chained, initial=self.tenant))
         self._thread = (body.get("thread") or {}).get("previous_message_id")
+        self._opens_with_user = bool(messages) and messages[0]["role"] == "user"
         self.obstacle = _obstacle(body)
         self.system_texts = [str(each.get("text")) for _, each in _system_blocks(body)]
 
@@ -172,7 +173,8 @@ class Prompt:
         block, settings = self.blocks[position], self.params.settings
         if position == len(self.blocks) - 1 or settings["citations"] == "on":
             return False
-        is_first_message = block.message == 0 and settings["images"] == "none"
+        is_first_message = block.message == 0 and self._opens_with_user
+        is_first_message &= settings["images"] == "none"
         return block.section < Section.MESSAGES or is_first_message
 
     def last_markable(self, position: int) -> int | None:

@@ -13,7 +13,7 @@ from warmline.core.collapse import (
 )
 from warmline.core.prefix_cache import Section, Slip
 from warmline.core.program_pauses import PauseRecord, Verdict
-from warmline.wording.quantities import count, duration, first_few, tokens
+from warmline.wording.quantities import count, duration, first_few, printable, tokens
 
 SHORTENED = 'ttl = "auto" had picked 5m, and Claude Code\'s own 1h would have lasted'
 MOST_CHANGES_NAMED = 4
@@ -75,6 +75,7 @@ _LAST_MARKERS = {
     Section.SYSTEM: "the last marker was on the system prompt",
     Section.MESSAGES: "the last marker had not moved to the newest message",
 }
+_OR_REPAIR = ", or have warmline do it: `proxy --repair`, or `repair=True`."
 _SAME_PROMPT = (
     "The prompt was the same. Check for a gateway that rotates accounts or workspaces, and send "
     "`diagnostics` to have the API name the cause."
@@ -88,13 +89,13 @@ _FOR_CAUSE: dict[Cause | LeakKind, str] = {
     Cause.SETTING_CHANGED: "Choose effort, thinking and fast mode at the start of a session.",
     Cause.UNEXPLAINED: "No cause is on record. `warmline show` charts what came before.",
     LeakKind.UNCACHED_HISTORY: "Check that caching is on, and that no gateway drops cache_control.",
-    LeakKind.UNMARKED_PREFIX: "Put a marker on the last block that requests share, or use repair.",
+    LeakKind.UNMARKED_PREFIX: "Put a marker on the last block that requests share" + _OR_REPAIR,
     LeakKind.VARYING_PREFIX: "Keep the tools and system prompt fixed. Put what varies last.",
     LeakKind.PREFIX_EXPIRED: 'Let beats keep it warm, or give its marker a "ttl" of "1h".',
     LeakKind.PREFIX_MISSED: _SAME_PROMPT,
-    LeakKind.PARALLEL_WRITES: "Start the others once the first reply has begun, or use repair.",
-    LeakKind.UNREAD_WRITES: "Mark only what requests share, and not the end, or use repair.",
-    LeakKind.NEEDLESS_HOUR: 'Take the "ttl" out of cache_control, or use repair.',
+    LeakKind.PARALLEL_WRITES: "Start the others once the first reply has begun" + _OR_REPAIR,
+    LeakKind.UNREAD_WRITES: "Mark only what requests share, and not the end" + _OR_REPAIR,
+    LeakKind.NEEDLESS_HOUR: 'Take the "ttl" out of cache_control' + _OR_REPAIR,
     LeakKind.MARKERS_IGNORED: "A gateway strips your markers, or the endpoint has no cache.",
 }
 _FOR_SUSPECT = {
@@ -137,11 +138,11 @@ _ELSEWHERE: dict[Cause | LeakKind | Suspect, str] = {
 }
 _FOR_CLIENT: dict[tuple[str, Cause | LeakKind | Suspect], str] = {
     ("api", LeakKind.UNCACHED_HISTORY): (
-        'Add cache_control={"type": "ephemeral"} to each request, or use repair.'
+        'Add cache_control={"type": "ephemeral"} to each request' + _OR_REPAIR
     ),
     ("api", Cause.UNEXPLAINED): _SAME_PROMPT,
     ("api", Suspect.SERVER): _SAME_PROMPT,
-    ("api", Suspect.LOOKBACK): "One turn added over 20 blocks. Mark its start too, or use repair.",
+    ("api", Suspect.LOOKBACK): "One turn added over 20 blocks. Mark its start too" + _OR_REPAIR,
     ("api", Cause.EXPIRED): "`warmline backtest --client api` says if beats or a 1h TTL would pay.",
     ("api", Cause.MODEL_CHANGED): "Each model has its own cache. Keep one for a conversation.",
     ("api", Cause.TOOLS_CHANGED): "Send the same tools, in the same order, with every request.",
@@ -194,7 +195,7 @@ def slip_evidence(requests: int, slip: Slip) -> str:
 
 
 def why_losing(record: PauseRecord) -> str:
-    what = f"calls to {record.name}" if record.name.isidentifier() else "open conversations"
+    what = f"calls to {printable(record.tool)}" if record.tool else "open conversations"
     if record.stopped is Verdict.BROKEN:
         return f"the requests that follow {what} cannot read the cache; see `warmline audit`"
     return f"too few {what} have come back from a long pause; use a hold for one that will"
