@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import date
 from enum import Enum
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -56,8 +56,6 @@ COSTLIEST_SESSIONS = 6
 MOST_BEATEN_SESSIONS = 2
 
 _CAUSE, _CLIENT, _PROJECT, _SESSION = map(attrgetter, ("cause", "client", "project", "session"))
-
-Result = TypeVar("Result", bound=Struct)
 
 _OWN_WORDS = {
     "baseline_ttl",
@@ -351,7 +349,7 @@ def _sessions_to_chart(sessions: list[SessionTotal], beats: Beats) -> list[str]:
     return list(dict.fromkeys(costliest + beaten)) or latest
 
 
-def anonymous(result: Result) -> Result:
+def anonymous(result: Report) -> Report:
     numbers: defaultdict[str, dict[str, int]] = defaultdict(dict)
 
     def alias(field: str, text: str) -> str:
@@ -381,5 +379,5 @@ def anonymous(result: Result) -> Result:
             case _:
                 return type(value)(scrub(field, item) for item in value)
 
-    scrubbed: Result = scrub("", result)
-    return scrubbed
+    scrubbed: Report = scrub("", result)
+    return replace(scrubbed, hides_names=True)

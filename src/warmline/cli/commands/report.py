@@ -50,8 +50,6 @@ def report_command(
       warmline report --team
       warmline report --demo
     """
-    from msgspec.structs import replace
-
     from warmline.analysis.report import anonymous, report
     from warmline.store.settings import load_settings
     from warmline.views.report.page import render_page
@@ -78,9 +76,7 @@ def report_command(
     elif not result.audit.requests:
         history_places = ", ".join(result.audit.places)
         histories.warn([f"No requests were found in {history_places}. Try --demo."])
-    if hide_names:
-        result = replace(anonymous(result), hides_names=True)
-    return _deliver(result, render_page, output, as_json)
+    return _deliver(anonymous(result) if hide_names else result, render_page, output, as_json)
 
 
 def _deliver(

@@ -77,9 +77,8 @@ class Column(Struct, frozen=True):
 
 class Table(Struct, frozen=True):
     noun: str  # what a row is, in the plural
-    columns: list[Column]
+    columns: list[Column]  # the rows start out sorted by the last, with the largest first
     rows: list[list[Cell]]
-    sorted_by: int  # a column of amounts; the largest comes first
     links: dict[int, str] = {}  # by row: the id of the element that its first cell leads to
     leads_to: str = ""  # the id of a table, which each row's first cell filters
     keywords: list[list[str]] = []  # by row: what the filter finds besides its cells

@@ -135,11 +135,8 @@ def _steps(report: Report, measure: Measure) -> tuple[list[Entry], list[Entry]]:
 
 
 def _fix(waste: Waste, advised: Recommendation | None) -> str:
-    if (
-        advised
-        and advised.is_judged
-        and (waste.cause, waste.client) == (Cause.EXPIRED, advised.client)
-    ):
+    is_expiry = waste.cause is Cause.EXPIRED
+    if is_expiry and advised and advised.is_judged and advised.client == waste.client:
         return f"{what_to_do(advised)} Before a long break, /compact."
     return waste.fix
 
@@ -234,7 +231,7 @@ def _session_table(report: Report, names: _Names, measure: Measure) -> Table:
     ]
     charts = {each.session: f"session-{n}" for n, each in enumerate(report.timelines, 1)}
     links = {n: charts[s.session] for n, s in enumerate(report.sessions) if s.session in charts}
-    return Table("sessions", columns, rows, len(columns) - 1, links, keywords=keywords)
+    return Table("sessions", columns, rows, links, keywords=keywords)
 
 
 def _project_table(projects: list[ProjectTotal], names: _Names, measure: Measure) -> Table:
@@ -250,7 +247,7 @@ def _project_table(projects: list[ProjectTotal], names: _Names, measure: Measure
         for each in projects
     ]
     keywords = [list(map(agent_name, each.clients)) for each in projects]
-    return Table("projects", columns, rows, len(columns) - 1, {}, "sessions", keywords)
+    return Table("projects", columns, rows, leads_to="sessions", keywords=keywords)
 
 
 def _band_name(band: GapBand) -> str:

@@ -73,4 +73,4 @@ def _table(noun: str, heading: str, totals: dict[str, TeamTotal]) -> Table:
         [name, t.requests, t.collapses, t.beats, t.bill_usd, t.net_usd, t.waste_usd]
         for name, t in totals.items()
     ]
-    return Table(noun, columns, rows, len(columns) - 1)
+    return Table(noun, columns, rows)

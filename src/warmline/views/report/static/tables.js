@@ -32,14 +32,14 @@ class DataTable {
     addEventListener("pageshow", () => setTimeout(() => this.field.value && this.filter()))
     this.headings.forEach((heading, column) => {
       heading.onclick = () =>
-        this.sort(column, column === this.sorted_by ? !this.isDescending : this.columns[column].kind !== "text")
+        this.sort(column, column === this.sortedBy ? !this.isDescending : this.columns[column].kind !== "text")
     })
     for (const button of this.turners) button.onclick = () => this.turnTo(this.page + Number(button.dataset.step))
-    this.sort(this.sorted_by, true)
+    this.sort(this.columns.length - 1, true)
   }
 
   sort(column, isDescending) {
-    Object.assign(this, { sorted_by: column, isDescending })
+    Object.assign(this, { sortedBy: column, isDescending })
     this.headings.forEach((heading, each) =>
       heading.setAttribute("aria-sort", each !== column ? "none" : isDescending ? "descending" : "ascending"))
     const compare = this.columns[column].kind === "text" ? byText : (a, b) => (a > b) - (a < b)
