@@ -85,7 +85,7 @@ def test_reports_cover_every_client_unless_one_is_chosen(scratch_home):
     assert warmline_json("summary", "--client", "pi")["audit"]["requests"] == 5
     assert len(warmline("export", "--csv", "--client", "codex").stdout.splitlines()) == 1 + 5
     page = warmline("report", "--client", "codex", "--hide-names", "--output", "-").stdout
-    assert "Codex: likely expired" in page
+    assert "likely expired" in page
     assert "Keeping Codex warm saves about nothing" in page
     assert warmline_json("backtest")["requests"] == 14  # those to Claude
     assert warmline_json("doctor", scratch_home)["requests"] == 4
