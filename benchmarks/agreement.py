@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from warmline.clients.registry import open_history
-from warmline.core.collapse import SERVER_LABELS, Cause, explain
-from warmline.providers.registry import rules_of
+from warmline.core.collapse import SERVER_LABELS, Cause
+from warmline.providers.registry import diagnose
 
 # Not proof of expiry, but it is what the server says of a request that it has forgotten.
 TRUTHS = {**SERVER_LABELS, "previous_message_not_found": Cause.EXPIRED}
@@ -24,7 +24,7 @@ def main():
     for shortfall in shortfalls:
         if (label := shortfall.request.miss_reason) in TRUTHS:
             unlabelled = replace(shortfall.request, miss_reason=None)
-            why = explain(replace(shortfall, request=unlabelled), rules_of(unlabelled))
+            why = diagnose(replace(shortfall, request=unlabelled))
             kind = "likely" if why.likely_cause else "stated"
             pairs[kind, label, why.likely_cause or why.cause] += 1
     print(f"{len(shortfalls)} collapses, {pairs.total()} with a label that names a cause")

@@ -37,14 +37,7 @@ Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Loss], str]  # (project, item) -> the name of its group
 _PRICE_KEY = attrgetter("provider", "model", "prompt_tokens", "fast", "us_only")
 _IN_ORDER = attrgetter("time", "session", "thread")
-_WITHOUT_FIX = {
-    None,
-    Suspect.LAG,
-    Suspect.SERVER,
-    Suspect.WEB_SEARCH,
-    Suspect.API_ERROR,
-    Suspect.PAUSE,
-}
+_WITHOUT_FIX = {Suspect.LAG, Suspect.SERVER, Suspect.WEB_SEARCH, Suspect.API_ERROR, Suspect.PAUSE}
 LEAST_REQUESTS_FOR_A_RATE = 100
 BILL_PARTS = ("fixed_prefix", "conversation", "new_content", "output", "subagents", "waste")
 
@@ -174,7 +167,10 @@ def audit(
     lists_rebuilds: bool = False,
 ) -> Audit:
     digests = list(history.digests(scope.since, scope.until, scope.project))
-    collapses, leaks = find_losses(history, digests, prices, beats, scope)
+    collapses = [beats.collapse_of(one, prices) for each in digests for one in each.shortfalls]
+    collapses += [c for c in history.ledger_collapses if scope.covers(c.project, c.time)]
+    collapses.sort(key=_IN_ORDER)
+    leaks = sorted((leak_of(r, prices) for each in digests for r in each.resendings), key=_IN_ORDER)
     losses: list[Loss] = [*collapses, *leaks]
     listed = digests if lists_rebuilds else ()
     rebuilds = [rebuild_of(one, prices) for each in listed for one in each.rebuilds()]
@@ -224,15 +220,6 @@ def audit(
         leaks=leaks,
         rebuilds=sorted(rebuilds, key=_IN_ORDER),
     )
-
-
-def find_losses(
-    history: History, digests: list[Digest], prices: PriceBook, beats: Beats, scope: Scope
-) -> tuple[list[Collapse], list[Leak]]:
-    collapses = [beats.collapse_of(one, prices) for each in digests for one in each.shortfalls]
-    collapses += [c for c in history.ledger_collapses if scope.covers(c.project, c.time)]
-    leaks = [leak_of(one, prices) for each in digests for one in each.resendings]
-    return sorted(collapses, key=_IN_ORDER), sorted(leaks, key=_IN_ORDER)
 
 
 def narrowed(whole: Audit, causes: frozenset[str], names: dict[str, str]) -> Audit:
@@ -403,17 +390,17 @@ def _groups(bills: _Bills, losses: list[Loss], name_of: _Namer, part: int = 1) -
     return sorted(groups, key=lambda g: (g.waste_usd or 0, g.toll.lost_tokens), reverse=True)
 
 
-def _kind_of(loss: Loss) -> tuple[Cause | LeakKind, Suspect | None, str, bool, str]:
+def _kind_of(loss: Loss) -> tuple[Cause | LeakKind, Suspect | None, str, bool]:
     if isinstance(loss, Leak):
-        return loss.cause, None, loss.client, False, loss.fix
-    return loss.cause, next(iter(loss.suspects), None), loss.client, loss.is_likely, ""
+        return loss.cause, None, loss.client, False
+    return loss.cause, next(iter(loss.suspects), None), loss.client, loss.is_likely
 
 
 def kinds_of_waste(losses: list[Loss]) -> list[Waste]:
     kinds = []
-    for (cause, suspect, client, is_likely, fix), members in grouped(losses, _kind_of).items():
+    for (cause, suspect, client, is_likely), members in grouped(losses, _kind_of).items():
         toll, costliest = loss_total(members), max(members, key=weight)
-        has_no_fix = cause is Cause.UNEXPLAINED and suspect in _WITHOUT_FIX
+        has_no_fix = cause is Cause.UNEXPLAINED and (not suspect or suspect in _WITHOUT_FIX)
         fix_usd = 0 if has_no_fix else toll.cost_usd or 0
         kinds.append(
             Waste(
@@ -424,7 +411,7 @@ def kinds_of_waste(losses: list[Loss]) -> list[Waste]:
                 toll=toll,
                 requests=sum(each.requests if isinstance(each, Leak) else 1 for each in members),
                 evidence=costliest.evidence,
-                fix=fix or fix_for(cause, suspect, client),
+                fix=fix_for(cause, suspect, client),
                 fix_usd=None if cause is Cause.EXPIRED else fix_usd,
                 costliest=costliest,
             )

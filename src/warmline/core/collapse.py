@@ -19,7 +19,6 @@ from warmline.core.timing import Time
 # A cache with no known lifetime is seldom lost to a pause shorter than this.
 SHORT_PAUSE_S = 300
 LEAST_IMAGE_TOKENS = 500  # a screenshot adds more than this to a prompt
-LEAST_MISSED_PROMPTS = 3
 LEAST_IMAGES = 3  # requests that brought one, before a client would have any to drop
 
 
@@ -139,12 +138,6 @@ class PromptMisses(Struct, frozen=True, array_like=True, gc=False):
     missed_steps: int
     steps: int
 
-    @property
-    def is_telling(self) -> bool:
-        """Whether several prompts missed, and at five times the rate of the steps."""
-        is_higher = self.missed_prompts * self.steps >= 5 * (self.missed_steps + 1) * self.prompts
-        return self.missed_prompts >= LEAST_MISSED_PROMPTS and is_higher
-
 
 class Diagnosis(Struct, frozen=True, array_like=True, gc=False):
     """What a collapse's record says of its cause."""
@@ -152,9 +145,9 @@ class Diagnosis(Struct, frozen=True, array_like=True, gc=False):
     cause: Cause
     evidence: str
     basis: Basis
-    suspects: tuple[Suspect, ...]
-    likely_cause: Cause | None
-    is_likely: bool
+    suspects: tuple[Suspect, ...] = ()
+    likely_cause: Cause | None = None  # the best guess, if there is no proof
+    is_likely: bool = False
 
 
 class Shortfall(Struct, frozen=True, array_like=True, gc=False):
@@ -197,14 +190,6 @@ class Proof(Struct, frozen=True, gc=False):
     is_likely: bool = False  # the basis is the clock, but the provider promises no lifetime
 
 
-class Explanation(Struct, frozen=True, gc=False):
-    cause: Cause
-    basis: Basis
-    proofs: Sequence[Proof]  # the best first
-    suspects: tuple[Suspect, ...] = ()
-    likely_cause: Cause | None = None  # the best guess, if there is no proof
-
-
 class Collapse(Struct, frozen=True, gc=False):
     """A shortfall that has been explained and priced. `providers.registry.collapse_of` makes it."""
 
@@ -243,24 +228,27 @@ def explain(
     shortfall: Shortfall,
     rules: CacheRules,
     cache_key: Callable[[str], tuple[str, str]],
+    describe: Callable[[Shortfall, list[Proof], tuple[Suspect, ...], float | None], str],
     renewed_at: float | None = None,
     new_day: bool = False,
-) -> Explanation:
+) -> Diagnosis:
     """Name the cause of a collapse.
 
-    `cache_key` gives a model's canonical name, and the tier if its id names one. `renewed_at` is
-    the gap's last renewal, and `new_day` says that a local midnight fell in the gap.
+    `cache_key` gives a model's canonical name, and the tier if its id names one. `describe` words
+    the evidence. `renewed_at` is the gap's last renewal, and `new_day` says that it held midnight.
     """
     fields = list(_changed_fields(shortfall.previous, shortfall.request, cache_key))
     age_s = shortfall.request.start - (renewed_at or shortfall.previous.start)
     if proofs := list(_proofs(shortfall, fields, rules, age_s)):
-        return Explanation(proofs[0].cause, proofs[0].basis, proofs)
+        best, evidence = proofs[0], describe(shortfall, proofs, (), renewed_at)
+        return Diagnosis(best.cause, evidence, best.basis, is_likely=best.is_likely)
     suspects = _suspects(shortfall, rules, age_s, new_day)
     is_early = not shortfall.request.usage.cache_read or Suspect.TOOL_LIST in suspects
     likely_cause = Cause.TOOLS_CHANGED if is_early else Cause.HISTORY_REWRITTEN
     if Suspect.PAUSE in suspects and suspects[0] is not Suspect.SHRANK:
         likely_cause = Cause.EXPIRED
-    return Explanation(Cause.UNEXPLAINED, Basis.NONE, (), suspects, likely_cause)
+    evidence = describe(shortfall, [], suspects, renewed_at)
+    return Diagnosis(Cause.UNEXPLAINED, evidence, Basis.NONE, suspects, likely_cause)
 
 
 def _proofs(
@@ -317,11 +305,8 @@ def _suspects(
     is_lifetime_known = previous.ttl_s and rules.is_lifetime_certain
     if events & Preceding.CANCELLED:
         events &= ~(Preceding.LOGIN | Preceding.RETUNING)
-    growth, read, has_shrunk = (
-        shortfall.growth_tokens,
-        request.usage.cache_read,
-        shortfall.has_shrunk,
-    )
+    growth, has_shrunk = shortfall.growth_tokens, shortfall.has_shrunk
+    read, is_fork = request.usage.cache_read, events & Preceding.FORK
     is_short_of_reply = growth < previous.usage.output
     # Older models drop earlier thinking at a new prompt. Thinking is never in the head.
     is_thinking_dropped = (previous.has_thinking and read >= shortfall.head_tokens) or (
@@ -341,13 +326,9 @@ def _suspects(
         and shortfall.images >= LEAST_IMAGES
         and growth < previous.usage.output + LEAST_IMAGE_TOKENS,
         Suspect.UPGRADE: previous.version and request.version not in (None, previous.version),
-        Suspect.FORK: events & Preceding.FORK,
+        Suspect.FORK: is_fork,
         Suspect.RESUME: events & Preceding.RESUME
-        or (
-            previous.session != request.session
-            and not request.is_api
-            and not events & Preceding.FORK
-        ),
+        or (previous.session != request.session and not request.is_api and not is_fork),
         Suspect.REWIND: shortfall.is_branch or events & Preceding.REWIND,
         Suspect.LOOKBACK: rules.lookback_blocks and new_blocks >= rules.lookback_blocks,
         Suspect.TTL_CHANGE: previous.ttl_s and request.ttl_s not in (None, previous.ttl_s),

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from warmline.core.cache import MISS_TOKENS, is_miss
 from warmline.core.collapse import (
-    LEAST_MISSED_PROMPTS,
     SHORT_PAUSE_S,
     Cause,
     Collapse,
@@ -27,10 +26,12 @@ from warmline.providers.anthropic.rules import TTL_1H, TTL_5M
 from warmline.providers.automatic import OTHER
 from warmline.providers.registry import PROVIDERS, PriceBook, collapse_of, maker_of, rules_of
 from warmline.store.paths import without_worktree
-from warmline.wording.collapses import SHORTENED, slip_evidence, uncached_evidence
+from warmline.wording.collapses import SHORTENED, cached_part, slip_evidence
 
 # With more lost prefixes to compare, or more leeway, a read would match one of them by chance.
 LINES_REMEMBERED, ROUNDING_TOKENS = 3, 640
+# Misses at prompts point to the client if there are this many, at this many times the steps' rate.
+LEAST_MISSED_PROMPTS, LEAST_RATE_FACTOR = 3, 5
 
 
 def settle_projects(requests: Sequence[Request], project_of: Callable[[str], str]) -> None:
@@ -70,9 +71,7 @@ class Series:
                 continue
             previous = requests[request.previous]
             # This quick test clears nearly every request, and saves calling the detector.
-            left = previous.usage
-            cached = left.cache_read + left.cache_write_short + left.cache_write_long
-            unread = left.input + cached - request.usage.cache_read
+            unread = previous.usage.prompt_tokens - request.usage.cache_read
             if unread < MISS_TOKENS and not previous.passes:
                 continue
             if shortfall := find_shortfall(previous, request, self._left_tokens(previous)):
@@ -142,7 +141,7 @@ class Series:
         for index in indexes:
             request = requests[index]
             if index in self.slips:
-                yield from (Resending(request, 0, 1, slip) for slip in self.slips[index])
+                yield from (Resending(request, 1, slip) for slip in self.slips[index])
             if request.previous is None or requests[request.previous].usage.input < MISS_TOKENS:
                 continue
             previous, usage = requests[request.previous], request.usage
@@ -153,8 +152,9 @@ class Series:
             if cached or maker_of(request.model) is not OTHER:  # else it may have no cache
                 resent[index] = repeated - cached
                 new_tokens = max(0, resent[index] - resent.get(request.previous, 0))
-                slip = Slip(LeakKind.UNCACHED_HISTORY, usage.between(cached, repeated), new_tokens)
-                yield Resending(request, cached, 1, slip)
+                billed, why = usage.between(cached, repeated), cached_part(cached)
+                slip = Slip(LeakKind.UNCACHED_HISTORY, billed, new_tokens, variation=why)
+                yield Resending(request, 1, slip)
 
     def _left_tokens(self, request: Request) -> int:
         """The size of the prefix that the next request should find.
@@ -201,8 +201,10 @@ def _prompt_misses(
         and (request.model, request.effort) == (previous.model, previous.effort)
     ]
     missed_prompts, missed_steps = (len(found.keys() & some) for some in (prompts, steps))
-    misses = PromptMisses(missed_prompts, len(prompts), missed_steps, len(steps))
-    return misses if misses.is_telling else None
+    is_higher = missed_prompts * len(steps) >= LEAST_RATE_FACTOR * (missed_steps + 1) * len(prompts)
+    if missed_prompts < LEAST_MISSED_PROMPTS or not is_higher:
+        return None
+    return PromptMisses(missed_prompts, len(prompts), missed_steps, len(steps))
 
 
 def settle_ttls(requests: Sequence[Request]) -> None:
@@ -246,7 +248,6 @@ class Leak(Struct, frozen=True, gc=False):
     client: str
     version: str | None = None
     requests: int = 1
-    fix: str = ""  # if this leak has a better one than its kind has
 
 
 Loss = Collapse | Leak
@@ -256,7 +257,6 @@ class Resending(Struct, frozen=True, array_like=True, gc=False):
     """A leak before it is priced: a run of requests, at one price, with one kind of slip."""
 
     last: Request
-    cached_tokens: int  # where uncached history began, for the last of them
     requests: int
     slip: Slip  # their sum
 
@@ -311,17 +311,14 @@ class Beats:
 
 def leak_of(run: Resending, prices: PriceBook) -> Leak:
     last, slip, price = run.last, run.slip, prices.price_of(run.last)
-    lost_tokens = slip.billed.prompt_tokens
     return Leak(
         last.session,
         last.thread,
         last.start,
         slip.cause,
-        lost_tokens,
+        slip.billed.prompt_tokens,
         round(slip.cost_usd(price, last.ttl_s or 0), 6) if price else None,
-        slip_evidence(run.requests, slip)
-        if last.is_api
-        else uncached_evidence(run.requests, lost_tokens, run.cached_tokens),
+        slip_evidence(run.requests, slip),
         last.project,
         last.first_model,
         last.client,

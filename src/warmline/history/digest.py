@@ -24,7 +24,7 @@ from warmline.providers.registry import diagnose
 
 # Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 9
+RULES_VERSION = 10
 
 _SHARED = attrgetter("session", "provider", "us_only", "client", "version")  # by a request's passes
 _Shared = tuple[str, str, bool, str, str | None]
@@ -192,7 +192,7 @@ def _resendings(series: Series, indexes: Sequence[int]) -> list[Resending]:
         if run := runs.get((key, slip.cause)):
             billed = total((run.slip.billed, slip.billed))
             slip = replace(slip, billed=billed, new_tokens=run.slip.new_tokens + slip.new_tokens)
-            one = Resending(request, one.cached_tokens, run.requests + 1, slip)
+            one = Resending(request, run.requests + 1, slip)
         runs[key, slip.cause] = one
     return list(runs.values())
 

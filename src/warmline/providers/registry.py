@@ -157,9 +157,8 @@ def diagnose(
     # A gateway can serve another maker's model through Anthropic's API, with another lifetime.
     may_be_foreign = provider is ANTHROPIC and not previous.ttl_s
     rules = (maker_of(previous.model) if may_be_foreign else provider).rules
-    why = explain(shortfall, rules, partial(cache_key, provider.name), beaten_at, new_day)
-    words, is_likely = evidence(shortfall, why, beaten_at), any(p.is_likely for p in why.proofs[:1])
-    return Diagnosis(why.cause, words, why.basis, why.suspects, why.likely_cause, is_likely)
+    key_of = partial(cache_key, provider.name)
+    return explain(shortfall, rules, key_of, evidence, beaten_at, new_day)
 
 
 def collapse_of(

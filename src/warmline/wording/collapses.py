@@ -1,16 +1,7 @@
 """The words for waste: the name of each kind, its fix, and the evidence in one line."""
 
 from warmline.core.cache import MISS_TOKENS
-from warmline.core.collapse import (
-    Basis,
-    Cause,
-    Explanation,
-    Field,
-    LeakKind,
-    Proof,
-    Shortfall,
-    Suspect,
-)
+from warmline.core.collapse import Basis, Cause, Field, LeakKind, Proof, Shortfall, Suspect
 from warmline.core.prefix_cache import Section, Slip
 from warmline.core.program_pauses import PauseRecord, Verdict
 from warmline.wording.quantities import count, duration, first_few, printable, tokens
@@ -179,18 +170,15 @@ def providers_misses(provider: str, share: float, usual_share: float) -> str:
     )
 
 
-def uncached_evidence(requests: int, resent_tokens: int, cached_tokens: int) -> str:
-    cached = f"only the first {tokens(cached_tokens)}" if cached_tokens else "nothing"
-    return (
-        f"{count(requests, 'request')} sent {tokens(resent_tokens)} tokens of history again, "
-        f"as {cached} had been cached"
-    )
+def cached_part(cached_tokens: int) -> str:
+    part = f"only the first {tokens(cached_tokens)}" if cached_tokens else "nothing"
+    return f"{part} had been cached"
 
 
 def slip_evidence(requests: int, slip: Slip) -> str:
     what = _LEAK_EVIDENCE[slip.cause].format(tokens(slip.billed.prompt_tokens))
     is_unmarked = slip.cause is LeakKind.UNCACHED_HISTORY
-    why = _LAST_MARKERS[slip.marked_section] if is_unmarked else slip.variation
+    why = slip.variation or (_LAST_MARKERS[slip.marked_section] if is_unmarked else "")
     return f"{count(requests, 'request')} {what}" + f": {why}" * bool(why)
 
 
@@ -201,18 +189,23 @@ def why_losing(record: PauseRecord) -> str:
     return f"too few {what} have come back from a long pause; use a hold for one that will"
 
 
-def evidence(shortfall: Shortfall, explanation: Explanation, beaten_at: float | None = None) -> str:
+def evidence(
+    shortfall: Shortfall,
+    proofs: list[Proof],
+    suspects: tuple[Suspect, ...],
+    beaten_at: float | None,
+) -> str:
     """Describes a collapse's evidence. `beaten_at` is the time of the gap's last hit, if any."""
-    request, suspects, shrunk = shortfall.request, explanation.suspects, -shortfall.growth_tokens
-    notes = [_proof(each, shortfall, beaten_at) for each in explanation.proofs]
+    request, shrunk = shortfall.request, -shortfall.growth_tokens
+    notes = [_proof(each, shortfall, beaten_at) for each in proofs]
     notes = notes or [_where_the_read_stopped(shortfall)]
-    if shortfall.has_shrunk and (shrunk >= MISS_TOKENS or not explanation.proofs):
+    if shortfall.has_shrunk and (shrunk >= MISS_TOKENS or not proofs):
         notes.append(f"the prompt shrank by {tokens(shrunk)}")
     if suspects:
         notes.append("likely " + " or ".join(SUSPECT_WORDS[each] for each in suspects))
-    if request.commands and explanation.cause is not Cause.EXPIRED:
+    if request.commands and not (proofs and proofs[0].cause is Cause.EXPIRED):
         notes.append("after " + " and ".join(request.commands))
-    if explanation.proofs:
+    if proofs:
         return "; ".join(notes)
     if shortfall.old_line_returned:
         notes.append("a later request read the lost prefix again")

@@ -78,7 +78,7 @@ def history_uncached(case: RuleInput) -> Detection | None:
         leak_of(each, week.prices)
         for source in sources
         for each in source.digest.resendings
-        if each.cached_tokens and each.last.session in sessions
+        if each.last.usage.cached_tokens and each.last.session in sessions
         if each.last.start >= week.end - WEEK_S
     ]
     if not leaks:
