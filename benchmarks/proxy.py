@@ -48,7 +48,7 @@ OUTPUT_TOKENS = 5
 KEY = f"sk-{uuid.uuid4().hex}{uuid.uuid4().hex}"  # LiteLLM refuses to start with a weak one
 HEADERS = {"x-api-key": KEY, "content-type": "application/json"}
 # The API reads no body, so that it takes little processor time. These headers steer it.
-WAITS, CONVERSATION = "x-waits", "x-conversation"
+WAITS, CONVERSATION, CONTINUES = "x-waits", "x-conversation", "x-continues"
 RATE_CLIENTS, RATE_CONVERSATIONS, RATE_S = 32, 200, 45
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -70,7 +70,8 @@ class Api:
             return web.json_response(message([], "max_tokens", "cache_read_input_tokens"))
         self._asked_at[name] = time.time()
         content = [tool_call("build") if name else {"type": "text", "text": "ok"}]
-        reply = message(content, "tool_use" if name else "end_turn", "cache_creation_input_tokens")
+        billed_as = "cache_read" if CONTINUES in request.headers else "cache_creation"
+        reply = message(content, "tool_use" if name else "end_turn", f"{billed_as}_input_tokens")
         *events, last = stream_of(reply)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
@@ -264,17 +265,23 @@ async def measure_crowd(
 async def flood(
     url: str, server: psutil.Process, per_second: float = inf, seconds: float = RATE_S
 ) -> tuple[int, float]:
-    """Each request is a new conversation of 4 kB. Returns their count, and CPU time for each."""
-    content, before_s, start = body(1, 4000), cpu_s(server), time.monotonic()
-    numbers, opening, answered = itertools.count(), b'"content": "', 0
+    """Conversations of 20 requests, of about 4 kB. Returns their count, and CPU time for each."""
+    before_s, start, numbers, answered = cpu_s(server), time.monotonic(), itertools.count(), 0
     async with new_session() as http:
 
         async def send_some() -> None:
             nonlocal answered
-            while time.monotonic() < start + seconds:
+            for step in itertools.cycle(range(20)):
                 await asyncio.sleep(start + next(numbers) / per_second - time.monotonic())
-                own = content.replace(opening, opening + uuid.uuid4().hex.encode(), 1)
-                await first_byte_ms(http, url, own)
+                if time.monotonic() > start + seconds:
+                    return
+                if not step:
+                    agent = Agent(None, say="x" * 3000, stream=True)
+                content = json.dumps(agent.request).encode()
+                await first_byte_ms(http, url, content, **({CONTINUES: "1"} if step else {}))
+                agent.messages += [
+                    {"role": role, "content": "ok"} for role in ("assistant", "user")
+                ]
                 answered += 1
 
         await asyncio.gather(*(send_some() for _ in range(RATE_CLIENTS)))
@@ -295,7 +302,8 @@ async def measure_rate(
         await asyncio.sleep(1)  # a backlog that takes longer to clear is a failure
         async with http.get(api) as response, http.get(f"{url}/metrics") as metrics:
             ages_s, figures = await response.json(), figures_of(await metrics.text())
-    on_time, shed = sum(age_s < TTL_5M for age_s in ages_s), figures["shed_requests_total",]
+    on_time = sum(age_s < TTL_5M for age_s in ages_s)
+    shed = figures["shed_requests_total",] + figures["no_room_requests_total",]
     counted = figures["tokens_total", "output", ""] / OUTPUT_TOKENS - RATE_CONVERSATIONS
     print(
         f"warmline: {answered / RATE_S:,.0f} requests a second, {cpu_ms:.2f} ms of processor time "

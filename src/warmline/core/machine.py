@@ -342,6 +342,7 @@ def _new_beat(thread: Thread, beat_id: int, at: float, price: Price) -> Beat:
         session=thread.session,
         thread=thread.name,
         project=thread.project,
+        caller=thread.request.caller,
         route=thread.owner.route,
         owner=thread.owner.id,
         model=thread.request.model,

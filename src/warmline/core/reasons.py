@@ -72,6 +72,7 @@ class Reason(StrEnum):
     EXCLUDED = "excluded"
     BAD_SETTINGS = "bad_settings"
     OVER_BUDGET = "over_budget"
+    OVER_SHARE = "over_share"
     NEAR_RATE_LIMIT = "near_rate_limit"
     OUTSIDE_HOURS = "outside_hours"
     MOST_BEATS = "most_beats"

@@ -164,6 +164,7 @@ class Request(Struct, array_like=True, gc=False):
     message_id: str = ""
     expectation: Expectation | None = None  # set for all API traffic, and for nothing else
     commands: tuple[str, ...] = ()  # those since the request before it that can change a prefix
+    caller: str = ""  # the service or key that sent it through a proxy
 
     @property
     def is_api(self) -> bool:

@@ -67,6 +67,7 @@ class Beat(Struct, frozen=True, kw_only=True, gc=False):
     latency_s: float | None = None
     status: int | None = None
     is_compaction: bool = False  # it compacts the thread while the cache is warm, and is the last
+    caller: str = ""
     usage: Usage | None = None
 
     @property

@@ -21,6 +21,8 @@ from warmline.store.settings import lower
 from warmline.store.threads import Grant, find_grant
 
 MACHINE_ZONE_PATH = "/etc/localtime"
+# Of the budget, for the callers' shares. The rest is for one that has had no beat yet.
+SHARED_PART = 0.8
 
 
 @cache
@@ -53,6 +55,7 @@ class Budget:
         self._spent_usd = max(ledger.spent_usd(db, *day, self._lost_before) for day in days)
         self._reserves_usd = ledger.reserves_usd(db, self._lost_before, days[-1][1])
         self.reserved_usd = sum(self._reserves_usd.values())
+        self._day_start, self._by_caller = days[0][0], dict[str, float]()
         self._grant: Grant | None = None
         if team_usd is not None:
             grants = (
@@ -92,6 +95,14 @@ class Budget:
             team_problem=grant.problem or "",
         )
 
+    def has_spent_share(self, caller: str, budget_usd: float) -> bool:
+        """A proxy's caller may always spend its share, and beyond that up to what is left."""
+        if not self._by_caller:
+            self._by_caller = ledger.spent_by_caller(self._db, self._day_start)
+        spent_usd = self._by_caller.setdefault(caller, 0)
+        share_usd = SHARED_PART * budget_usd / len(self._by_caller)
+        return spent_usd > max(share_usd, budget_usd - self._spent_usd)
+
     def follow(self, beat: Beat, is_deleted: bool) -> bool:
         """Take in a beat that was written. False if the sums must be read again."""
         was_reserved = beat.id in self._reserves_usd
@@ -102,4 +113,6 @@ class Budget:
             return True
         if beat.state in (BeatState.ANSWERED, BeatState.LOST):
             self._spent_usd += beat.budget_usd
+            if beat.caller in self._by_caller:
+                self._by_caller[beat.caller] += beat.budget_usd
         return was_reserved

@@ -88,6 +88,10 @@ class SituationReader:
         self._budget = self._budget or Budget(self.db, self.now, self.team_usd)
         price = self.price(thread.request)
         budget_usd, spending = self._budget.standing(thread, price, limits.daily_budget_usd)
+        forbidden, caller = self._forbidden(thread.project), thread.request.caller
+        whole_usd = lower(limits.daily_budget_usd, self.team_usd)
+        if caller and whole_usd and self._budget.has_spent_share(caller, whole_usd):
+            forbidden = forbidden or Reason.OVER_SHARE
         max_idle_s = owner.max_idle_s or limits.max_idle_s
         return Situation(
             price=price,
@@ -105,7 +109,7 @@ class SituationReader:
             utc_offset_s=time.localtime(self.now).tm_gmtoff,
             held_until=(order and order.until) or 0,
             paused=order is not None and order.mode is Mode.PAUSE,
-            forbidden=self._forbidden(thread.project),
+            forbidden=forbidden,
             at_once=at_once,
             keeps_missing=len(misses) >= MOST_MISSES_ON_A_MODEL
             or misses.count(session) >= MOST_MISSES_IN_A_SESSION,

@@ -109,6 +109,7 @@ class Call:
             provider=ANTHROPIC.name,
             client=API_CLIENT,
             project=self.intent.project or project,
+            caller=self.intent.caller,
             version=self._version if _VERSION.fullmatch(self._version) else None,
             fast=counts.speed == "fast",
             us_only=counts.inference_geo == "us",

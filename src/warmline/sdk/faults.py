@@ -34,6 +34,7 @@ ALARMING_STOPS = {
     Reason.OVER_BUDGET: (
         "raise it with `warmline config set daily_budget_usd`, or see `warmline status`"
     ),
+    Reason.OVER_SHARE: "",
     Reason.UNPRICED: "",
     Reason.FREE_WRITES: "set beat_unpriced to send beats all the same",
     Reason.NEAR_RATE_LIMIT: "",

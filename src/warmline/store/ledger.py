@@ -172,6 +172,15 @@ def spent_usd(db: Connection, start: float, end: float, lost_before: float) -> f
     return float(db.execute(query, (start, end, lost_before)).fetchone()[0])
 
 
+def spent_by_caller(db: Connection, start: float) -> dict[str, float]:
+    """What each of a proxy's callers has spent today. Those of the day before are there too."""
+    query = (
+        "SELECT caller, total(budget_usd * (time >= :start AND state IN ('answered', 'lost')))"
+        " FROM beats WHERE time >= :start - :day_s AND caller != '' GROUP BY 1"
+    )
+    return dict(db.execute(query, {"start": start, "day_s": DAY_S}))
+
+
 def reserves_usd(db: Connection, start: float, end: float) -> dict[int, float]:
     """The worst case of each beat that is booked or in flight between these times, by its id."""
     query = f"SELECT id, budget_usd FROM beats WHERE {_PENDING} AND time >= ? AND time < ?"

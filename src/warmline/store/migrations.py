@@ -259,6 +259,9 @@ _WHOLE_COLLAPSES = """
 _REPAIRS = "ALTER TABLE ttl_gains ADD COLUMN owner TEXT NOT NULL DEFAULT '';"
 
 
+_CALLERS = "ALTER TABLE beats ADD COLUMN caller TEXT NOT NULL DEFAULT ''"
+
+
 MIGRATIONS: list[str | Callable[[Connection], None]] = [
     _FIRST_TABLES,
     _beat_states,
@@ -268,4 +271,5 @@ MIGRATIONS: list[str | Callable[[Connection], None]] = [
     _NAMES_AND_LIMITS,
     _WHOLE_COLLAPSES,
     _REPAIRS,
+    _CALLERS,
 ]

@@ -70,6 +70,7 @@ _SENTENCES = {
     Reason.UNINSTALLED: "warmline was uninstalled",
     Reason.BAD_SETTINGS: "warmline's settings have an error",
     Reason.OVER_BUDGET: "too little is left of today's beat budget",
+    Reason.OVER_SHARE: "its service or key has spent its share of today's beat budget",
     Reason.NEAR_RATE_LIMIT: "a usage limit is nearly full",
     Reason.OUTSIDE_HOURS: "it is outside the hours you set for beats",
     Reason.MOST_BEATS: "this break has had the most beats allowed",
@@ -101,6 +102,7 @@ _REMEDIES = {
     Reason.UNPRICED: "`warmline config --help` shows how to add one.",
     Reason.EXCLUDED: "`warmline config` lists those, as exclude.",
     Reason.OVER_BUDGET: "`warmline config set daily_budget_usd DOLLARS` changes it.",
+    Reason.OVER_SHARE: "`warmline config set daily_budget_usd DOLLARS` changes every share.",
 }
 # The setting behind each limit that applies only once the user has set it.
 _SETTINGS: dict[Reason | None, str] = {

@@ -15,6 +15,7 @@ from tests.support.bill import bill_usd
 from tests.support.client import KEY, PATIENCE_S, wait_for
 from tests.support.command import warmline, warmline_json
 from tests.support.proxy import figures_of, proxy_process, proxy_to
+from warmline.engine.budget import budget_day
 from warmline.sdk.proxy import held_requests, monitor, server
 from warmline.store.database import ledger_path
 from warmline.store.paths import home
@@ -98,6 +99,38 @@ def test_the_audit_and_the_metrics_group_by_service_up_to_a_bound(world, start, 
     assert figures["tokens_total", "cache_write_5m", "search"] == world.api.calls[2].written
     assert figures["waste_dollars_total", "checkout"] > 0.4
     assert not any("x-warmline-service" in call.headers for call in world.api.calls)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("named_by", "other_comes_first", "most_usd"),
+    [("x-warmline-service", True, 2.5), ("x-api-key", False, 4)],
+)
+def test_one_caller_s_holds_leave_room_for_another(
+    world, start, caplog, named_by, other_comes_first, most_usd
+):
+    warmline("config", "set", "daily_budget_usd", "5")
+    world.jump(budget_day(world.now())[1] - world.now() + 600)  # so that the day outlasts the test
+    proxy = start()
+
+    def wait_for_a_tool():
+        headers = {named_by: "modest", "x-warmline-hold": "true"}
+        (agent := Agent(proxy.client, extra_headers=headers)).ask()
+        proxy.settle()
+        world.sleep(480)
+        del headers["x-warmline-hold"]
+        return agent.answer().usage.cache_read_input_tokens > 100_000
+
+    assert not other_comes_first or wait_for_a_tool()
+    for _ in range(10):
+        headers = {named_by: "greedy", "x-warmline-hold": "20h"}
+        Agent(proxy.client, 100_000, extra_headers=headers).ask()
+    proxy.settle()
+    world.sleep(3 * 3600)
+    greedy_usd = sum(each.cost_usd for each in world.beats if each.caller == world.beats[-1].caller)
+    assert greedy_usd == pytest.approx(most_usd, abs=0.2)
+    assert "has spent its share" in caplog.text
+    assert wait_for_a_tool()
 
 
 def test_past_the_cap_a_request_is_answered_and_billed_and_said_to_be_shed(
