@@ -4,7 +4,10 @@ import json
 import signal
 import socket
 import sqlite3
+import subprocess
+import sys
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import anthropic
 import httpx2
@@ -246,3 +249,12 @@ def test_json_logs_say_how_many_conversations_a_stop_drops(world):
         lines = [json.loads(line) for line in process.stderr]
     assert (lines[-1]["level"], lines[-1]["dropped"]) == ("info", 2)
     assert warmline_json("audit")["requests"] == 3
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")
+def test_a_short_soak_keeps_the_cap_every_reply_and_the_totals():
+    command = [sys.executable, "-m", "benchmarks.soak", "--seconds", "16"]
+    soak = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
+    assert soak.returncode == 0, soak.stdout + soak.stderr
+    assert soak.stdout.count("totals right") == 3
