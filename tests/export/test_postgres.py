@@ -311,6 +311,14 @@ def test_a_database_of_a_newer_release_is_refused_untouched(team):
     assert team.query("SELECT * FROM warmline.requests") == []
 
 
+def test_a_database_of_schema_2_keeps_its_totals_and_takes_more(team):
+    team.query((Path(__file__).parent / "postgres-0.3.0.sql").read_text())
+    expired().save(config())
+    export(team, "--host", "new")
+    query = "SELECT host, requests, collapses, beats, net_usd::float FROM warmline.by_host"
+    assert sorted(team.query(query)) == [("laptop", 9, 2, 3, 0.85456), ("new", 3, 1, 0, 0)]
+
+
 def test_a_released_database_keeps_its_rows_rights_and_views(team):
     team.query((Path(__file__).parent / "postgres-0.2.0.sql").read_text())
     team.query(

@@ -61,6 +61,16 @@ def reported():
     }
 
 
+def test_an_index_of_format_2_opens_whole():
+    """The figures are those that 0.3.0 reported, of a session with its fork and its subagent."""
+    restore("0.3.0")
+    for _ in ("as it was stored", "as that report left it"):
+        audit = audited()
+        assert (audit["requests"], audit["bill_usd"], audit["warnings"]) == (9, 4.36859, [])
+        assert list(audit["tokens"].values()) == [18, 502_000, 405_000, 2700]
+        assert causes(audit) == [("expired", 0.95)] * 2
+
+
 def test_an_index_of_the_first_release_opens_whole():
     """It holds a session with a recorded change, its fork and its subagent."""
     restore("0.1.0")
