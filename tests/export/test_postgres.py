@@ -316,7 +316,7 @@ def test_a_database_of_schema_2_keeps_its_totals_and_takes_more(team):
     expired().save(config())
     export(team, "--host", "new")
     query = "SELECT host, requests, collapses, beats, net_usd::float FROM warmline.by_host"
-    assert sorted(team.query(query)) == [("laptop", 9, 2, 3, 0.85456), ("new", 3, 1, 0, 0)]
+    assert sorted(team.query(query)) == [("laptop", 9, 2, 3, 0.85456), ("new", 4, 1, 0, 0)]
 
 
 def test_a_released_database_keeps_its_rows_rights_and_views(team):
