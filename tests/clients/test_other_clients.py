@@ -405,3 +405,25 @@ def test_misses_that_leave_only_the_provider_are_set_beside_the_usual_rate():
     sizes = range(20_000, 220_000, 1000)
     pi_loop(*((n, 0 if n % 50_000 == 0 else n - 1000, "tool") for n in sizes), model="gpt-5.5")
     assert "OpenAI misses 2.0% of quick requests here, and 2.7%" in audited()["causes"][0]["fix"]
+
+
+def test_with_several_agents_every_cause_names_its_own():
+    save_codex(codex_rows(GPT))
+    audited(expired())
+    screen = warmline("audit").stdout
+    assert "Waste by agent: Claude Code $0.95, Codex $0.46" in screen
+    assert "1. Claude Code: expired" in screen
+
+
+def test_a_model_with_no_write_price_needs_none_in_the_settings():
+    save_codex(codex_rows([Turn(at, 100_000, 0, "gpt-9") for at in (0, 30)]))
+    warmline("config", "set", "prices.gpt-9", "{input = 1, output = 8, cache_read = 0.1}")
+    assert audited()["waste_usd"] == 0.09
+
+
+def test_damage_in_another_project_is_not_reported():
+    with save_codex(codex_rows(GPT)).open("a") as file:
+        file.write("{torn\n")
+    script = expired(cwd="/other")
+    assert audited(script)["skipped_lines"] == 1
+    assert warmline_json("audit", "--project", script.cwd)["skipped_lines"] == 0

@@ -25,7 +25,7 @@ from warmline.errors import WarmlineError
 from warmline.history.client import Damage
 from warmline.history.collapses import Beats, Leak, Loss, Rebuild, leak_of, rebuild_of
 from warmline.history.digest import Digest, Tally, total
-from warmline.history.reader import History, Scope
+from warmline.history.reader import History, Scope, may_be_in
 from warmline.history.regression import version_order
 from warmline.providers.registry import PriceBook, cache_key, maker_of
 from warmline.store.api_log import API_CLIENT, SHED_SESSION, TOTALS_SESSION, service_name
@@ -182,7 +182,8 @@ def audit(
     elif by == "day":
         groups.sort(key=attrgetter("name"))
     usage = total(usage for bill in bills.values() for usage in bill.usages)
-    damage = {path: each.damage for path, each in history.entries.items() if path in history.files}
+    on_disk = {path: each for path, each in history.entries.items() if path in history.files}
+    damage = {path: each.damage for path, each in on_disk.items() if may_be_in(each, scope.project)}
     bill_usd = _sum_usd([cost for bill in bills.values() for cost in bill.costs_usd])
     causes = [_beside_others(each, digests, collapses) for each in kinds_of_waste(losses)]
     shown = {group.name for group in groups} | {waste.costliest.session for waste in causes}
@@ -201,7 +202,7 @@ def audit(
         long_gaps=_long_gaps(digests, beats),
         beats=_count_beats(history, beats, scope) + sum(each.visible_beats for each in digests),
         transcripts=len(history.entries),
-        deleted_transcripts=len(history.entries) - len(damage),
+        deleted_transcripts=len(history.entries) - len(on_disk),
         shed_requests=_count_requests(digests, SHED_SESSION),
         totalled_requests=_count_requests(digests, TOTALS_SESSION),
         detail_start=max((e.end for e in digests if TOTALS_SESSION in e.sessions), default=None),

@@ -9,7 +9,7 @@ from warmline.analysis.audit import Audit, loss_total, printable
 from warmline.core.collapse import Cause, LeakKind
 from warmline.errors import WarmlineError
 from warmline.history.files import CANNOT_READ
-from warmline.history.reader import History, Scope, is_in
+from warmline.history.reader import History, Scope, may_be_in
 from warmline.wording.quantities import count, dollars, tokens
 
 _LIMIT = re.compile(r"(\$?)\s*(\d+(?:\.\d*)?|\.\d+)\s*(usd|%|(?:[km]\s*)?tokens|k|m|)")
@@ -81,8 +81,7 @@ def unchecked_data(history: History, scope: Scope) -> str | None:
         entry = history.entries.get(path)
         if not entry or not entry.damage.skipped_lines or file.modified_at < scope.since:
             continue
-        digests = [digest for digest in entry.digests if digest]
-        if not digests or any(is_in(digest.project, scope.project) for digest in digests):
+        if may_be_in(entry, scope.project):
             return (
                 f"{count(entry.damage.skipped_lines, 'damaged line')} in {printable(path)!r} may "
                 "hide a collapse. Mend the file, or leave it out with --since or a path."

@@ -243,6 +243,12 @@ def _check_given_files(history: History, clients: Sequence[Client]) -> None:
                 return
 
 
+def may_be_in(entry: Entry, project: str) -> bool:
+    """A transcript with no request has no known project, and so may be in any."""
+    projects = [digest.project for digest in entry.digests if digest]
+    return not project or not projects or any(is_in(each, project) for each in projects)
+
+
 def is_in(project: str, wanted: str) -> bool:
     """A path matches the projects under it. Other text matches a part of a name, in any case."""
     if os.path.isabs(wanted):

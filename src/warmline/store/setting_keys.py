@@ -312,6 +312,9 @@ def _price(model: str, value: object) -> Rates | str:
         raise WarmlineError(f"{setting}: Move {model} above the [prices] heading.")
     if isinstance(value, str):
         return value
+    writes = ("cache_write_5m", "cache_write_1h")
+    if isinstance(value, dict) and value.keys().isdisjoint(writes):  # most makers charge no extra
+        value = value | dict.fromkeys(writes, value.get("input", 0))
     try:
         price = msgspec.convert(value, _WrittenRates)
     except msgspec.ValidationError as error:

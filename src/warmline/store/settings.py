@@ -25,6 +25,7 @@ from warmline.store.paths import home
 from warmline.store.setting_keys import (
     DSN,
     KEYS,
+    OFF,
     check_table,
     closest_key,
     discreet,
@@ -142,8 +143,9 @@ class Settings:
         return self.in_force | {"postgres": discreet(self.in_force["postgres"])}
 
     def _take(self, key: str, value: Any, origin: Origin) -> None:
+        value = OFF if key != "user_name" and is_off(value) else value
         # Unlike a file, the environment is a fit place for a password.
-        is_secret = (key, origin) == ("postgres", Origin.ENVIRONMENT) and not is_off(value)
+        is_secret = (key, origin) == ("postgres", Origin.ENVIRONMENT) and value != OFF
         self._values[key] = value if is_secret else parse_value(key, value)
         self.in_force[key], self.origins[key] = value, origin
 

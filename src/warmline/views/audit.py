@@ -35,16 +35,15 @@ COLOURS: dict[Cause | LeakKind, str] = {
 def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None) -> RenderableType:
     if not audit.requests and not audit.toll.collapses:
         return Group(*nothing_found(audit), *notes(audit))
-    parts: list[RenderableType] = [*headline(audit, limits), ""]
+    parts: list[RenderableType] = [*headline(audit, limits), *_by_agent(audit), ""]
     if audit.by == "cause":
         rest = audit.causes[LEADING_CAUSES:]
         parts += leading_causes(audit, with_examples=True)
         if rest:
-            parts += [_other_causes(rest[:most_rows]), *_more(len(rest) - most_rows), ""]
+            parts += [_other_causes(audit, rest[:most_rows]), *_more(len(rest) - most_rows), ""]
+        compared = [each for each in rest if each.fix.startswith(ONLY_THE_PROVIDER)]
         parts += (
-            Text(f"{waste_title(each)}. {each.fix}", "dim")
-            for each in rest
-            if each.fix.startswith(ONLY_THE_PROVIDER)
+            Text(f"{_title(audit, w)}, {_cost(w.toll)}. {w.fix}", "dim") for w in compared[:1]
         )
     else:
         parts += [_groups(audit, most_rows), *_more(len(audit.groups) - most_rows), ""]
@@ -123,7 +122,7 @@ def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType
         toll, worst = waste.toll, waste.costliest
         times = count(waste.requests, "collapse" if toll.collapses else "request")
         yield Text.assemble(
-            (f"{rank}. {waste_title(waste)}", f"bold {COLOURS[waste.cause]}"),
+            (f"{rank}. {_title(audit, waste)}", f"bold {COLOURS[waste.cause]}"),
             (f": {_cost(toll)}", "bold"),
             (f" · {times}, {tokens(toll.lost_tokens)} tokens", "dim"),
         )
@@ -136,9 +135,19 @@ def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType
         yield ""
 
 
-def waste_title(waste: Waste) -> str:
-    is_usual = waste.client in ("", "claude")
-    return waste.title if is_usual else f"{CLIENTS[waste.client].title}: {waste.title}"
+def _title(audit: Audit, waste: Waste) -> str:
+    is_named = len(audit.clients) > 1 or waste.client not in ("", "claude")
+    return f"{_agent(waste.client)}: {waste.title}" if is_named else waste.title
+
+
+def _agent(client: str) -> str:
+    return CLIENTS[client or "claude"].title
+
+
+def _by_agent(audit: Audit) -> Iterator[Text]:
+    if len(audit.clients) > 1 and audit.by != "client":
+        each = (f"{_agent(group.name)} {dollars(group.waste_usd)}" for group in audit.clients)
+        yield Text(f"Waste by agent: {', '.join(each)}")
 
 
 def _session(audit: Audit, session: str) -> str:
@@ -150,11 +159,11 @@ def _cost(toll: LossTotal) -> str:
     return dollars(toll.cost_usd) + ("+" if is_partial else "")
 
 
-def _other_causes(kinds: list[Waste]) -> Table:
+def _other_causes(audit: Audit, kinds: list[Waste]) -> Table:
     rows = table("Other causes", ">Requests?", ">Lost?", ">Cost")
     for waste in kinds:
         lost = tokens(waste.toll.lost_tokens)
-        rows.add_row(waste_title(waste), f"{waste.requests:,}", lost, _cost(waste.toll))
+        rows.add_row(_title(audit, waste), f"{waste.requests:,}", lost, _cost(waste.toll))
     return rows
 
 
@@ -185,7 +194,7 @@ def _breaks(audit: Audit) -> Iterator[Text]:
     gaps, said = audit.long_gaps, []
     if gaps.count:
         breaks = count(gaps.count, "break")
-        said.append(f"{breaks} outlasted the cache's lifetime, and {gaps.lost:,} lost it.")
+        said.append(f"{breaks} outlasted a promised lifetime, and {gaps.lost:,} lost it.")
     if audit.beats:
         kept = f" kept it through {count(gaps.kept_warm, 'break')}" if gaps.count else " went out"
         said.append(f"{count(audit.beats, 'beat')}{kept}.")
@@ -194,7 +203,7 @@ def _breaks(audit: Audit) -> Iterator[Text]:
     if audit.toll.collapses:
         yield Text(
             "A collapse is a request that paid again for what had been cached. "
-            f"`--cause {audit.causes[0].cause}` lists them.",
+            f"`--cause {audit.causes[0].cause}` lists them, and `--by project` places them.",
             "dim",
         )
 
@@ -204,7 +213,9 @@ def notes(audit: Audit) -> Iterator[Text]:
         models = ", ".join(audit.unpriced_models[:5])
         yield plain(
             f"Dollars leave out {models}: upgrade warmline for newer prices, or add a price "
-            "under [prices] in the settings.",
+            "under [prices] in the settings."
+            + " A + marks the sums that lack them."
+            * bool(audit.toll.unpriced_collapses),
             "yellow",
         )
     if audit.detail_start:

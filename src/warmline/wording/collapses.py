@@ -108,7 +108,7 @@ _FOR_SUSPECT = {
     Suspect.MIDNIGHT: "Older clients put the date in the prefix. Upgrade Claude Code.",
     Suspect.API_ERROR: "Little on your side: a retry can reach a server without the cache.",
     Suspect.INTERRUPT: "Queue a correction rather than interrupt, or upgrade the client.",
-    Suspect.THINKING: "Older models drop their thinking at each prompt. Newer ones keep it.",
+    Suspect.THINKING: "Use a newer model. Older ones drop their thinking at each prompt.",
     Suspect.LAG: "Nothing on your side: this provider caches a prompt's end some requests late.",
     Suspect.CONTEXT_EDIT: "An extension edited an earlier message. Edit seldom, and much at once.",
     Suspect.IMAGES: "Each new image pushes out an old one. /compact, or give images to a subagent.",
@@ -141,11 +141,11 @@ _FOR_CLIENT: dict[tuple[str, Cause | LeakKind | Suspect], str] = {
     ("api", Cause.SETTING_CHANGED): "Keep thinking, effort, tool_choice and cache_control fixed.",
     ("codex", Cause.EXPIRED): "/compact before a break. Keeping Codex warm saves about nothing.",
     ("codex", Cause.MODEL_CHANGED): "Each model has its own cache. Use /model early, or /new.",
+    ("codex", Suspect.THINKING): "Use GPT-5.6 or newer. Older ones drop reasoning at each prompt.",
     ("codex", Cause.SETTING_CHANGED): "Choose effort and /fast at the start of a session.",
     ("opencode", Cause.EXPIRED): "/compact before a break. For Claude, OpenCode 2 has `warming`.",
     ("opencode", Cause.SETTING_CHANGED): "Choose the model's variant at the start of a session.",
     ("opencode", Suspect.MICROCOMPACTION): "Old tool results were cleared. See `compaction.prune`.",
-    ("pi", Cause.EXPIRED): "/compact before a break. For Claude, try PI_CACHE_RETENTION=long.",
     ("pi", Cause.SETTING_CHANGED): "Choose the thinking level at the start of a session.",
 }
 
@@ -207,6 +207,8 @@ def evidence(
         notes.append("after " + " and ".join(request.commands))
     if proofs:
         return "; ".join(notes)
+    if Suspect.THINKING in suspects:
+        notes.append("a new prompt followed a turn with thinking")
     if shortfall.old_line_returned:
         notes.append("a later request read the lost prefix again")
     if shortfall.is_old_line:
@@ -258,7 +260,10 @@ def _age(shortfall: Shortfall, beaten_at: float | None) -> str:
 def _where_the_read_stopped(shortfall: Shortfall) -> str:
     read = shortfall.request.usage.cache_read
     if not read:
-        return "nothing read: tools or system"
-    if read <= shortfall.head_tokens:
-        return f"only the first {tokens(read)} read: tools, system or the first messages"
-    return f"read stopped at {tokens(read)}: inside the conversation"
+        what, where = "nothing read", "tools or system"
+    elif read <= shortfall.head_tokens:
+        what, where = f"only the first {tokens(read)} read", "tools, system or the first messages"
+    else:
+        what, where = f"read stopped at {tokens(read)}", "inside the conversation"
+    # A cache with no set lifetime can also lose any part by itself, so the place proves nothing.
+    return f"{what}: {where}" if shortfall.previous.ttl_s else what
