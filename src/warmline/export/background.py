@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from tempfile import TemporaryFile
 from typing import IO
 
-from warmline.errors import WarmlineError
+from warmline.errors import WarmlineError, how_to_add
 
 EVERY_S = 300
 MOST_S = 1800  # a round that is cut off keeps what it has sent, so the next one gets further
@@ -23,9 +23,7 @@ DSN_VARIABLE = "WARMLINE_POSTGRES"  # unlike an argument, it is hidden from othe
 
 def require_driver() -> None:
     if not find_spec("psycopg"):
-        raise WarmlineError(
-            "PostgreSQL needs its driver: in warmline's clone, pip install '.[postgres]'."
-        )
+        raise WarmlineError(f"PostgreSQL needs its driver. {how_to_add('postgres')}")
 
 
 class Exporter:

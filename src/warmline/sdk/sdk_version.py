@@ -1,11 +1,13 @@
 """Importing this checks that the `anthropic` SDK is installed, and new enough."""
 
+from warmline.errors import how_to_add
+
 LEAST_VERSION = (2, 2)
 
 try:
     from anthropic import __version__ as found
 except ModuleNotFoundError as error:
-    error.add_note("warmline.sdk needs the SDK. In warmline's clone: pip install '.[anthropic]'")
+    error.add_note(f"warmline.sdk needs the SDK. {how_to_add('anthropic')}")
     raise
 
 if tuple(map(int, found.split(".")[:2])) < LEAST_VERSION:

@@ -3,7 +3,7 @@
 import click
 
 from warmline.cli.options import Duration
-from warmline.errors import WarmlineError
+from warmline.errors import WarmlineError, how_to_add
 
 
 @click.command("proxy")
@@ -82,9 +82,7 @@ def proxy_command(
         from warmline.sdk.intents import is_told_to_observe
         from warmline.sdk.proxy.server import ProxyOptions, run
     except ImportError:
-        raise WarmlineError(
-            "This needs an extra: in warmline's clone, pip install '.[proxy]'."
-        ) from None
+        raise WarmlineError(f"This needs an extra. {how_to_add('proxy')}") from None
 
     log_to_stderr(json_logs)
     run(

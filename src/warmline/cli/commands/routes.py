@@ -10,7 +10,7 @@ from functools import partial
 
 import click
 
-from warmline.errors import WarmlineError
+from warmline.errors import WarmlineError, how_to_add
 from warmline.wording.decisions import verdict
 from warmline.wording.quantities import printable
 
@@ -164,9 +164,7 @@ def channel_command(ctx: click.Context, keep_warm: str | None, keep_warm_for: st
     try:
         from warmline.routes.channel_server import serve
     except ImportError:
-        raise WarmlineError(
-            "This needs an extra: in warmline's clone, pip install '.[channel]'."
-        ) from None
+        raise WarmlineError(f"This needs an extra. {how_to_add('channel')}") from None
 
     log = log_to_stderr()
     try:

@@ -8,6 +8,7 @@ import {
   halt,
   keepsFullContext,
   note,
+  noteRateLimits,
   noteRequest,
   noticeClockStep,
   noticeRenewal,
@@ -156,12 +157,7 @@ export function register(on) {
   })
 
   on("session.measure", { changed: "rateLimits" }, ($, e, next) => {
-    facts.rateLimits = e.rateLimits.map(({ kind, percentUsed, resetsAt }) => ({
-      kind,
-      percent: percentUsed,
-      read_at: now(),
-      resets_at: Date.parse(resetsAt) / 1000 || null,
-    }))
+    noteRateLimits(e.rateLimits)
     if (facts.rateLimits.length) syncWithin($, BATCH_S)
     return next(e)
   })

@@ -162,6 +162,15 @@ export async function noteRequest($, name, step, start, [session, settings], res
   if (thread.haltedBy) halt($, thread.haltedBy, name)
 }
 
+export function noteRateLimits(windows = []) {
+  facts.rateLimits = windows.map(({ kind, percentUsed, resetsAt }) => ({
+    kind,
+    percent: percentUsed,
+    read_at: now(),
+    resets_at: Date.parse(resetsAt) / 1000 || null,
+  }))
+}
+
 export function halt($, reason, only) {
   for (const [name, thread] of threads) {
     if (only && only !== name) continue
@@ -266,6 +275,8 @@ async function sync($) {
   ])
   const moves = new Map([...threads].map(([name, thread]) => [name, thread.moves]))
   const reported = lastEvent
+  // The client first announces them when a turn ends, and only they show a subscription.
+  if (!facts.rateLimits.length) noteRateLimits(usage?.rateLimits)
   const [leastTokens, ...bans] = compaction
   const isBanned = bans.some(isOn) || [settings.idleCompaction, settings.autoCompact].includes(false)
   hadDraft = Boolean(draft?.text)
