@@ -213,7 +213,7 @@ def test_a_fault_shows_in_health_metrics_and_log_until_it_is_mended(
         wait_for(lambda: f"Degraded ({state}): No beats are sent." in caplog.text)
         assert proxy.figures["degraded", state] == 1
         assert proxy.http.post("/other", json={}).status_code == 404  # the API's own answer
-    wait_for(lambda: f"Over ({state})" in caplog.text and not proxy.problems)
+    wait_for(lambda: f"Ended ({state})" in caplog.text and not proxy.problems)
     assert proxy.figures["degraded", state] == 0
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import httpx2
 from aiohttp import ClientError, ClientResponse, ClientSession, web
@@ -119,31 +120,27 @@ class _Exchange:
         intent = replace(intent, project=project, caller=project or caller_of(self._headers))
         return Call(held, intent, time.time(), obstacle, tenant, is_shed=not is_whole)
 
-    async def _send(self, body: object, headers: CIMultiDict[str]) -> ClientResponse:
-        return await self._proxy.session.request(
-            self._request.method, self._url, headers=headers, data=body, allow_redirects=False
-        )
-
-    async def _send_repaired(self, content: bytes, reporter: CallReporter) -> ClientResponse | None:
-        """None if the API refuses it, which the repair may have caused."""
-        headers = self._headers.copy()
-        headers["content-length"] = str(len(content))
-        answer = await self._send(as_payload(content), headers)
-        if answer.status != 400:
-            return answer
-        answer.close()
-        reporter.undo_repair()
-        return None
+    async def _send(
+        self, body: object, reporter: CallReporter | None, repaired: bytes | None
+    ) -> ClientResponse:
+        method = self._request.method
+        send = partial(self._proxy.session.request, method, self._url, allow_redirects=False)
+        if repaired and reporter:
+            headers = self._headers.copy()
+            headers["content-length"] = str(len(repaired))
+            answer = await send(headers=headers, data=as_payload(repaired))
+            if answer.status != 400:
+                return answer
+            answer.close()  # the repair may have caused the refusal
+            reporter.undo_repair()
+        return await send(headers=self._headers, data=body)
 
     async def _forward(
         self, body: object, reporter: CallReporter | None = None, repaired: bytes | None = None
     ) -> web.StreamResponse:
         url, monitor = self._url, self._monitor
         try:
-            answer = (
-                await self._send_repaired(repaired, reporter) if repaired and reporter else None
-            )
-            answer = answer or await self._send(body, self._headers)
+            answer = await self._send(body, reporter, repaired)
         except (ClientError, TimeoutError) as error:
             if self._upload.has_stalled:
                 return _stalled()

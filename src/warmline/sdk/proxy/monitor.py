@@ -66,10 +66,8 @@ class Health:
         found = self.lasting | {Degraded.LOG: worker.log_problem}
         if now - (self._check_began_at or now) > LOCKED_AFTER_S:
             found[Degraded.LEDGER] = f"{ledger_path()} is locked. End the process that holds it."
-        problem = found[Degraded.LEDGER]
-        found[Degraded.LEDGER] = (
-            f"No beats are sent. {problem}" if problem else worker.ledger_problem
-        )
+        checked = found[Degraded.LEDGER] and f"No beats are sent. {found[Degraded.LEDGER]}"
+        found[Degraded.LEDGER] = checked or worker.ledger_problem
         for state, (at, problem, _) in self._events.copy().items():
             found[state] = problem if now - at < LASTS_S else None
         return {state: problem for state, problem in found.items() if problem}
@@ -81,15 +79,10 @@ class Health:
             if problem and state not in before:
                 log.warning("Degraded (%s): %s", state, problem, extra={"facts": facts})
             if (is_last or not problem) and (event := self._events.pop(state, None)):
-                facts = {**facts, "count": event[2]}
-                log.info(
-                    "Over (%s). Affected: %d.",
-                    state,
-                    event[2],
-                    extra={"facts": facts},
-                )
+                ended = "Ended (%s). Requests or beats affected: %d."
+                log.info(ended, state, event[2], extra={"facts": {**facts, "count": event[2]}})
             elif state in before and not problem:
-                log.info("Over (%s).", state, extra={"facts": facts})
+                log.info("Ended (%s).", state, extra={"facts": facts})
 
     def keep_checking(self, checked: threading.Event, stop: threading.Event) -> None:
         """Try the settings and the ledger, so that a fault shows before any traffic meets it.
@@ -106,7 +99,7 @@ class Health:
                 with writing() as db:
                     copy_pauses(db, time.time())  # an older release may have made them
                     self.lasting[Degraded.LEDGER] = None
-            except (WarmlineError, OSError) as error:
+            except Exception as error:  # whatever it is, the checks must go on
                 self.lasting[Degraded.LEDGER] = str(error)
             self._check_began_at = None
             checked.set()
