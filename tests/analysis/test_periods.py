@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from warmline.analysis.periods import MOST_PERIODS, Periods, Unit
+from warmline.analysis.realised import MOST_PERIODS, Periods, Unit
 
 DAY = 86_400
 

@@ -17,8 +17,7 @@ from tests.support.routes import ResumeDriver, TerminalDriver, dead_pid
 from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.thread import BeatOutcome
 from warmline.engine import service
-from warmline.engine.daemon import Daemon
-from warmline.routes.discovery import Discovery
+from warmline.routes.daemon import Daemon, Discovery
 from warmline.store.enrolments import enrolment_path
 from warmline.store.paths import home
 

@@ -10,11 +10,11 @@ import pytest
 from tests.support.client import need, wait_for
 from tests.support.command import warmline
 from tests.support.routes import TerminalDriver
-from warmline.clients.claude_code.tmux import Pane, prompt_text
 from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.reasons import Reason
 from warmline.errors import WarmlineError
 from warmline.routes.hooks import TurnNote, write_turn
+from warmline.routes.terminal import Pane, prompt_text
 
 RULE, MARK = "\x1b[38;5;244m" + "─" * 40, "\x1b[39m\u276f\xa0"
 

@@ -21,7 +21,6 @@ from tests.support.api import tool_call
 from tests.support.mod import Mod, client_usage, ledger_beats
 from warmline.clients.claude_code.launch import record
 from warmline.clients.claude_code.open_sessions import entry_path, read_entry
-from warmline.clients.claude_code.tmux import Screen
 from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.engine.external_driver import ExternalDriver
 from warmline.routes import terminal
@@ -30,6 +29,7 @@ from warmline.routes.enrolment import enrol
 from warmline.routes.hooks import SMALLEST_REPLY, TurnNote, read_turn, write_turn
 from warmline.routes.live_session import BEAT_PROMPT
 from warmline.routes.resume import Resume
+from warmline.routes.terminal import Screen
 from warmline.routes.wake import Wake
 from warmline.routes.workers import Workers, pool_name
 from warmline.sdk import conversation, keep_warm, worker

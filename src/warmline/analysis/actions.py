@@ -101,7 +101,7 @@ def _is_actionable(waste: Waste) -> bool:
     """Only a program's author writes its system prompt. A coding agent's user does not."""
     if waste.cause is Cause.SYSTEM_CHANGED and not waste.suspect:
         return waste.client == "api"
-    return waste.fix_usd != 0 or (waste.toll.cost_usd is None and waste.cause != Cause.UNEXPLAINED)
+    return waste.fix_usd != 0 or (waste.lost.cost_usd is None and waste.cause != Cause.UNEXPLAINED)
 
 
 def _of_waste(waste: Waste, months: float) -> Action:

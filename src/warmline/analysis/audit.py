@@ -12,7 +12,7 @@ from math import fsum
 from operator import attrgetter, itemgetter
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from warmline.analysis.lookups import limit_units
@@ -65,7 +65,7 @@ class Waste(Struct, frozen=True, kw_only=True):
     suspect: Suspect | None  # unexplained collapses are grouped by their likeliest suspect
     client: str
     title: str
-    toll: LossTotal
+    lost: LossTotal = field(name="toll")
     requests: int
     evidence: str  # of the costliest loss
     fix: str
@@ -79,7 +79,7 @@ class Group(Struct, frozen=True):
     hit_ratio: float | None
     bill_usd: float | None
     waste_usd: float | None
-    toll: LossTotal  # of its collapses
+    lost: LossTotal = field(name="toll")  # of its collapses
 
 
 class LongGaps(Struct, frozen=True):
@@ -102,7 +102,7 @@ class Audit(Struct, frozen=True, kw_only=True):
     waste_usd: float | None  # of the same
     bill_parts: dict[str, float]  # dollars that add up to `bill_usd`; empty if that is None
     unpriced_models: list[str]
-    toll: LossTotal  # of the collapses
+    lost: LossTotal = field(name="toll")  # of the collapses
     long_gaps: LongGaps
     beats: int
     transcripts: int
@@ -198,7 +198,7 @@ def audit(
         waste_usd=_waste_usd(losses, bill_usd),
         bill_parts={} if bill_usd is None else _bill_parts(bill_usd, spending, losses, prices),
         unpriced_models=sorted(unpriced_models),
-        toll=loss_total(collapses),
+        lost=loss_total(collapses),
         long_gaps=_long_gaps(digests, beats),
         beats=_count_beats(history, beats, scope) + sum(each.visible_beats for each in digests),
         transcripts=len(history.entries),
@@ -388,7 +388,7 @@ def _groups(bills: _Bills, losses: list[Loss], name_of: _Namer, part: int = 1) -
                 loss_total([each for each in lost if isinstance(each, Collapse)]),
             )
         )
-    return sorted(groups, key=lambda g: (g.waste_usd or 0, g.toll.lost_tokens), reverse=True)
+    return sorted(groups, key=lambda g: (g.waste_usd or 0, g.lost.lost_tokens), reverse=True)
 
 
 def _kind_of(loss: Loss) -> tuple[Cause | LeakKind, Suspect | None, str, bool]:
@@ -400,16 +400,16 @@ def _kind_of(loss: Loss) -> tuple[Cause | LeakKind, Suspect | None, str, bool]:
 def kinds_of_waste(losses: list[Loss]) -> list[Waste]:
     kinds = []
     for (cause, suspect, client, is_likely), members in grouped(losses, _kind_of).items():
-        toll, costliest = loss_total(members), max(members, key=weight)
+        lost, costliest = loss_total(members), max(members, key=weight)
         has_no_fix = cause is Cause.UNEXPLAINED and (not suspect or suspect in _WITHOUT_FIX)
-        fix_usd = 0 if has_no_fix else toll.cost_usd or 0
+        fix_usd = 0 if has_no_fix else lost.cost_usd or 0
         kinds.append(
             Waste(
                 cause=cause,
                 suspect=suspect,
                 client=client,
                 title="likely " * is_likely + cause_name(cause, suspect),
-                toll=toll,
+                lost=lost,
                 requests=sum(each.requests if isinstance(each, Leak) else 1 for each in members),
                 evidence=costliest.evidence,
                 fix=fix_for(cause, suspect, client),
@@ -417,7 +417,7 @@ def kinds_of_waste(losses: list[Loss]) -> list[Waste]:
                 costliest=costliest,
             )
         )
-    return sorted(kinds, key=lambda waste: weight(waste.toll), reverse=True)
+    return sorted(kinds, key=lambda waste: weight(waste.lost), reverse=True)
 
 
 def _beside_others(waste: Waste, digests: list[Digest], collapses: list[Collapse]) -> Waste:

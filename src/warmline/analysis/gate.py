@@ -55,17 +55,17 @@ def breach(audit: Audit, limit: Limit) -> str | None:
             f"No request matches in {', '.join(audit.places)}, so --fail-over has nothing to "
             "check. Give the path of the run's transcripts, or widen the filters."
         )
-    toll = loss_total([each for each in audit.losses if each.cause in limit.causes])
+    lost = loss_total([each for each in audit.losses if each.cause in limit.causes])
     if limit.unit == "tokens":
-        lost = f"Waste was {toll.lost_tokens:,} tokens, over {tokens(limit.amount)}."
-        return lost if toll.lost_tokens > limit.amount else None
-    cost_usd = toll.cost_usd or 0
+        said = f"Waste was {lost.lost_tokens:,} tokens, over {tokens(limit.amount)}."
+        return said if lost.lost_tokens > limit.amount else None
+    cost_usd = lost.cost_usd or 0
     if limit.unit == "usd" and cost_usd > limit.amount:
         return f"Waste was {dollars(cost_usd)}, over {dollars(limit.amount)}."
     bill_usd = (audit.bill_usd or 0) - audit.unexamined_usd
     if limit.unit == "%" and bill_usd > 0 and 100 * cost_usd > limit.amount * bill_usd:
         return f"Waste was {cost_usd / bill_usd:.1%} of the bill, over {limit.amount:g}%."
-    if toll.unpriced_collapses:
+    if lost.unpriced_collapses:
         return (
             "Some of the waste cannot be priced. Add the model under [prices] in the settings, "
             "or give the limit in tokens, such as 500k."

@@ -14,8 +14,12 @@ from warmline.analysis.audit import kinds_of_waste
 from warmline.clients.api import read_log
 from warmline.clients.claude_code.doctor.week import WEEK_S, Week
 from warmline.clients.claude_code.hook_files import installed_hook_routes
-from warmline.clients.claude_code.installer import OLDEST_CLIENT, installed_plugin
-from warmline.clients.claude_code.launchers import can_start, dead_launchers
+from warmline.clients.claude_code.installer import (
+    OLDEST_CLIENT,
+    can_start,
+    dead_launchers,
+    installed_plugin,
+)
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.clients.claude_code.plugin_files import (
     is_plugin_on,
@@ -329,7 +333,7 @@ def _check_caching(now: float) -> Iterator[Check]:
     bill_usd = sum(price.cost_usd(r.usage) for r in requests if (price := prices.price_of(r)))
     losses: list[Loss] = [collapse_of(each, prices) for each in digest.shortfalls]
     for waste in kinds_of_waste([*losses, *(leak_of(each, prices) for each in digest.resendings)]):
-        share = (waste.toll.cost_usd or 0) / (bill_usd or 1)
+        share = (waste.lost.cost_usd or 0) / (bill_usd or 1)
         if share >= NOTABLE_WASTE_SHARE and waste.cause is not Cause.EXPIRED:
             detail = f"{share:.0%} of the recent bill was {waste.title}: {waste.evidence}."
             yield Check("api", Verdict.WARN, detail, waste.fix)

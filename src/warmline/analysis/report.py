@@ -13,7 +13,7 @@ from enum import Enum
 from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from warmline.analysis.actions import Action, ranked_actions
@@ -31,8 +31,7 @@ from warmline.analysis.audit import (
     weight,
 )
 from warmline.analysis.lookups import as_beats, read_limit_units, read_whole_beats
-from warmline.analysis.periods import Periods, Unit
-from warmline.analysis.realised import Realised, realised
+from warmline.analysis.realised import Periods, Realised, Unit, realised
 from warmline.analysis.recommendation import recommend
 from warmline.analysis.setups import Recommendation
 from warmline.analysis.timeline import Timeline, timeline
@@ -107,7 +106,7 @@ class GapBand(Struct, frozen=True):
     over_s: float
     up_to_s: float | None
     gaps: int
-    toll: LossTotal
+    lost: LossTotal = field(name="toll")
     causes: ByCause
 
 
@@ -117,7 +116,7 @@ class Total(Struct, frozen=True, gc=False):
     requests: int
     hit_ratio: float | None
     bill_usd: float | None
-    toll: LossTotal  # of all its waste
+    lost: LossTotal = field(name="toll")  # of all its waste
 
 
 class SessionTotal(Total, frozen=True, kw_only=True):
@@ -156,7 +155,7 @@ class Report(Struct, frozen=True, kw_only=True):
     hides_names: bool = False
     audit: Audit  # by project, and without its collapses, rebuilds and names
     recommendation: Recommendation | None
-    toll: LossTotal  # of all the waste
+    lost: LossTotal = field(name="toll")  # of all the waste
     causes: ByCause
     unit: Unit
     waste: list[Period]  # those that had any
@@ -203,7 +202,7 @@ def report(
         is_narrowed=scope != Scope(),
         audit=replace(found, collapses=[], leaks=[], names={}),
         recommendation=advice,
-        toll=loss_total(losses),
+        lost=loss_total(losses),
         causes=_totals_by(losses, _CAUSE),
         unit=periods.unit,
         waste=[
@@ -337,7 +336,7 @@ def _gap_bands(digests: list[Digest], collapses: list[Collapse]) -> list[GapBand
 
 def _sessions_to_chart(sessions: list[SessionTotal], beats: Beats) -> list[str]:
     """Picks the costliest sessions, each client's, and the most beaten, or else the latest."""
-    collapsed = [each for each in sessions if each.toll.collapses]
+    collapsed = [each for each in sessions if each.lost.collapses]
     worst = collapsed[:COSTLIEST_SESSIONS] + [
         own[0] for own in grouped(collapsed, _CLIENT).values()
     ]

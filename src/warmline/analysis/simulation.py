@@ -269,7 +269,7 @@ def _option(setup: Setup, simulation: Simulation, plain: Simulation) -> Option:
     if setup.is_on and simulation.gaps is not history.gaps:  # the client would compact some
         whole = copy(history)
         whole.limits = replace(history.limits, keep_full_context=True)
-        world = replace(history.world, ttl_s=simulation.world.ttl_s, idle_compaction=None)
-        whole_bill_usd = Simulation(whole, world, setup.ttl == AUTO).bill_with_beats_usd
+        assumed = replace(history.assumed, ttl_s=simulation.assumed.ttl_s, idle_compaction=None)
+        whole_bill_usd = Simulation(whole, assumed, setup.ttl == AUTO).bill_with_beats_usd
         whole_usd = round(bill_usd - whole_bill_usd, 6)
     return Option(setup, round(bill_usd, 6), beats, round(margin_usd, 6), whole_usd)

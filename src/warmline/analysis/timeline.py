@@ -5,7 +5,7 @@ from math import inf
 from operator import attrgetter, itemgetter
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from warmline.analysis.audit import LossTotal, grouped, hit_ratio, loss_total
 from warmline.analysis.lookups import as_beats
@@ -46,7 +46,7 @@ class Timeline(Struct, frozen=True):
     project: str
     requests: int
     hit_ratio: float | None
-    toll: LossTotal
+    lost: LossTotal = field(name="toll")
     skipped_lines: int
     collapses: list[Collapse]
     threads: list[ThreadLine]

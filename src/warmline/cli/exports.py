@@ -16,8 +16,14 @@ from warmline.analysis.realised import TeamReport
 from warmline.cli import histories
 from warmline.errors import WarmlineError
 from warmline.export.background import DSN_VARIABLE, require_driver
-from warmline.export.rows import COLLAPSES, RowMaker, host_name
-from warmline.export.tables import history_table, ledger_table, write_sheet
+from warmline.export.rows import (
+    COLLAPSES,
+    RowMaker,
+    history_table,
+    host_name,
+    ledger_table,
+    write_sheet,
+)
 from warmline.history.collapses import Beats
 from warmline.history.reader import Scope
 from warmline.history.traces import trace_rows, write_trace

@@ -17,8 +17,11 @@ from warmline.analysis.recommendation import learned_habits, recommend
 from warmline.analysis.setups import PresentSetup, choose
 from warmline.cli import histories
 from warmline.clients.claude_code.behaviour import CLIENT
-from warmline.clients.claude_code.installer import link_command, require_current_client
-from warmline.clients.claude_code.launchers import launchers_to_repair
+from warmline.clients.claude_code.installer import (
+    launchers_to_repair,
+    link_command,
+    require_current_client,
+)
 from warmline.clients.claude_code.plugin_files import write_setup_launch
 from warmline.clients.claude_code.program import parse_version
 from warmline.clients.claude_code.settings import ClientSettings

@@ -1,13 +1,19 @@
-"""The rows of every export. A field is a column, of the same name in CSV and in PostgreSQL."""
+"""The rows of every export, and their tables as CSV that a spreadsheet opens as plain data.
 
+A field is a column, of the same name in CSV and in PostgreSQL.
+"""
+
+import csv
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import chain
 from math import fsum
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple, TextIO
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -22,7 +28,9 @@ from warmline.history.digest import total
 from warmline.history.reader import History, Scope
 from warmline.history.sources import Source
 from warmline.providers.registry import PriceBook
+from warmline.store import ledger
 from warmline.store.api_log import API_CLIENT, SDK_ROUTE
+from warmline.store.database import reading
 from warmline.store.ledger import BeatenGap, TtlGain
 from warmline.store.paths import repository_of
 from warmline.wording.quantities import printable
@@ -34,6 +42,9 @@ _ADDRESS = re.compile(r"(?:\w[\w+]*://)?(?:.*@)?([\w.-]{2,})(?::\d+/|:(?!//)|/)/
 
 MOST_NAME_CHARACTERS = 500
 Count = int | None  # a beat that got no answer has no counts
+
+# Where the list separator is a semicolon, a spreadsheet starts a new cell at each one.
+_FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 
 
 def host_name() -> str:
@@ -257,3 +268,53 @@ def _rounded(usd: float | None) -> float | None:
 
 def _name(text: str) -> str:
     return printable(text[:MOST_NAME_CHARACTERS])
+
+
+def history_table(history: History, rows: RowMaker, name: str) -> tuple[Table, Iterable[ExportRow]]:
+    """A table and its rows, made one transcript at a time to bound memory."""
+    scope = rows.scope
+    sources = history.sources(scope.since, scope.until, scope.project)
+    requests = (
+        row
+        for source in sorted(sources, key=attrgetter("digest.start"))
+        if source.digest.shortfalls or name == "requests"
+        for row in rows.of_source(history, source)
+    )
+    if name == "requests":
+        return REQUESTS, requests
+    return COLLAPSES, chain(
+        (row for row in requests if row.cause), rows.of_ledger_collapses(history)
+    )
+
+
+def ledger_table(rows: RowMaker, name: str, now: float) -> tuple[Table, Iterable[ExportRow]]:
+    with reading() as db:
+        if name == "returns":
+            gaps = ledger.returns_where(db, "time >= ?", rows.scope.since)
+            return RETURNS, rows.of_returns(gaps)
+        if name == "ttl_gains":
+            return TTL_GAINS, rows.of_ttl_gains(ledger.ttl_gains(db, rows.scope.since))
+        beats = ledger.beats(db, rows.scope.since)
+    return BEATS, rows.of_beats([beat for beat in beats if not beat.is_ahead(now)])
+
+
+def write_sheet(table: Table, rows: Iterable[ExportRow], file: TextIO) -> int:
+    """Write CSV and return the row count. Ids are left out, as a spreadsheet would round them."""
+    columns = [name for name in table.columns if name != "id"]
+    writer, values, count = csv.writer(file, lineterminator="\n"), attrgetter(*columns), 0
+    writer.writerow(columns)
+    for row in rows:
+        writer.writerow(map(_cell, values(row)))
+        count += 1
+    return count
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return _escape_formulas(value)
+    return value.isoformat(timespec="milliseconds") if isinstance(value, datetime) else value
+
+
+@lru_cache(maxsize=1024)
+def _escape_formulas(text: str) -> str:
+    return _FORMULA.sub(r"\1'", text)

@@ -17,8 +17,7 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
-from warmline.analysis.periods import Periods
-from warmline.analysis.realised import TeamPeriod, TeamReport, TeamTotal
+from warmline.analysis.realised import Periods, TeamPeriod, TeamReport, TeamTotal
 from warmline.core.collapse import Cause
 from warmline.errors import WarmlineError
 from warmline.export.rows import ExportRow, Table, host_name, moment

@@ -33,7 +33,7 @@ COLOURS: dict[Cause | LeakKind, str] = {
 
 
 def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None) -> RenderableType:
-    if not audit.requests and not audit.toll.collapses:
+    if not audit.requests and not audit.lost.collapses:
         return Group(*nothing_found(audit), *notes(audit))
     parts: list[RenderableType] = [*headline(audit, limits), *_by_agent(audit), ""]
     if audit.by == "cause":
@@ -43,7 +43,7 @@ def render_audit(audit: Audit, most_rows: int, limits: LimitUnits | None = None)
             parts += [_other_causes(audit, rest[:most_rows]), *_more(len(rest) - most_rows), ""]
         compared = [each for each in rest if each.fix.startswith(ONLY_THE_PROVIDER)]
         parts += (
-            Text(f"{_title(audit, w)}, {_cost(w.toll)}. {w.fix}", "dim") for w in compared[:1]
+            Text(f"{_title(audit, w)}, {_cost(w.lost)}. {w.fix}", "dim") for w in compared[:1]
         )
     else:
         parts += [_groups(audit, most_rows), *_more(len(audit.groups) - most_rows), ""]
@@ -98,7 +98,7 @@ def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType
 
 
 def _loss(audit: Audit) -> Text:
-    totals = [waste.toll for waste in audit.causes]
+    totals = [waste.lost for waste in audit.causes]
     if not audit.causes and audit.hit_ratio == 0 and audit.requests >= LEAST_UNREAD_REQUESTS:
         return Text("Nothing was read from the cache. `warmline doctor` looks for why.", "bold red")
     if not audit.causes:
@@ -119,12 +119,12 @@ def _loss(audit: Audit) -> Text:
 
 def leading_causes(audit: Audit, with_examples: bool) -> Iterator[RenderableType]:
     for rank, waste in enumerate(audit.causes[:LEADING_CAUSES], 1):
-        toll, worst = waste.toll, waste.costliest
-        times = count(waste.requests, "collapse" if toll.collapses else "request")
+        lost, worst = waste.lost, waste.costliest
+        times = count(waste.requests, "collapse" if lost.collapses else "request")
         yield Text.assemble(
             (f"{rank}. {_title(audit, waste)}", f"bold {COLOURS[waste.cause]}"),
-            (f": {_cost(toll)}", "bold"),
-            (f" · {times}, {tokens(toll.lost_tokens)} tokens", "dim"),
+            (f": {_cost(lost)}", "bold"),
+            (f" · {times}, {tokens(lost.lost_tokens)} tokens", "dim"),
         )
         lines = [Text(waste.fix)]
         if with_examples:
@@ -154,16 +154,16 @@ def _session(audit: Audit, session: str) -> str:
     return audit.names.get(session) or short_id(session)
 
 
-def _cost(toll: LossTotal) -> str:
-    is_partial = toll.unpriced_collapses and toll.cost_usd is not None
-    return dollars(toll.cost_usd) + ("+" if is_partial else "")
+def _cost(lost: LossTotal) -> str:
+    is_partial = lost.unpriced_collapses and lost.cost_usd is not None
+    return dollars(lost.cost_usd) + ("+" if is_partial else "")
 
 
 def _other_causes(audit: Audit, kinds: list[Waste]) -> Table:
     rows = table("Other causes", ">Requests?", ">Lost?", ">Cost")
     for waste in kinds:
-        lost = tokens(waste.toll.lost_tokens)
-        rows.add_row(_title(audit, waste), f"{waste.requests:,}", lost, _cost(waste.toll))
+        lost = tokens(waste.lost.lost_tokens)
+        rows.add_row(_title(audit, waste), f"{waste.requests:,}", lost, _cost(waste.lost))
     return rows
 
 
@@ -179,9 +179,9 @@ def _groups(audit: Audit, most_rows: int) -> Table:
             f"{group.requests:,}",
             f"{group.hit_ratio or 0:.1%}",
             dollars(group.bill_usd),
-            f"{group.toll.collapses:,}",
-            tokens(group.toll.lost_tokens),
-            _cost(replace(group.toll, cost_usd=group.waste_usd)),
+            f"{group.lost.collapses:,}",
+            tokens(group.lost.lost_tokens),
+            _cost(replace(group.lost, cost_usd=group.waste_usd)),
         )
     return rows
 
@@ -200,7 +200,7 @@ def _breaks(audit: Audit) -> Iterator[Text]:
         said.append(f"{count(audit.beats, 'beat')}{kept}.")
     if said:
         yield Text(" ".join(said), "dim")
-    if audit.toll.collapses:
+    if audit.lost.collapses:
         yield Text(
             "A collapse is a request that paid again for what had been cached. "
             f"`--cause {audit.causes[0].cause}` lists them, and `--by project` places them.",
@@ -215,7 +215,7 @@ def notes(audit: Audit) -> Iterator[Text]:
             f"Dollars leave out {models}: upgrade warmline for newer prices, or add a price "
             "under [prices] in the settings."
             + " A + marks the sums that lack them."
-            * bool(audit.toll.unpriced_collapses),
+            * bool(audit.lost.unpriced_collapses),
             "yellow",
         )
     if audit.detail_start:

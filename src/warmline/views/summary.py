@@ -18,7 +18,7 @@ MOST_ACTIONS = 3
 
 def render_summary(summary: Summary) -> RenderableType:
     audit = summary.audit
-    if not audit.requests and not audit.toll.collapses:
+    if not audit.requests and not audit.lost.collapses:
         return Group(*_savings(summary), *nothing_found(audit), *notes(audit))
     return Group(
         *_savings(summary),

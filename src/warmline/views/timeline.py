@@ -27,13 +27,13 @@ NOTABLE_GAP_S, NOTABLE_TTL_SHARE = 300, 0.5
 
 
 def render_timeline(timeline: Timeline, show_all: bool) -> RenderableType:
-    toll = timeline.toll
-    cost = f" cost {dollars(toll.cost_usd)} at API prices" if toll.cost_usd else ""
+    lost = timeline.lost
+    cost = f" cost {dollars(lost.cost_usd)} at API prices" if lost.cost_usd else ""
     title = f"{timeline.name} ({short_id(timeline.session)})" if timeline.name else timeline.session
     parts: list[RenderableType] = [
         Text.assemble(plain(title, "bold"), "  ", plain(timeline.project)),
         f"{count(timeline.requests, 'request')} · {timeline.hit_ratio or 0:.1%} cached · "
-        f"{count(toll.collapses, 'collapse')}{cost}",
+        f"{count(lost.collapses, 'collapse')}{cost}",
         Text.assemble(
             (READ, "green"), " read  ", (WRITTEN, "yellow"), f" written  {UNCACHED} uncached"
         ),

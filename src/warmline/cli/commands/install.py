@@ -81,7 +81,7 @@ def install_command(keep_full_context: bool | None, route: str, ttl: str | None,
 
 
 def _warn_of_passing_place() -> None:
-    from warmline.clients.claude_code.launchers import passing_place
+    from warmline.clients.claude_code.installer import passing_place
     from warmline.clients.claude_code.plugin_files import is_private_python
     from warmline.views.install import passing_place_warning
     from warmline.views.terminal import plain, show

@@ -62,10 +62,9 @@ def watch_command(until_idle: bool, dsn: str | None) -> None:
       warmline watch
       warmline service install
     """
-    from warmline.engine.daemon import Daemon
     from warmline.engine.service import sole_daemon
     from warmline.export.background import Exporter
-    from warmline.routes.discovery import Discovery
+    from warmline.routes.daemon import Daemon, Discovery
 
     log = log_to_stderr()
     with sole_daemon():

@@ -1,17 +1,30 @@
-"""Describes a page's charts and tables, which `static/charts.js` and `static/tables.js` draw."""
+"""The parts of any HTML page: its charts and tables, and the offline shell that holds them.
 
+`static/charts.js` and `static/tables.js` draw what is described here. Every value stays text.
+
+A page extends `templates/shell.html`, and takes its charts and tables from `templates/parts.html`.
+"""
+
+import re
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any, Literal, NamedTuple
 
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from msgspec import Struct
 
+from warmline import __version__
 from warmline.analysis.audit import LossTotal
-from warmline.analysis.periods import Periods, Unit
+from warmline.analysis.realised import Periods, Unit
 from warmline.analysis.report import ByCause
 from warmline.clients.registry import CLIENTS
 from warmline.core.collapse import Cause, LeakKind
-from warmline.views.terminal import local_time
-from warmline.wording.quantities import dollars, tokens
+from warmline.views.terminal import local_time, plain
+from warmline.wording.quantities import count, dollars, duration, tokens
 
 Cell = str | float | None
 
@@ -24,6 +37,9 @@ _DATES = {
     Unit.WEEK: ("%b %d %Y", "Week of %b %d %Y"),
     Unit.MONTH: ("%b %Y", "%B %Y"),
 }
+
+# Chart.js is dist/chart.umd.min.js of its npm package, less the line that names a source map.
+SCRIPTS = ("vendor/chart.umd.min.js", "amounts.js", "charts.js", "tables.js")
 
 
 def agent_name(client: str) -> str:
@@ -41,28 +57,28 @@ class Measure(NamedTuple):
     unit: Literal["dollars", "tokens"]
 
     @classmethod
-    def suiting(cls, toll: LossTotal) -> "Measure":
-        return cls("tokens" if toll.cost_usd is None else "dollars")
+    def suiting(cls, lost: LossTotal) -> "Measure":
+        return cls("tokens" if lost.cost_usd is None else "dollars")
 
     @property
     def heading(self) -> str:
         return "Wasted" if self.unit == "dollars" else "Tokens lost"
 
-    def of(self, toll: LossTotal) -> float | None:
-        return toll.cost_usd if self.unit == "dollars" else toll.lost_tokens
+    def of(self, lost: LossTotal) -> float | None:
+        return lost.cost_usd if self.unit == "dollars" else lost.lost_tokens
 
-    def most(self, tolls: Iterable[LossTotal]) -> float:
-        return max(self.of(toll) or 0 for toll in tolls)
+    def most(self, totals: Iterable[LossTotal]) -> float:
+        return max(self.of(lost) or 0 for lost in totals)
 
     def parts(self, causes: ByCause) -> list[tuple[str, float]]:
         """The colour and the amount of each cause."""
-        return [(colour_of(cause), self.of(toll) or 0) for cause, toll in causes.items()]
+        return [(colour_of(cause), self.of(lost) or 0) for cause, lost in causes.items()]
 
     def format(self, amount: float | None) -> str:
         return dollars(amount) if self.unit == "dollars" else tokens(amount or 0)
 
-    def words(self, toll: LossTotal) -> str:
-        return self.format(self.of(toll)) + " tokens" * (self.unit == "tokens")
+    def words(self, lost: LossTotal) -> str:
+        return self.format(self.of(lost)) + " tokens" * (self.unit == "tokens")
 
 
 DOLLARS = Measure("dollars")
@@ -184,3 +200,61 @@ def savings_chart(balances: list[tuple[float, float, float]], span: tuple[float,
     return over_time(
         "Saved and spent", DOLLARS, series, amounts, span, total_name="Net", peak_word="Best"
     )
+
+
+def render(template: str, **values: object) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=lambda value: _printable(value) if type(value) is str else value,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "code": _with_code,
+        "counted": count,
+        "data": _as_data,
+        "dollars": lambda usd: dollars(usd).replace("-", "−"),
+        "duration": duration,
+        "number": "{:,}".format,
+        "share": lambda share: f"{share or 0:.1%}",
+        "time": local_time,
+        "tokens": tokens,
+    }
+    script = "\n".join([f"/* {_static('vendor/LICENSE.md')}*/", *map(_static, SCRIPTS)])
+    return environment.get_template(template).render(
+        values,
+        version=__version__,
+        style=Markup(_static("page.css")),
+        script=Markup(script),
+        # The page's security policy lets the browser run this script and no other.
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _static(name: str) -> str:
+    return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
+
+
+def _printable(value: Any) -> Any:
+    """Replaces the control and direction characters in a text, or in all the texts of some data."""
+    if type(value) is str:
+        return value if value.isprintable() else plain(value).plain
+    if isinstance(value, list | tuple):
+        return list(map(_printable, value))
+    if isinstance(value, dict):
+        return {key: _printable(item) for key, item in value.items()}
+    return value
+
+
+def _as_data(value: object) -> Markup:
+    """A JSON element for the page's script. It has no "<", so no text can close the element."""
+    text = msgspec.json.encode(_printable(msgspec.to_builtins(value))).decode()
+    return Markup('<script type="application/json">%s</script>') % Markup(
+        text.replace("<", r"\u003c")
+    )
+
+
+def _with_code(sentence: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(_printable(sentence)))))

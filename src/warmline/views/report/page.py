@@ -28,10 +28,10 @@ from warmline.views.report.figures import (
     agent_name,
     colour_of,
     over_time,
+    render,
     savings_chart,
 )
 from warmline.views.report.session_chart import session_chart
-from warmline.views.report.shell import render
 from warmline.views.terminal import day_span, local_time
 from warmline.wording.collapses import cause_name
 from warmline.wording.decisions import share_of_limit
@@ -81,7 +81,7 @@ class _Names:
 
 
 def render_page(report: Report) -> str:
-    audit, measure, names = report.audit, Measure.suiting(report.toll), _Names(report)
+    audit, measure, names = report.audit, Measure.suiting(report.lost), _Names(report)
     steps, folded_steps = _steps(report, measure)
     units = LimitUnits(percent_per_usd=report.percent_per_usd)
     # Another client's waste does not come out of a Claude subscription.
@@ -124,8 +124,8 @@ def _steps(report: Report, measure: Measure) -> tuple[list[Entry], list[Entry]]:
     shown, folded = [], []
     for rank, action in enumerate(report.actions):
         entry = describe(action, report.recommendation)
-        if action.cause is Cause.EXPIRED and (toll := expired.pop(action.client, None)):
-            note = f"Expired caches wasted {measure.words(toll)} in all. {entry.note}"
+        if action.cause is Cause.EXPIRED and (lost := expired.pop(action.client, None)):
+            note = f"Expired caches wasted {measure.words(lost)} in all. {entry.note}"
             shown.append(entry._replace(note=note))
         elif rank < MOST_STEPS or action.rule == KEEP_WARM:
             shown.append(entry)
@@ -171,11 +171,11 @@ def _waste_charts(report: Report, names: _Names, measure: Measure) -> list[Chart
         return over_time(title, measure, list(series.values()), amounts, span)
 
     causes = {
-        cause: Series(cause_name(cause), colour_of(cause), measure.words(toll))
-        for cause, toll in report.causes.items()
+        cause: Series(cause_name(cause), colour_of(cause), measure.words(lost))
+        for cause, lost in report.causes.items()
     }
     agents = {
-        each.client: Series(agent_name(each.client), each.client, measure.words(each.toll))
+        each.client: Series(agent_name(each.client), each.client, measure.words(each.lost))
         for each in report.agents
     }
     if len(agents) == 1:
@@ -202,7 +202,7 @@ def _amount_columns(measure: Measure) -> list[Column]:
 
 
 def _amounts(row: Total, measure: Measure) -> list[Cell]:
-    return [row.requests, row.hit_ratio, row.toll.collapses, row.bill_usd, measure.of(row.toll)]
+    return [row.requests, row.hit_ratio, row.lost.collapses, row.bill_usd, measure.of(row.lost)]
 
 
 def _session_table(report: Report, names: _Names, measure: Measure) -> Table:

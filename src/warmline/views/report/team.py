@@ -11,9 +11,9 @@ from warmline.views.report.figures import (
     Table,
     agent_name,
     over_time,
+    render,
     savings_chart,
 )
-from warmline.views.report.shell import render
 from warmline.views.terminal import day_span
 from warmline.wording.collapses import cause_name
 from warmline.wording.quantities import dollars
