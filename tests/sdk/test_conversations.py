@@ -57,6 +57,14 @@ def test_samples_of_one_prompt_share_a_beat_and_are_kept_until_the_last_is_back(
     assert world.totals.saved_usd == pytest.approx(2 * PRICE.rewrite_usd(100_000, 300), rel=0.01)
 
 
+def test_a_reply_that_is_kept_as_two_messages_is_not_taken_for_another_replicas(world):
+    agent = world.agent()
+    agent.messages.append({"role": "assistant", "content": "I will build it."})
+    agent.answer("Use build.")
+    world.sleep(PERIOD_S)
+    assert len(world.api.beats) == 1
+
+
 def test_a_retry_replaces_the_reply_that_was_thrown_away(world):
     agent = world.agent()
     agent.ask()

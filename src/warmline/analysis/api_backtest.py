@@ -13,7 +13,7 @@ from msgspec import Raw, Struct, msgpack
 from msgspec.structs import astuple, replace
 
 from warmline.core.cache import TIER_TOPS
-from warmline.core.collapse import LeakKind
+from warmline.core.collapse import REPAIRABLE_LEAKS
 from warmline.core.request import MAIN, UNNAMED_TOOL, Expectation, Pass, Request, SharedPause, Usage
 from warmline.core.simulation.gaps import Summed, TraceRow
 from warmline.core.timing import DAY_S
@@ -24,13 +24,6 @@ from warmline.providers.anthropic.rules import ANTHROPIC, TTL_1H, TTL_5M
 from warmline.providers.registry import PriceBook, collapse_of
 from warmline.store.api_log import API_CLIENT
 
-REPAIRED_LEAKS = (
-    LeakKind.UNCACHED_HISTORY,
-    LeakKind.UNMARKED_PREFIX,
-    LeakKind.PARALLEL_WRITES,
-    LeakKind.UNREAD_WRITES,
-    LeakKind.NEEDLESS_HOUR,
-)
 LOOKBACK = ANTHROPIC.rules.lookback_blocks or 0
 REORDERED = "tools reordered"
 _PriceKey = tuple[float, str, str, int, bool, bool]  # day, provider, model, tier, fast and US
@@ -50,7 +43,7 @@ def api_forecast(history: History, scope: Scope, prices: PriceBook) -> ApiForeca
     repair_usd = 0.0
     for digest in digests:
         for run in digest.resendings:
-            if run.slip.cause in REPAIRED_LEAKS or run.slip.variation == REORDERED:
+            if run.slip.cause in REPAIRABLE_LEAKS or run.slip.variation == REORDERED:
                 repair_usd += leak_of(run, prices).cost_usd or 0
         for shortfall in digest.shortfalls:
             changes = {change.what for change in shortfall.changes or () if change.is_certain}

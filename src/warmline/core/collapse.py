@@ -47,6 +47,15 @@ class LeakKind(StrEnum):
     MARKERS_IGNORED = "markers_ignored"
 
 
+REPAIRABLE_LEAKS = (
+    LeakKind.UNCACHED_HISTORY,
+    LeakKind.UNMARKED_PREFIX,
+    LeakKind.PARALLEL_WRITES,
+    LeakKind.UNREAD_WRITES,
+    LeakKind.NEEDLESS_HOUR,
+)
+
+
 # The cause that each `Request.miss_reason` proves. Any other reason proves nothing.
 SERVER_LABELS = {
     "model_changed": Cause.MODEL_CHANGED,

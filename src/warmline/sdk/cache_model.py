@@ -20,15 +20,14 @@ from warmline.core.prefix_cache import (
     PrefixCache,
     PromptPath,
     Section,
-    Slip,
     WasteFinder,
 )
 from warmline.core.request import Request, Usage
-from warmline.providers.anthropic.models import least_cached_tokens
 from warmline.providers.anthropic.outline import Outline, Params, Shape, diff
 from warmline.providers.anthropic.rules import ANTHROPIC, TTL_1H
-from warmline.sdk.calls import Call, Received
+from warmline.sdk.calls import Call, Received, is_from_fallback
 from warmline.sdk.prompts import Prompt
+from warmline.sdk.replies import Reply
 
 MOST_PREFIXES = 100_000
 LEAST_TO_PRUNE = 1000
@@ -50,40 +49,55 @@ class Size(Struct, gc=False):
     passed_by: Request | None = None  # a return that read past it, and so let it lapse
 
 
-class Reading(Struct, kw_only=True):
-    """What the model makes of one answered call."""
+class Reading(Struct):
+    """An answered call, and what the model makes of it."""
 
-    path: PromptPath | None  # for the log; None if the usage is not that of the prompt alone
-    marked: dict[int, Point]  # by position, with the keys of `path`
-    unaided_tokens: float  # the most that it would have read had no beat been sent
-    as_written: Usage  # what it would have been billed without warmline
-    known_tokens: int  # what it read of the entries that this process knew of
-    is_foreign: bool  # it read more than that
+    call: Call
+    received: Received
+    reply: Reply
+    request: Request
+    path: PromptPath | None = None  # for the log; None if the usage is not the prompt's alone
+    marked: dict[int, Point] = {}  # by position, with the keys of `path`
+    known_tokens: int = 0  # what it should have read of the entries that this process knew of
+    unaided_tokens: float = 0  # the most that it would have read had no beat been sent
+    as_written: Usage | None = None  # what it would have been billed without warmline
     skipped: Size | None = None  # a shorter entry, which it would have renewed without beats
     lapse: tuple[Request, int] | None = None  # a return that let an entry expire, and the loss
 
-    def repair_usd(self, request: Request, price: Price, ttl_s: int) -> float:
+    @property
+    def is_plain(self) -> bool:
+        """Whether the server neither edited the prompt nor ran it several times."""
+        reply = self.reply
+        is_edited = reply.is_compacted or reply.cleared_tokens or self.call.prompt.is_on_server
+        return not (is_edited or reply.hides_passes or is_from_fallback(reply))
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it read what no request of this process had written."""
+        return self.request.usage.cache_read > self.known_tokens + LEAST_LEAK_TOKENS
+
+    def repair_usd(self, price: Price) -> float:
         """What repair saved on the request. Whatever beats may have kept warm is left to them."""
-        beaten_tokens = max(0, self.known_tokens - self.unaided_tokens)
-        paid_usd = price.cost_usd(request.usage) + price.rewrite_usd(beaten_tokens, ttl_s)
-        usd = price.cost_usd(self.as_written) - paid_usd if self.path else 0
+        if not (self.call.repair and self.as_written and price.is_known):
+            return 0
+        usage = self.request.usage
+        beaten_tokens = max(0, min(usage.cache_read, self.known_tokens) - self.unaided_tokens)
+        paid_usd = price.cost_usd(usage) + price.rewrite_usd(beaten_tokens, self.call.ttl_s)
+        usd = price.cost_usd(self.as_written) - paid_usd
         return round(min(usd, usd * BOOKED_SHARE), 9)
 
 
 class CacheModel:
-    def __init__(self, secret: bytes = b"") -> None:
-        self.most_prefixes, self.secret = MOST_PREFIXES, secret
+    def __init__(self) -> None:
+        self.most_prefixes, self.secret = MOST_PREFIXES, b""
         self.finder = WasteFinder(ANTHROPIC.rules)
         self._as_written = PrefixCache(ANTHROPIC.rules)
         # Without beats, at the provider's most generous: a request renews all that it starts with.
         self._unbeaten = PrefixCache(ANTHROPIC.rules)
         self._writers = Counter[int]()  # the open calls that mark each prefix
-        self._sizes: OrderedDict[int, Size] = OrderedDict()
+        self.sizes: OrderedDict[int, Size] = OrderedDict()
         self._heads: deque[tuple[int, str, Shape, list[str]]] = deque(maxlen=RECENT_HEADS)
         self._prune_at = LEAST_TO_PRUNE
-
-    def size(self, key: int) -> Size | None:
-        return self._sizes.get(key)
 
     def begin(self, call: Call, continued_key: int | None) -> None:
         """If parallel calls return to one prefix, the first to end is credited with the saving."""
@@ -104,53 +118,33 @@ class CacheModel:
             if not self._writers[key]:
                 del self._writers[key]
 
-    def read(self, call: Call, request: Request, received: Received, is_plain: bool) -> Reading:
-        """`is_plain` says that the server neither edited the prompt nor ran it several times."""
-        prompt, usage, start = call.prompt, request.usage, request.start
+    def read(self, reading: Reading) -> None:
+        """Fill in a reading, and add its request to the cache."""
+        call, received = reading.call, reading.received
+        prompt, start = call.prompt, call.start
         self._prune(start)
-        positions = self._positions(call)
-        keyed = self._keyed_points(prompt, positions, received.account)
-        hit = max(self.finder.cache.hits(keyed, start), key=lambda p: p.step, default=None)
-        hit_at = positions[keyed.index(hit)] if hit else None
+        keyed = self._keyed_points(reading)
+        hits = self.finder.cache.hits(list(keyed.values()), start)
+        hit = max((at for at, point in keyed.items() if point in hits), default=None)
+        known = max((at for at in keyed if prompt.blocks[at].key in self.sizes), default=None)
         variation = self._variation(prompt)
-        known = [at for at in positions if prompt.blocks[at].key in self._sizes]
-        sizes = self._measure(prompt, positions, usage, hit_at, is_plain)
-        ttl_s = ANTHROPIC.rules.written_ttl_s(usage, ran_server_tool=True) or TTL_1H
-        if usage.cache_write_short and prompt.last_marker is not None and ttl_s < TTL_1H:
-            last = positions.index(prompt.last_marker)
-            keyed[last] = replace(keyed[last], ttl_s=ttl_s)  # the endpoint may not offer an hour
-        points = [
-            replace(p, tokens=sizes[at].tokens) for at, p in zip(positions, keyed, strict=True)
-        ]
-        marked = {at: point for at, point in zip(positions, points, strict=True) if point.ttl_s}
-        for position, point in marked.items():
+        sizes = self._measure(reading, list(keyed), hit)
+        tokens: dict[int | None, int] = {None: 0} | {at: size.tokens for at, size in sizes.items()}
+        points = {at: replace(point, tokens=tokens[at]) for at, point in keyed.items()}
+        reading.marked = {at: point for at, point in points.items() if point.ttl_s}
+        reading.known_tokens = tokens[hit]
+        reading.unaided_tokens = 0 if call.unaided_end is None else sizes[call.unaided_end].most
+        for position, point in reading.marked.items():
             self._unbeaten.write(prompt.blocks[position].key, point.ttl_s, start, start)
-
-        steady_end = prompt.head_end if prompt.earlier_end is None else prompt.earlier_end
-        steady_tokens = sizes[steady_end].tokens if variation and steady_end is not None else 0
-        if steady_tokens < LEAST_LEAK_TOKENS + (sizes[known[-1]].tokens if known else 0):
-            variation, steady_tokens = "", 0  # too little follows it to matter
-        begun_s = round(received.begun_at - start, 2)
-        path = PromptPath(points, begun_s, prompt.is_opening, variation, steady_tokens)
-        expected_tokens = 0 if hit_at is None else sizes[hit_at].tokens
-        reading = Reading(
-            path=path if is_plain and points else None,
-            marked=marked,
-            unaided_tokens=0 if call.unaided_end is None else sizes[call.unaided_end].most,
-            as_written=usage,
-            known_tokens=min(usage.cache_read, expected_tokens),
-            is_foreign=usage.cache_read > expected_tokens + LEAST_LEAK_TOKENS,
-        )
-        if reading.path:
-            begun_s = begun_s if received.is_stream else min(begun_s, QUICKEST_START_S)
-            self._without_warmline(call, request, reading, sizes, begun_s, expected_tokens)
-        return reading
-
-    def find_waste(self, request: Request, reading: Reading, counted_tokens: int) -> list[Slip]:
-        if reading.path is None:
-            return []
-        least_tokens = least_cached_tokens(request.first_model)
-        return self.finder.add(request, reading.path, least_tokens, counted_tokens)[0]
+        if not (reading.is_plain and points):
+            return
+        steady_tokens = tokens[prompt.earlier_end or prompt.head_end]
+        if not variation or steady_tokens < tokens[known] + LEAST_LEAK_TOKENS:
+            variation, steady_tokens = "", 0
+        begun_s, path = round(received.begun_at - start, 2), list(points.values())
+        reading.path = PromptPath(path, begun_s, prompt.is_opening, variation, steady_tokens)
+        begun_s = begun_s if received.is_stream else min(begun_s, QUICKEST_START_S)
+        self._without_warmline(reading, sizes, begun_s)
 
     def note_beat(self, marked: list[Point], start: float) -> None:
         for point in marked:
@@ -161,7 +155,7 @@ class CacheModel:
         prompt, unaided_end, order = call.prompt, call.unaided_end, _tool_order(call)
         blocks, last = prompt.blocks, len(prompt.blocks) - 1
         back = range(last, -1, -1)
-        known = next((at for at in back if blocks[at].key in self._sizes), None)
+        known = next((at for at in back if blocks[at].key in self.sizes), None)
         cached = [at for at in back if blocks[at].key in self._unbeaten.entries][:2]
         if call.repair:
             entries = self._as_written.entries
@@ -173,27 +167,29 @@ class CacheModel:
         wanted = {*ends, *cached, *new, *prompt.markers, *prompt.written_markers}
         return sorted(at for at in wanted if at is not None and at >= 0)
 
-    def _keyed_points(self, prompt: Prompt, positions: list[int], account: str) -> list[Point]:
+    def _keyed_points(self, reading: Reading) -> dict[int, Point]:
         """With a secret in the keys, nobody who gets the log can test a guess at a prompt."""
-        points, blank = [], blake2b(account.encode(), key=self.secret, digest_size=6)
-        for position in positions:
+        prompt, points = reading.call.prompt, {}
+        blank = blake2b(reading.received.account.encode(), key=self.secret, digest_size=6)
+        written_s = ANTHROPIC.rules.written_ttl_s(reading.request.usage, ran_server_tool=True)
+        for position in self._positions(reading.call):
             block, digest = prompt.blocks[position], blank.copy()
             digest.update(block.key.to_bytes(8, signed=True))
             ttl_s = prompt.markers.get(position, 0)
-            points.append(
-                Point(int.from_bytes(digest.digest()), 0, block.step, block.section, ttl_s)
-            )
+            if position == prompt.last_marker:  # the endpoint may not offer an hour
+                ttl_s = min(ttl_s, written_s or ttl_s)
+            key = int.from_bytes(digest.digest())
+            points[position] = Point(key, 0, block.step, block.section, ttl_s)
         return points
 
-    def _measure(
-        self, prompt: Prompt, positions: list[int], usage: Usage, hit: int | None, is_plain: bool
-    ) -> dict[int, Size]:
+    def _measure(self, reading: Reading, positions: list[int], hit: int | None) -> dict[int, Size]:
+        prompt, usage = reading.call.prompt, reading.request.usage
         blocks, sizes = prompt.blocks, dict[int, Size]()
         for position in positions:
             key, most = blocks[position].key, usage.prompt_tokens
-            sizes[position] = self._sizes.setdefault(key, Size(most, most))
-            self._sizes.move_to_end(key)
-        if not (is_plain and positions):
+            sizes[position] = self.sizes.setdefault(key, Size(most, most))
+            self.sizes.move_to_end(key)
+        if not (reading.is_plain and positions):
             return sizes
         measured = {positions[-1]: usage.prompt_tokens}
         if usage.cached_tokens and (last := prompt.last_marker) is not None:
@@ -222,16 +218,9 @@ class CacheModel:
         if hit is not None and not ((size := sizes[hit]).is_exact and size.tokens):
             size.tokens, size.most, size.is_exact = read_tokens, read_tokens, True
 
-    def _without_warmline(
-        self,
-        call: Call,
-        request: Request,
-        reading: Reading,
-        sizes: dict[int, Size],
-        begun_s: float,
-        expected_tokens: int,
-    ) -> None:
-        prompt, usage, start = call.prompt, request.usage, call.asked_at
+    def _without_warmline(self, reading: Reading, sizes: dict[int, Size], begun_s: float) -> None:
+        call, usage = reading.call, reading.request.usage
+        prompt, start = call.prompt, call.asked_at
         order, path = _tool_order(call), []
         for position, size in sizes.items():
             block, ttl_s = prompt.blocks[position], prompt.written_markers.get(position, 0)
@@ -246,7 +235,7 @@ class CacheModel:
             reading.as_written = replace(plain, output=usage.output)
         if hit:
             size = list(sizes.values())[path.index(hit)]
-            if size.passed_by and max(expected_tokens, usage.cache_read) < size.tokens:
+            if size.passed_by and max(reading.known_tokens, usage.cache_read) < size.tokens:
                 lost_tokens = min(size.tokens, usage.cached_tokens) - usage.cache_read
                 reading.lapse = size.passed_by, lost_tokens
             if not hit.ttl_s and hit.tokens < usage.cache_read:
@@ -257,7 +246,7 @@ class CacheModel:
     def _variation(self, prompt: Prompt) -> str:
         """How new tools and system blocks differ from recent ones that they nearly match."""
         head = None if prompt.head_end is None else prompt.blocks[prompt.head_end]
-        if head is None or head.key in self._sizes or head.size > MOST_HEAD_BYTES:
+        if head is None or head.key in self.sizes or head.size > MOST_HEAD_BYTES:
             return ""
         found = (
             _near_miss(shape, texts, prompt)
@@ -269,8 +258,8 @@ class CacheModel:
         return variation
 
     def _prune(self, now: float) -> None:
-        while len(self._sizes) > self.most_prefixes:
-            self._sizes.popitem(last=False)
+        while len(self.sizes) > self.most_prefixes:
+            self.sizes.popitem(last=False)
         finder = self.finder
         if len(finder.senders) > self.most_prefixes:
             finder.senders = dict(list(finder.senders.items())[self.most_prefixes // 2 :])

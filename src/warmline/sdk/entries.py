@@ -15,11 +15,9 @@ from warmline.core.request import Request
 from warmline.core.thread import Beat, Thread
 from warmline.engine.transaction import Plan, Transaction
 from warmline.providers.registry import collapse_of
-from warmline.sdk.calls import Call
+from warmline.sdk.cache_model import Reading
 from warmline.sdk.conversations import EndCause, Line
 from warmline.sdk.faults import log
-from warmline.sdk.prompts import MarkedPrefix
-from warmline.sdk.replies import Reply
 from warmline.store import api_traffic, ledger
 from warmline.store.ledger import LoggedDecision, TtlGain
 from warmline.store.settings import Settings
@@ -88,8 +86,8 @@ class Lapsed(Struct, frozen=True):
     """Beats made a return skip a shorter entry, which then expired and had to be written again."""
 
     back: Request
-    later: Request
     lost_tokens: int
+    later: Request
     ttl_s: int
 
     def record(self, work: Transaction) -> None:
@@ -126,16 +124,14 @@ class Handover(Struct, frozen=True):
     """A request that answers a tool call which this process did not receive."""
 
     key: str
-    request: Request
-    write_ttl_s: int
-    unaided_tokens: float
-    own_thread: tuple[str, str] | None  # this process's thread that the request also continues
+    entry: Requested
     line: Line | None  # the line that the request is now on
+    own_thread: tuple[str, str] | None  # that line's, if the request also continues it
     is_repairs_read: bool  # repair is credited with its read, of which beats may now take a part
 
     def record(self, work: Transaction) -> None:
         """End the other process's gap. Call this before the request's own `record_request`."""
-        waiting = api_traffic.save_answered(work.db, self.key, self.request.start)
+        waiting = api_traffic.save_answered(work.db, self.key, self.entry.request.start)
         thread = work.thread(*waiting[:2]) if waiting else None
         if self.line and waiting:
             self.line.is_relayed = False  # the ledger will tell of the other process's answers
@@ -147,15 +143,15 @@ class Handover(Struct, frozen=True):
             return
         # If both processes sent beats, the saving is booked once, on this process's own thread.
         own = work.thread(*self.own_thread) if self.own_thread else None
-        unaided_tokens = inf if own and (own.beats or own.beat) else self.unaided_tokens
+        unaided_tokens = inf if own and (own.beats or own.beat) else self.entry.unaided_tokens
         request = replace(
-            self.request, session=thread.session, thread=thread.name, project=thread.project
+            self.entry.request, session=thread.session, thread=thread.name, project=thread.project
         )
         thread = work.record_request(
-            request, write_ttl_s=self.write_ttl_s, unaided_tokens=unaided_tokens
+            request, write_ttl_s=self.entry.write_ttl_s, unaided_tokens=unaided_tokens
         )
         if self.is_repairs_read and (ending := thread.last_ending) and ending.saved_usd:
-            Repaired(self.request.project, request.start, -ending.saved_usd).record(work)
+            Repaired(self.entry.request.project, request.start, -ending.saved_usd).record(work)
         review(work, work.apply(thread, Halted(Reason.CLOSED, EndCause.MOVED)))
 
 
@@ -173,11 +169,9 @@ class LostPrefix(Struct, frozen=True):
         return collapse
 
 
-def find_lost_prefix(
-    line: Line, call: Call, request: Request, reply: Reply, account: str
-) -> LostPrefix | None:
+def find_lost_prefix(line: Line, reading: Reading) -> LostPrefix | None:
     """Finds a collapse, by the same rules as the audit."""
-    previous, prefix = line.latest, call.prompt.prefix
+    previous, request, prefix = line.latest, reading.request, reading.call.prompt.prefix
     # An entry is readable only once its response has begun, so parallel requests all write it.
     if line.prefix_tokens is None or request.start < previous.end:
         return None
@@ -189,25 +183,26 @@ def find_lost_prefix(
     if not (shortfall := find_shortfall(replace(previous, states_ttl=True), request)):
         return None
     head_tokens = max((head.tokens for head in line.heads), default=0)
-    changes = _changes(line, prefix, reply)
-    if account != line.account:
-        changes.append(Change(Cause.SETTING_CHANGED, "another workspace answered"))
-    elif call.credential != line.credential:
-        changes.append(Change(Cause.SETTING_CHANGED, "the API key changed", is_certain=False))
+    changes = _changes(line, reading)
     if line.stop and request.start > line.expires_at:
         # An uncertain change is shown after the clock's evidence, and only if no other is certain.
         changes.append(Change(Cause.EXPIRED, f"no beat: {why(line.stop)}", is_certain=False))
     return LostPrefix(replace(shortfall, head_tokens=head_tokens, changes=changes))
 
 
-def _changes(line: Line, prefix: MarkedPrefix | None, reply: Reply) -> list[Change]:
-    """The prompts' differences, plus removed markers and the server's context edits."""
+def _changes(line: Line, reading: Reading) -> list[Change]:
+    """The prompts' differences, plus removed markers, context edits and a change of account."""
+    prefix, reply = reading.call.prompt.prefix, reading.reply
     changes = line.prefix.changes(prefix) if prefix else []
     if prefix is None or (line.prefix.messages and prefix.outline.shape and not prefix.messages):
         changes.append(Change(Cause.SETTING_CHANGED, "cache_control marker removed"))
     if (cleared := reply.cleared_tokens - line.cleared_tokens) > 0:
         what = f"context editing cleared {tokens(cleared)} tokens"
         changes.append(Change(Cause.HISTORY_REWRITTEN, what))
+    if reading.received.account != line.account:
+        changes.append(Change(Cause.SETTING_CHANGED, "another workspace answered"))
+    elif reading.call.credential != line.credential:
+        changes.append(Change(Cause.SETTING_CHANGED, "the API key changed", is_certain=False))
     return changes
 
 

@@ -22,12 +22,12 @@ from warmline.core.request import Request, SharedPause, Usage, Wait
 from warmline.core.thread import Continuation
 from warmline.providers.registry import PriceBook
 from warmline.sdk.cache_model import CacheModel, Reading
-from warmline.sdk.calls import Call, Received
+from warmline.sdk.calls import Call
 from warmline.sdk.conversations import Line, Registry, SharedPrefix, Turn
 from warmline.sdk.entries import Requested, Stopped
 from warmline.sdk.faults import warn_of_stop
 from warmline.sdk.prompts import MarkedPrefix
-from warmline.sdk.request_log import RequestLog
+from warmline.sdk.request_log import Logged, RequestLog
 from warmline.wording.collapses import why_losing
 
 SHARED_SESSION = "shared-prefix"
@@ -67,7 +67,7 @@ class Pauses:
             self.lessons.withdraw(line.pause)
         kind = "shared" if line.own_head else "open" if call.intent.scope else "plain"
         line.pause = self._new_pause(line, call, kind, "" if line.own_head else line.tool or "")
-        line.verdict = None
+        line.verdict, line.had_beat = None, False
         self._ask_later(line)
 
     def close(self, line: Line, at: float, is_intact: bool) -> None:
@@ -207,18 +207,16 @@ class Pauses:
 
     # The pauses of shared prefixes
 
-    def share(
-        self, line: Line, call: Call, received: Received, reading: Reading, is_first: bool
-    ) -> None:
+    def share(self, line: Line, reading: Reading, is_first: bool) -> None:
         """Link a line to the shared prefixes that it starts with, and note their use."""
-        prompt, start, last = call.prompt, call.start, call.prompt.last_marker
+        prompt, start = reading.call.prompt, reading.call.start
         for head in line.heads:
             head.lines.discard(line)
         line.heads, line.own_head = [], None
         choices: list[tuple[bool, int, SharedPrefix]] = []
         for position in reading.marked:
             block = prompt.blocks[position]
-            key = received.account, prompt.tenant, block.key
+            key = reading.received.account, prompt.tenant, block.key
             is_head = block.section < Section.MESSAGES
             is_context = is_first and position < len(prompt.blocks) - 1  # such as a document
             if not (is_head or is_context or key in self._shared):
@@ -227,9 +225,10 @@ class Pauses:
             self._shared.move_to_end(key)
             head.lines.add(line)
             line.heads.append(head)
-            self._use(head, call, line, reading, position, is_first)
+            head.opened_at = start if is_first else head.opened_at
+            self._use(head, position, line, reading)
             head.is_variant |= bool(reading.path and reading.path.variation)
-            if position == last:
+            if position == prompt.last_marker:
                 line.own_head = head if is_head or head.is_reused else None
             elif prompt.can_end_at(position) and (
                 head.is_reused or (is_head and not head.is_variant)
@@ -239,9 +238,10 @@ class Pauses:
             self._shared.popitem(last=False)
         if choices and reading.path and line.obstacle in (None, Reason.OBSERVING):
             _, position, head = max(choices)  # the longest that several conversations have had
-            self._stand_by(head, position, line, call, received, reading)
+            self._stand_by(head, position, line, reading)
 
-    def note_logged(self, line: Line) -> None:
+    def note_logged(self, line: Line, logged: Logged | None) -> None:
+        line.logged = logged
         for head in line.heads:
             if head.standby and head.standby.latest.start == line.latest.start:
                 head.standby.logged = line.logged
@@ -256,23 +256,14 @@ class Pauses:
         else:
             self._log_shared(line, renewed_at=start)
 
-    def _use(
-        self,
-        head: SharedPrefix,
-        call: Call,
-        user: Line,
-        reading: Reading,
-        position: int,
-        is_first: bool,
-    ) -> None:
+    def _use(self, head: SharedPrefix, position: int, user: Line, reading: Reading) -> None:
         """End the prefix's pause. If the user's own line had beats, they get the credit."""
-        start, usage = call.start, user.latest.usage
-        size = self._model.size(call.prompt.blocks[position].key)
+        call, start, usage = reading.call, reading.call.start, reading.request.usage
+        size = self._model.sizes.get(call.prompt.blocks[position].key)
         head.tokens = size.tokens if size and size.is_exact else 0
         is_new_read = reading.is_foreign and not head.renewed_at and call.prompt.is_opening
         head.is_foreign = (head.is_foreign or is_new_read) and usage.cache_read > 0
         head.is_foreign &= position != call.prompt.last_marker
-        head.opened_at = start if is_first else head.opened_at
         head.renewed_at = max(head.renewed_at, start)
         if head.pause and start > head.pause.start:
             self.lessons.close(head.pause, start, is_intact=True)
@@ -292,26 +283,13 @@ class Pauses:
         line.stop = line.stop or Decision(Action.STOP, Reason.CLOSED)
         self._registry.end(line)
 
-    def _stand_by(
-        self,
-        head: SharedPrefix,
-        position: int,
-        user: Line,
-        call: Call,
-        received: Received,
-        reading: Reading,
-    ) -> None:
+    def _stand_by(self, head: SharedPrefix, position: int, user: Line, reading: Reading) -> None:
         """Make a line for the prefix. The ledger hears of it only if traffic becomes thin."""
-        point = reading.marked[position]
+        call, point = reading.call, reading.marked[position]
         if point.tokens < call.prompt.least_tokens:
             return
-        request = replace(
-            user.latest,
-            usage=Usage(cache_read=point.tokens),
-            tools=(),
-            passes=(),
-            ttl_s=point.ttl_s,
-        )
+        request = replace(user.latest, usage=Usage(cache_read=point.tokens), tools=(), passes=())
+        request.ttl_s = point.ttl_s
         prefix = MarkedPrefix(point.key, 0, user.prefix.outline, point.ttl_s)
         line = Line(user.account, prefix, request, SHARED_SESSION, point.ttl_s, own_head=head)
         request.session, request.thread, request.context_tokens = line.session, line.name, None
@@ -322,7 +300,7 @@ class Pauses:
         pause.hope = Hope.SOME if is_awaited else self._hope(line, [])
         head.pause = line.pause = pause
         if pause.hope is not Hope.NONE or any(pause.record.returned):
-            head.standby, line.source = line, call.source(position, received.request_bytes)
+            head.standby, line.source = line, call.source(position, reading.received.request_bytes)
             if head.check_at is None:
                 self._check_shared_at(head, call.start)
 

@@ -8,11 +8,11 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from warmline.core.cache import is_miss
-from warmline.core.collapse import LeakKind, Shortfall
+from warmline.core.collapse import REPAIRABLE_LEAKS, LeakKind, Shortfall
 from warmline.core.policy import Action, Decision
 from warmline.core.program_pauses import REACH_BEATS
 from warmline.core.reasons import Reason
-from warmline.core.request import Expectation, Preceding, Request
+from warmline.core.request import Expectation, Preceding, Request, Usage
 from warmline.sdk.cache_model import CacheModel, Reading
 from warmline.sdk.calls import (
     Answered,
@@ -46,8 +46,8 @@ from warmline.sdk.entries import (
 )
 from warmline.sdk.faults import warn_of_leak, warn_of_obstacle, warn_once
 from warmline.sdk.pauses import Pauses
-from warmline.sdk.prompts import MALFORMED
-from warmline.sdk.replies import Reply, read_rate_limit
+from warmline.sdk.prompts import MALFORMED, Prompt
+from warmline.sdk.replies import read_rate_limit
 from warmline.sdk.request_log import RequestLog
 from warmline.store.api_log import SHED_SESSION, ApiRow
 from warmline.store.rate_limits import RateLimitReading
@@ -162,84 +162,85 @@ class Traffic:
         if (reply := received.reply) is None:
             self._fail(call)
             return
-        request, account = call.as_request(reply, received.end, self.project), received.account
+        request = call.as_request(reply, received.end, self.project)
         if not call.has_begun:
             self._log_usage(call, request)
             return
         self._end_call(call)
         warn_of_obstacle(call.obstacle, request)
-        prompt, prefix = call.prompt, call.prompt.prefix
-        is_edited = reply.is_compacted or reply.cleared_tokens or prompt.is_on_server
-        is_plain = not (is_edited or reply.hides_passes or is_from_fallback(reply))
-        reading = self.model.read(call, request, received, is_plain)
-        turn = self._continued(call)
+        self.model.read(reading := Reading(call, received, reply, request))
+        self._follow(reading)
+        if self.pauses.holds:
+            self._renew_held_line(reading)
+
+    def _follow(self, reading: Reading) -> None:
+        """End the pause that an answered call returns from, and open its own."""
+        call, request, account = reading.call, reading.request, reading.received.account
+        prompt, turn = call.prompt, self._continued(call)
         if turn and turn.line.account != account and prompt.replies == turn.replies:
             turn = None  # it is the same question in another workspace, and no retry
-        same = self.registry.line(account, prefix.key) if prefix else None
+        same = self.registry.line(account, prompt.prefix.key) if prompt.prefix else None
         matched = same or (turn.line if turn else None)
         before = matched.logged if matched else None
-        is_relayed = turn is not None and prompt.replies > turn.replies + 1
-        loss, is_intact = (
-            self._end_pause(matched, call, request, received) if matched else (None, True)
+        loss, is_intact = self._end_pause(matched, reading) if matched else (None, True)
+        line = self._line_for(reading, turn, same)
+        row = ApiRow(request.message_id, path=reading.path)
+        row.answers = self._hand_over(reading, line, turn)
+        row.awaits = (
+            tool_call_key(account, reading.reply.calls[0].id) if reading.reply.calls else ""
         )
-        line = self._line_for(call, account, request, reading, turn, same)
-        answers = self._hand_over(call, account, request, reading, line, turn)
-        awaits = tool_call_key(account, reply.calls[0].id) if reply.calls else ""
         if line:
-            if is_relayed:  # what another process did in between is not known
+            if turn and _is_relayed(prompt, turn):  # what the other process did is not known
                 line.is_relayed, reading.unaided_tokens = True, inf
             # On a shared line, a later request may end first.
             if request.start >= line.latest.start or line.obstacle is Reason.CLOCK_JUMPED:
-                self._renew(line, call, request, received, reading, is_first=turn is None)
-            self._open_turn(line, call, reply, received.end, awaits)
-        named = self._for_the_log(request, call, line, matched, is_intact)
-        if not call.has_own_history:
-            row = ApiRow(named.message_id, named, awaits=awaits, answers=answers, path=reading.path)
-            logged = self.log.add(row, before, loss)
-            if line and line.latest is request:
-                line.logged = logged
-                self.pauses.note_logged(line)
-        self._count_money(call, named, reading, loss)
-        if self.pauses.holds:
-            self._renew_held_line(call, account, request, reading)
+                self._renew(line, reading, is_first=turn is None)
+            self._open_turn(line, reading, row.awaits)
+        named = line or matched  # the log uses the names that the ledger gives the beats
+        row.request = logged_request = replace(
+            request,
+            session=named.session if named else call.intent.name or UNCACHED_SESSION,
+            thread=named.name if named else new_thread_name(),
+            ttl_s=line.ttl_s if line else None,
+            states_ttl=True,
+            expectation=Expectation(line.shared_tokens if line else 0, is_broken=not is_intact),
+        )
+        logged = None if call.has_own_history else self.log.add(row, before, loss)
+        if line and line.latest is request:
+            self.pauses.note_logged(line, logged)
+        self.on_request(logged_request, self._count_money(reading, loss), False)
 
     def _log_usage(self, call: Call, request: Request) -> None:
         if call.repeat:
             warn_once("could not read a request that the API accepted, so it gets no beats.")
         else:
-            warn_once(
-                "too busy to follow every call. Some get no beats, but their usage is logged."
-            )
+            warn_once("too busy to follow every call. Some are only logged, and get no beats.")
         request.session, request.thread = SHED_SESSION, new_thread_name()
         request.expectation, request.states_ttl = Expectation(), True
         if not call.has_own_history:
             self.log.add(ApiRow(request.message_id, request))
         self.on_request(request, 0, True)
 
-    def _count_money(
-        self, call: Call, request: Request, reading: Reading, loss: Shortfall | None
-    ) -> None:
-        price, waste_usd = self.pauses.price(request), 0.0
+    def _count_money(self, reading: Reading, loss: Shortfall | None) -> float:
+        """Book what repair gained or beats lost on the request, and return what it wasted."""
+        call, request = reading.call, reading.request
+        price, least_tokens = self.pauses.price(request), call.prompt.least_tokens
         self.pauses.lessons.bill_usd += price.cost_usd(request.usage)
-        if loss:
-            waste_usd = price.overpaid_usd(loss.lost_tokens, request.usage)
-        for slip in self.model.find_waste(request, reading, loss.expected_tokens if loss else 0):
+        if repair_usd := reading.repair_usd(price):
+            self.entries.append(Repaired(request.project, request.start, repair_usd))
+        if reading.lapse and reading.lapse[1] > 0 and not call.repair:
+            self.entries.append(Lapsed(*reading.lapse, request, call.ttl_s))
+        waste_usd = price.overpaid_usd(loss.lost_tokens, request.usage) if loss else 0
+        add, counted_tokens = self.model.finder.add, loss.expected_tokens if loss else 0
+        slips = add(request, reading.path, least_tokens, counted_tokens)[0] if reading.path else []
+        for slip in slips:
             waste_usd += (usd := slip.cost_usd(price, call.ttl_s))
             self._leaked_usd[slip.cause] += usd
-            is_fixable = slip.cause is not LeakKind.PREFIX_EXPIRED and not (
-                call.repair and slip.cause is LeakKind.UNCACHED_HISTORY
-            )
-            if is_fixable and self._leaked_usd[slip.cause] >= LEAK_WARNING_USD:
+            is_in_hand = call.repair and slip.cause in REPAIRABLE_LEAKS
+            is_notable = self._leaked_usd[slip.cause] >= LEAK_WARNING_USD
+            if is_notable and not is_in_hand and slip.cause is not LeakKind.PREFIX_EXPIRED:
                 warn_of_leak(slip.cause)
-        if (
-            call.repair
-            and price.is_known
-            and (usd := reading.repair_usd(request, price, call.ttl_s))
-        ):
-            self.entries.append(Repaired(request.project, request.start, usd))
-        if reading.lapse and reading.lapse[1] > 0 and not call.repair:
-            self.entries.append(Lapsed(reading.lapse[0], request, reading.lapse[1], call.ttl_s))
-        self.on_request(request, waste_usd if price.is_known else 0, False)
+        return waste_usd if price.is_known else 0
 
     def _hold(self, reply_id: str, until: float) -> None:
         if not self._has_seen_marker:
@@ -270,14 +271,12 @@ class Traffic:
         if not line.waiting:
             self.registry.end(line)
 
-    def _end_pause(
-        self, line: Line, call: Call, request: Request, received: Received
-    ) -> tuple[Shortfall | None, bool]:
+    def _end_pause(self, line: Line, reading: Reading) -> tuple[Shortfall | None, bool]:
         """Record a collapse if there was one, and say whether beats could have helped."""
-        assert received.reply
-        if received.reply.is_compacted or line.obstacle is Reason.COMPACTED:
+        call, request, received = reading.call, reading.request, reading.received
+        if reading.reply.is_compacted or line.obstacle is Reason.COMPACTED:
             request.events |= Preceding.COMPACTION
-        if lost := find_lost_prefix(line, call, request, received.reply, received.account):
+        if lost := find_lost_prefix(line, reading):
             self.registry.enter(line, lost)
         is_intact = call.prompt.can_read(line.prefix) and received.account == line.account
         is_intact &= not (lost and request.start < line.expires_at)
@@ -285,60 +284,27 @@ class Traffic:
             self.pauses.close(line, request.start, is_intact)
         return lost.shortfall if lost else None, is_intact
 
-    def _hand_over(
-        self,
-        call: Call,
-        account: str,
-        request: Request,
-        reading: Reading,
-        line: Line | None,
-        turn: Turn | None,
-    ) -> str:
+    def _hand_over(self, reading: Reading, line: Line | None, turn: Turn | None) -> str:
         """Report an answer to a tool call that another process may await, and return its key."""
+        call, request = reading.call, reading.request
         call_id = next(iter(call.prompt.call_ids), None)
         if not (call_id and call.prompt.prefix) or (turn and call_id in turn.keys):
             return ""
-        own, key = (line.session, line.name) if line else None, tool_call_key(account, call_id)
-        is_repairs_read = reading.as_written.cache_read < request.usage.cache_read / 2
-        entry = Handover(
-            key,
-            request,
-            call.ttl_s,
-            reading.unaided_tokens,
-            own,
-            line,
-            bool(call.repair) and is_repairs_read,
-        )
+        key = tool_call_key(reading.received.account, call_id)
+        unrepaired_read = (reading.as_written or request.usage).cache_read
+        is_repairs_read = bool(call.repair) and unrepaired_read < request.usage.cache_read / 2
+        requested = Requested(request, call.ttl_s, reading.unaided_tokens)
+        own = (line.session, line.name) if line else None
+        entry = Handover(key, requested, line, own, is_repairs_read)
         if line:
             self.registry.enter(line, entry)
         else:
             self.entries.append(entry)
         return key
 
-    def _for_the_log(
-        self, request: Request, call: Call, line: Line | None, matched: Line | None, is_intact: bool
-    ) -> Request:
-        """A copy of the request, under the names that the ledger gives its beats."""
-        named = line or matched
-        return replace(
-            request,
-            session=named.session if named else call.intent.name or UNCACHED_SESSION,
-            thread=named.name if named else new_thread_name(),
-            ttl_s=line.ttl_s if line else None,
-            states_ttl=True,
-            expectation=Expectation(line.shared_tokens if line else 0, is_broken=not is_intact),
-        )
-
-    def _line_for(
-        self,
-        call: Call,
-        account: str,
-        request: Request,
-        reading: Reading,
-        turn: Turn | None,
-        same: Line | None,
-    ) -> Line | None:
+    def _line_for(self, reading: Reading, turn: Turn | None, same: Line | None) -> Line | None:
         """Take the line with the same prefix, or extend the turn's line, or start a new one."""
+        call, request, account = reading.call, reading.request, reading.received.account
         registry, prefix = self.registry, call.prompt.prefix
         former = turn.line if turn else None
         if turn:
@@ -351,7 +317,7 @@ class Traffic:
             return former
         if turn and former and former is not same:
             if not same and former.account == account:
-                self._renew_by_other_request(former, call, request, reading)
+                self._renew_by_other_request(former, reading)
             self._finish(turn)
         if same or not (prefix and is_cached):
             return same
@@ -365,82 +331,50 @@ class Traffic:
         session = call.intent.name or str(uuid4())
         return Line(account, prefix, request, session, prefix.ttl_s)
 
-    def _renew(
-        self,
-        line: Line,
-        call: Call,
-        request: Request,
-        received: Received,
-        reading: Reading,
-        is_first: bool,
-    ) -> None:
-        prompt, reply = call.prompt, received.reply
-        assert prompt.prefix
-        assert reply
+    def _renew(self, line: Line, reading: Reading, is_first: bool) -> None:
+        call, request, reply = reading.call, reading.request, reading.reply
         # Usage that is summed over several passes overstates the prefix, so the last size is kept.
         size = (line.prefix_tokens or 1) if reply.hides_passes else None
         line.prefix_tokens = None if reply.hides_passes else request.usage.cached_tokens
-        line.obstacle, line.cleared_tokens = _obstacle(call, reply, request), reply.cleared_tokens
+        line.obstacle, line.cleared_tokens = _obstacle(reading), reply.cleared_tokens
         if call.clock_steps != self._clock_steps:
             line.obstacle = Reason.CLOCK_JUMPED
-        self._take_name(line, call, request, reading, size)
-        source = call.source(prompt.last_marker, received.request_bytes)
+        # A line takes the name of the call's label or block, if no turn waits on it.
+        if call.intent.name not in ("", line.session) and not (line.waiting or line.sending):
+            self._record(line, former := replace(request), reading, size)  # this ends the gap
+            self.registry.enter(line, Renamed(former))
+            line.session = call.intent.name
+        source = call.source(call.prompt.last_marker, reading.received.request_bytes)
         self.registry.set_source(line, None if line.obstacle else source)
         line.is_trimmed, line.credential = source.last is not None, call.credential
         line.marked = list(reading.marked.values())
-        ttls_s = [prompt.markers[position] for position in reading.marked]
-        line.update_ttl(ttls_s or [prompt.prefix.ttl_s], request.usage)
-        self._record(line, call, request, reading, size)
+        ttls_s = [call.prompt.markers[position] for position in reading.marked]
+        line.update_ttl(ttls_s or [call.ttl_s], request.usage)
+        self._record(line, request, reading, size)
         self.registry.index(line)
-        self.pauses.share(line, call, received, reading, is_first)
+        self.pauses.share(line, reading, is_first)
         self.pauses.open(line, call)
-        line.had_beat = False
 
-    def _renew_held_line(
-        self, call: Call, account: str, request: Request, reading: Reading
-    ) -> None:
+    def _renew_held_line(self, reading: Reading) -> None:
         """Renew a held line that a side request has read, so that beats get no credit for it."""
-        prompt = call.prompt
+        prompt, account = reading.call.prompt, reading.received.account
         held = self.registry.held_turn_extended_by(prompt, self.pauses.holds)
         if not (held and prompt.prefix and (line := held.line) in self.registry.warm):
             return
         is_alike = line.account == account and not line.prefix.changes(prompt.prefix)
         # A longer read is of another entry, and may not renew this one.
-        if is_alike and request.usage.cache_read == line.prefix_tokens:
-            self._renew_by_other_request(line, call, request, reading)
-            self.registry.changed[line] = None
+        if is_alike and reading.request.usage.cache_read == line.prefix_tokens:
+            self._renew_by_other_request(line, reading)
 
-    def _renew_by_other_request(
-        self, line: Line, call: Call, request: Request, reading: Reading
-    ) -> None:
+    def _renew_by_other_request(self, line: Line, reading: Reading) -> None:
         """Renew a waiting line whose prefix was read by another line's request."""
-        size = line.prefix_tokens
-        if (
-            size
-            and request.start > line.latest.start
-            and not is_miss(request.usage.cache_read, size)
-        ):
-            usage = replace(
-                line.latest.usage, cache_read=size, cache_write_short=0, cache_write_long=0
-            )
-            renewal = replace(line.latest, start=request.start, usage=usage)
-            self._record(line, call, renewal, reading, size)
-            line.had_beat = False
-            self.pauses.open(line, call)
+        size, latest, request = line.prefix_tokens, line.latest, reading.request
+        if size and request.start > latest.start and not is_miss(request.usage.cache_read, size):
+            usage = Usage(latest.usage.input, cache_read=size, output=latest.usage.output)
+            self._record(line, replace(latest, start=request.start, usage=usage), reading, size)
+            self.pauses.open(line, reading.call)
 
-    def _take_name(
-        self, line: Line, call: Call, request: Request, reading: Reading, size: int | None
-    ) -> None:
-        """Name a line after the call's label or block, if no turn waits on the line."""
-        name = call.intent.name
-        if name not in ("", line.session) and not (line.waiting or line.sending):
-            self._record(line, call, former := replace(request), reading, size)  # this ends the gap
-            self.registry.enter(line, Renamed(former))
-            line.session = name
-
-    def _record(
-        self, line: Line, call: Call, request: Request, reading: Reading, size: int | None
-    ) -> None:
+    def _record(self, line: Line, request: Request, reading: Reading, size: int | None) -> None:
         request.session, request.thread = line.session, line.name
         request.ttl_s, request.context_tokens = line.ttl_s, size
         line.latest, line.expires_at = request, request.start + line.ttl_s
@@ -450,10 +384,11 @@ class Traffic:
         # Of the requests that wait for the ledger, only the first can end a gap that had beats.
         if len(line.entries) > 1 and all(type(each) is Requested for each in line.entries[-2:]):
             line.entries.pop()
-        self.registry.enter(line, Requested(request, call.ttl_s, reading.unaided_tokens))
+        self.registry.enter(line, Requested(request, reading.call.ttl_s, reading.unaided_tokens))
         self.pauses.watch_expiry(line, line.expires_at)
 
-    def _open_turn(self, line: Line, call: Call, reply: Reply, end: float, key: str) -> None:
+    def _open_turn(self, line: Line, reading: Reading, key: str) -> None:
+        call, reply, end = reading.call, reading.reply, reading.received.end
         call_ids = [each.id for each in reply.calls]
         keys = call.prompt.continuation_keys(reply.id, call_ids, reply.text)
         tool = next(iter(reply.awaited_tools), None)
@@ -488,7 +423,14 @@ class Traffic:
                 self.registry.close_turn(turn)
 
 
-def _obstacle(call: Call, reply: Reply, request: Request) -> Reason | None:
+def _is_relayed(prompt: Prompt, turn: Turn) -> bool:
+    """Whether another process has had a turn of the conversation since this one."""
+    answers_it = any(key in turn.keys for key in (*prompt.server_ids(), *prompt.quoted_keys))
+    return prompt.replies > turn.replies + 1 and not answers_it
+
+
+def _obstacle(reading: Reading) -> Reason | None:
+    call, reply, request = reading.call, reading.reply, reading.request
     if reply.is_compacted:
         return Reason.COMPACTED
     if request.first_model != request.model or is_from_fallback(reply):
