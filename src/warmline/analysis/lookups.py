@@ -13,7 +13,6 @@ from warmline.routes import VISIBLE_ROUTES
 from warmline.store import ledger
 from warmline.store.database import ledger_path, reading
 from warmline.store.paths import client_config_dirs
-from warmline.store.threads import shortened_sessions
 
 # A gap that ends in a period may have had beats before the period began.
 LOOK_BACK_S = DAY_S
@@ -28,6 +27,10 @@ def read_beats(now: float, warnings: list[str], since: float = 0) -> Beats:
 
 def as_beats(sent: Iterable[Beat | BeatMark]) -> Beats:
     """Adds what else of warmline's doings can explain a collapse."""
+    if not ledger_path().exists():  # the next module brings the whole machine with it
+        return Beats(sent)
+    from warmline.store.threads import shortened_sessions
+
     return Beats(sent, set(_read(shortened_sessions, [])))
 
 

@@ -14,7 +14,6 @@ from warmline.history.client import Client, Transcript
 from warmline.history.files import default_places
 from warmline.history.index import Index, index_path
 from warmline.history.reader import History, Progress, load_history
-from warmline.store.api_traffic import unlogged_collapses
 from warmline.store.database import ledger_path, reading
 
 CLIENTS: dict[str, Client] = {each.name: each for each in (CLAUDE_CODE, CODEX, OPENCODE, PI, API)}
@@ -38,6 +37,8 @@ def open_history(
         if client in ("", API.name):
             history.totals = [each for place in history.places for each in read_totals(place)]
         if not paths and client in ("", API.name) and ledger_path().exists():
+            from warmline.store.api_traffic import unlogged_collapses
+
             with suppress(WarmlineError, OSError), reading() as db:  # `read_beats` warns of these
                 history.ledger_collapses = unlogged_collapses(db)
         yield history

@@ -64,7 +64,10 @@ def _printable(value: Any, plain: Any) -> Any:
     if isinstance(value, Struct):
         plain = plain if type(plain) is dict else list(plain)
         for name, key, is_time in _fields(type(value)):
-            if (item := getattr(value, name)) is not None and (type(key) is int or key in plain):
+            item = getattr(value, name)
+            if item is None or (isinstance(item, str) and item.isascii()):  # as most fields are
+                continue
+            if type(key) is int or key in plain:
                 plain[key] = iso_time(item) if is_time else _printable(item, plain[key])
     elif isinstance(value, dict):
         return dict(zip(plain, map(_printable, value.values(), plain.values()), strict=True))
