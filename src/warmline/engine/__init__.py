@@ -1,1 +1,1 @@
-"""Carries out the machine's commands: bookings, the budget, ownership, timers and the daemon."""
+"""Carries out the machine's commands: bookings, the budget, ownership and timers."""
