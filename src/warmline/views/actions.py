@@ -105,7 +105,8 @@ def render_actions(
             continue
         entry = describe(action, advice)
         title = f"{entry.agent}: " * has_several_agents + entry.title
-        if entry.amount or action.rule != KEEP_WARM:  # else there is nothing to do about that
+        is_step = entry.amount or action.rule != KEEP_WARM  # else there is nothing to do
+        if is_step and rank <= (most or rank):
             title = f"{rank}. {title.rstrip('.')}"
         saving = (f" · {entry.amount} {entry.extent}" * bool(entry.amount), "green")
         yield Text.assemble((title, "bold red" if action.is_fatal else "bold"), saving)

@@ -52,10 +52,7 @@ def render_checkup(checkup: Checkup, lists_tools: bool) -> RenderableType:
         _check_name(check).lower() for check in checkup.checks if check.verdict is Verdict.FAIL
     ]
     if failed and checkup.findings:  # the failed checks have scrolled out of sight by now
-        parts += [
-            *[""] * bool(checkup.prefix),
-            Text(f"✗ Failed above: {', '.join(failed)}", "bold red"),
-        ]
+        parts.append(Text(f"✗ Failed above: {', '.join(failed)}", "bold red"))
     return Group(*parts)
 
 
@@ -200,7 +197,8 @@ def _verdict(estimate: Estimate) -> Text:
 
 def render_proposal(proposal: Proposal) -> RenderableType:
     finding = proposal.finding
-    saving = f"About {_usd(finding.month_usd)} a month at API prices" if finding.month_usd else ""
+    amounts = (_usd(usd) for usd in (finding.least_month_usd, finding.month_usd) if usd is not None)
+    saving = f"About {' to '.join(amounts)} a month at API prices" if finding.month_usd else ""
     rows: dict[str, str | Text] = {
         "Why": plain(finding.evidence),
         "Edit": _edits(finding.edits),

@@ -4,10 +4,8 @@ A fix is recorded before it is made, with what it replaces. An undo takes back o
 still stand, so that whatever the user has changed since is kept.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from enum import StrEnum
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,14 +21,13 @@ from warmline.clients.claude_code.doctor.rules import (
     Versions,
 )
 from warmline.clients.claude_code.doctor.week import (
-    HEAD_KINDS,
     SEASON_S,
     Piece,
     Run,
     Week,
     WindowChange,
+    piece_token_usd,
     piece_tokens,
-    prefix_token_usd,
     total_usd,
     version_of,
 )
@@ -237,7 +234,7 @@ def make_fix(finding: Finding, now: float) -> None:
         settings, replaced = load_user_settings(), []
         for edit in finding.edits:
             if not edit.is_made_in(settings):
-                depth = len(list(takewhile(lambda v: v is not None, _along(edit, settings)[1:])))
+                depth = sum(value is not None for value in _along(edit, settings)[1:])
                 old_value = None if edit.is_item else edit.found_in(settings)
                 replaced.append(Replaced(edit, old_value, depth))
                 edit.make_in(settings)
@@ -308,12 +305,10 @@ def _record(fixes: list[Fix]) -> None:
     write_private(_record_path(), msgspec.json.encode(fixes))
 
 
-@contextmanager
-def _locked() -> Iterator[None]:
+def _locked() -> AbstractContextManager[object]:
     from filelock import FileLock
 
-    with FileLock(touch_private(_record_path().with_suffix(".lock")), mode=0o600):
-        yield
+    return FileLock(touch_private(_record_path().with_suffix(".lock")), mode=0o600)
 
 
 def fix_effects(week: Week) -> list[FixEffect]:
@@ -338,23 +333,21 @@ def _prefix_effect(fix: Fix, week: Week, since: float) -> FixEffect:
     for run in runs:
         sent = piece_tokens(run, run.shape)
         gone = [each for each in fix.pieces if not sent.get((each.kind, each.name))]
-        token_usd = prefix_token_usd(week, run.requests, run.shape)
-        saved_usd += sum(p.tokens * p.share_sent * token_usd[p.kind in HEAD_KINDS] for p in gone)
+        token_usd = piece_token_usd(week, run.requests, run.shape)
+        saved_usd += sum(p.tokens * p.share_sent * token_usd[p.kind] for p in gone)
         if run.last.thread == MAIN:
             most_tokens = max(most_tokens, sum(each.tokens for each in gone))
     sessions = sum(run.last.thread == MAIN for run in runs)
-    trouble = (
-        Trouble.NO_EFFECT if sessions >= LEAST_UNCHANGED_SESSIONS and not most_tokens else None
-    )
-    saved_usd = round(saved_usd, 6) if most_tokens else 0
-    return FixEffect(fix.rule, fix.time, sessions, saved_usd, most_tokens, trouble=trouble)
+    if most_tokens:
+        return FixEffect(fix.rule, fix.time, sessions, round(saved_usd, 6), most_tokens)
+    trouble = Trouble.NO_EFFECT if sessions >= LEAST_UNCHANGED_SESSIONS else None
+    return FixEffect(fix.rule, fix.time, sessions, 0, trouble=trouble)
 
 
 def _window_effect(fix: Fix, change: WindowChange, week: Week, since: float) -> FixEffect:
     """Replays the sessions under the old window, at what their compactions really cost."""
-    sessions, _ = window.long_sessions(
-        week, since, ClientSettings(None).compacts_when_idle(), fix.time
-    )
+    compacts_when_idle = ClientSettings(None).compacts_when_idle()
+    sessions, _ = window.long_sessions(week, since, compacts_when_idle, fix.time)
     if not (restarts := window.measured_restarts(sessions)):
         return FixEffect(fix.rule, fix.time, len(sessions), 0, compactions=0)
     restart, trouble = window.mean_restart(restarts), None

@@ -21,9 +21,9 @@ from warmline.clients.claude_code.doctor.week import (
 )
 from warmline.clients.claude_code.settings import SHELL, SettingEdit, short
 from warmline.clients.claude_code.transcripts.parser import RESULTS_CUT
-from warmline.core.cache import MILLION, is_miss
+from warmline.core.cache import is_miss
 from warmline.core.request import Trigger
-from warmline.history.collapses import leak_of
+from warmline.history.collapses import Leak, leak_of
 from warmline.providers.anthropic.models import canonical_model
 from warmline.providers.anthropic.outline import Shape
 from warmline.providers.anthropic.rules import TTL_5M
@@ -63,30 +63,30 @@ def caching_off(case: RuleInput) -> Detection | None:
     evidence = [str(switch) for switch in switches]
     if runs:
         evidence.append(f"{count(len(runs), 'session')} neither read nor wrote the cache")
-    usd = sum(_forgone_usd(case.week, run) for run in runs)
+    usd = total_usd(leak.cost_usd for leak in _leaks(case.week, runs, is_start_cached=False))
     are_users = all(switch.is_users for switch in switches)
     edits = [SettingEdit(("env", switch.name), None) for switch in switches if are_users]
-    return Detection("; ".join(evidence), case.week.if_priced(usd, runs) if runs else 0, (), edits)
+    return Detection("; ".join(evidence), usd, edits=edits)
 
 
 def history_uncached(case: RuleInput) -> Detection | None:
-    """`caching_off` covers the sessions that cache nothing at all."""
-    week = case.week
-    sessions = {run.last.session for run in case.runs}
-    sources = week.history.sources(week.end - WEEK_S, week.scope.until, week.scope.project)
-    leaks = [
-        leak_of(each, week.prices)
-        for source in sources
-        for each in source.digest.resendings
-        if each.last.usage.cached_tokens and each.last.session in sessions
-        if each.last.start >= week.end - WEEK_S
-    ]
-    if not leaks:
+    if not (leaks := _leaks(case.week, case.runs, is_start_cached=True)):
         return None
     requests = count(sum(each.requests for each in leaks), "request")
     resent = tokens(sum(each.lost_tokens for each in leaks))
     usd = total_usd(each.cost_usd for each in leaks)
     return Detection(f"{requests} sent {resent} tokens of history again, at full price", usd)
+
+
+def _leaks(week: Week, runs: list[Run], is_start_cached: bool) -> list[Leak]:
+    since, sessions = week.end - WEEK_S, {run.last.session for run in runs}
+    return [
+        leak_of(each, week.prices)
+        for source in week.sources(since)
+        for each in source.digest.resendings
+        if bool(each.cached_tokens) == is_start_cached
+        if each.last.session in sessions and each.last.start >= since
+    ]
 
 
 def nothing_read(case: RuleInput) -> Detection | None:
@@ -127,21 +127,6 @@ def _is_uncached(run: Run) -> bool:
     large = [each for each in run.requests if each.usage.prompt_tokens >= CACHEABLE_TOKENS]
     is_claude = canonical_model(run.last.model).startswith("claude-")
     return is_claude and len(large) > 1 and not any(each.usage.cached_tokens for each in large[-2:])
-
-
-def _forgone_usd(week: Week, run: Run) -> float:
-    """What a 5m cache would have saved, after paying for its writes."""
-    usd = 0.0
-    for request in run.requests:
-        if (price := week.prices.price_of(request)) and not request.usage.cached_tokens:
-            size, read = request.usage.prompt_tokens, 0
-            if request.previous is not None and not request.after_compact:
-                before = run.whole[request.previous]
-                is_warm = request.start - before.start < price.rules.shortest_s
-                read = min(size, before.usage.prompt_tokens) * is_warm
-            cached = read * price.cache_read + (size - read) * price.cache_write_short
-            usd += (size * price.input - cached) / MILLION
-    return max(0, usd)
 
 
 def has_tool_search(shape: Shape) -> bool:
@@ -295,7 +280,7 @@ def wordy_hooks(case: RuleInput) -> Detection | None:
     evidence = (
         f"Hooks on {named} added about {each} tokens a prompt in {count(len(runs), 'session')}"
     )
-    return Detection(evidence, case.week.if_priced(usd, runs))
+    return Detection(evidence, round(usd, 6) or None)
 
 
 def _wordy_events(run: Run) -> dict[str, int]:

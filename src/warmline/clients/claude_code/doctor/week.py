@@ -21,6 +21,7 @@ from warmline.history.client import unpack
 from warmline.history.collapses import Beats, Series
 from warmline.history.digest import Digest
 from warmline.history.reader import History, Scope
+from warmline.history.sources import Source
 from warmline.providers.anthropic.outline import Shape
 from warmline.providers.registry import PriceBook, rules_of
 from warmline.wording.quantities import first_few
@@ -32,7 +33,6 @@ BYTES_PER_TOKEN = 4
 MOST_NAMED = 3
 LEAST_REQUESTS_FOR_NEVER = 200
 SMALL_WASTE = 0.1  # as a share of the bill
-HEAD_KINDS = ("system", "tool")
 
 PieceKey = tuple[str, str]  # a kind and a name
 WasteKind = tuple[Cause | LeakKind, Suspect | None]  # as the audit groups waste
@@ -113,9 +113,7 @@ class Week:
         # What each kind of warm collapse cost in the rest of the month.
         self.earlier_usd: defaultdict[WasteKind, float] = defaultdict(float)
         since = max(scope.since, self.end - MONTH_S)
-        for source in history.sources(since, scope.until, scope.project):
-            if source.digest.client != CLAUDE_CODE.name:
-                continue
+        for source in self.sources(since):
             series, indexes = history.select(source, since, scope.until)
             self.month_requests += len(indexes)
             self.calls.update(chain.from_iterable([series.requests[i].tools for i in indexes]))
@@ -132,23 +130,27 @@ class Week:
                         self.breaks.append(WarmCollapse(collapse, shortfall, run))
         self.runs.sort(key=lambda run: run.last.start)
 
+    def sources(self, since: float) -> list[Source]:
+        """Claude Code's transcripts with a request since then, and within the scope."""
+        scope = self.scope
+        found = self.history.sources(max(since, scope.since), scope.until, scope.project)
+        return [source for source in found if source.digest.client == CLAUDE_CODE.name]
+
     def runs_since(self, since: float, is_wanted: Callable[[Digest], bool]) -> Iterator[Run]:
         """The runs of another period than the week, newest first."""
-        since, until = max(since, self.scope.since), self.scope.until
-        sources = self.history.sources(since, until, self.scope.project)
-        for source in sorted(sources, key=lambda each: -each.digest.end):
-            if source.digest.client == CLAUDE_CODE.name and is_wanted(source.digest):
-                series, indexes = self.history.select(source, since, until)
+        since = max(since, self.scope.since)
+        for source in sorted(self.sources(since), key=lambda each: -each.digest.end):
+            if is_wanted(source.digest):
+                series, indexes = self.history.select(source, since, self.scope.until)
                 if indexes:
                     yield Run.of(series, indexes)
 
     def bill_usd(self, since: float) -> float:
-        sources = self.history.sources(since, self.scope.until, self.scope.project)
         return sum(
             price.cost_usd(tally.usage)
-            for source in sources
+            for source in self.sources(since)
             for tally in source.digest.tallies
-            if tally.client == CLAUDE_CODE.name and tally.time + QUARTER_S > since
+            if tally.time + QUARTER_S > since
             if (price := self.prices.price(tally.model, provider=tally.provider, at=tally.time))
         )
 
@@ -186,9 +188,6 @@ class Week:
             return price.write_usd(1, request.ttl_s or price.rules.shortest_s)
         return price.input / MILLION
 
-    def if_priced(self, usd: float, runs: Sequence[Run]) -> float | None:
-        return round(usd, 6) if any(self.prices.price_of(run.last) for run in runs) else None
-
 
 def kind_of(collapse: Collapse) -> WasteKind:
     return collapse.cause, next(iter(collapse.suspects), None)
@@ -215,7 +214,7 @@ class RuleInput(NamedTuple):
 
     def is_made(self, edit: SettingEdit) -> bool:
         """Whether the user's settings have this edit, which sessions so far may not show."""
-        return bool(self.settings) and edit.is_made_in(self.settings and self.settings.users)
+        return self.settings is not None and edit.is_made_in(self.settings.users)
 
     def listed(self, kind: str) -> "list[Piece]":
         sized = self.week.prefix
@@ -314,10 +313,10 @@ def prefix(week: Week, runs: list[Run]) -> Prefix | None:
         shapes = {id(shape): shape for shape in run.shapes}  # hashing one would hash all its tools
         for shape in shapes.values():
             requests = [r for r, its in zip(run.requests, run.shapes, strict=True) if its is shape]
-            token_usd = prefix_token_usd(week, requests, shape)
+            token_usd = piece_token_usd(week, requests, shape)
             for key, size in piece_tokens(run, shape).items():
                 tokens[key] = size
-                costs[key] += size * token_usd[key[0] in HEAD_KINDS]
+                costs[key] += size * token_usd[key[0]]
                 sent[key] += len(requests)
     tokens |= (latest := piece_tokens(mains[-1], mains[-1].shape))
     is_priced, requests_sent = any(costs.values()), sum(len(run.requests) for run in runs)
@@ -350,16 +349,16 @@ def piece_tokens(run: Run, shape: Shape | None) -> dict[PieceKey, int]:
     return {key: size // BYTES_PER_TOKEN for key, size in sizes.items()}
 
 
-def prefix_token_usd(week: Week, requests: list[Request], shape: Shape | None) -> dict[bool, float]:
-    """What one token cost in all these requests: in the head (True), or in a listing after it.
+def piece_token_usd(week: Week, requests: list[Request], shape: Shape | None) -> dict[str, float]:
+    """What one token of each kind of piece cost in all these requests.
 
     Sessions share the head, which is the tools and the system prompt. Each writes its own listings.
     """
     head_size = sum(part.size for part in (*shape.tools, *shape.system)) if shape else 0
-    usd = {True: 0.0, False: 0.0}
+    head_usd = listed_usd = 0.0
     for request in requests:
         read = request.usage.cache_read
-        usd[True] += (head_usd := week.token_usd(request, is_read=read > 0))
+        head_usd += (usd := week.token_usd(request, is_read=read > 0))
         is_read = not request.is_rebuild and read > head_size / BYTES_PER_TOKEN
-        usd[False] += head_usd if is_read else week.token_usd(request, is_read=False)
-    return usd
+        listed_usd += usd if is_read else week.token_usd(request, is_read=False)
+    return defaultdict(lambda: listed_usd, system=head_usd, tool=head_usd)
