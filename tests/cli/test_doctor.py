@@ -203,7 +203,7 @@ def worse_upgrade(work, is_bad):
 
 # Each rule's history, the client that made it, and the cost as worked by hand.
 CASES = {
-    "caching-off": (uncached, "2.1.358", 2 * 0.45),
+    "caching-off": (uncached, "2.1.358", 2 * 0.45 - 0.125),
     "tool-search-off": (every_tool, "2.1.358", 6000 * 10.5e-6),
     "always-load": (loaded_server, "2.1.358", 2000 * 10.5e-6),
     "mcp-churn": (server_joins, "2.1.358", 0.95),

@@ -90,6 +90,7 @@ def test_the_report_hides_a_step_s_names_and_drops_it_once_it_is_taken():
         {},
         {"permissions": {"deny": []}, "skillOverrides": {}},
         {"model": "opus", "permissions": {"deny": ["Bash(rm *)"]}, "autoCompactWindow": 500_000},
+        {"env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "600000"}},
         {"modelSettings": {"claude-opus-4-6": {"autoCompactWindow": "auto"}}, "é": "\ud83d"},
     ],
 )
@@ -106,6 +107,15 @@ def test_an_undo_leaves_the_settings_as_they_were(before):
     assert warmline("doctor", "--undo", "--yes").exit_code == 0
     assert settings() == before
     assert set(findings()) == set(fixed)
+
+
+def test_each_question_shows_the_value_before_and_after():
+    long_day().save(config())
+    for _ in range(2):  # the user takes the first fix back by hand
+        write_settings({"autoCompactWindow": 500_000})
+        assert "233000, which is now 500000" in said("doctor", "--fix", "--yes")
+    screen = said("doctor", "--undo")
+    assert screen.count('go back to "autoCompactWindow": 500000') == 1
 
 
 def test_an_undo_keeps_what_the_user_has_changed_since():
@@ -136,7 +146,9 @@ def test_a_window_that_another_file_sets_is_not_touched(tmp_path, place):
     assert not user_settings_path().exists()
 
 
-@pytest.mark.parametrize("text", ['{"a": 1,}', "[]", '{"permissions": {"deny": "Bash"}}'])
+@pytest.mark.parametrize(
+    "text", ['{"a": 1,}', "[]", '{"a": 1e400}', '{"permissions": {"deny": "Bash"}}']
+)
 def test_settings_that_cannot_be_edited_are_left_whole(text):
     cluttered_day().save(config())
     user_settings_path().write_text(text)
@@ -217,7 +229,7 @@ def effect():
 def test_the_summary_measures_a_trimmed_prefix():
     cluttered_day().save(config())
     warmline("doctor", "--fix", "unused-tools", "--yes")
-    assert "has had no effect yet" in said("summary")
+    assert "too early to say" in said("summary")
 
     cluttered_day(1, days_ago=-0.001, tools=()).save(config())
 
@@ -239,6 +251,7 @@ def test_a_fix_that_changes_nothing_is_called_out():
     [
         ({"window": 233_000}, None),
         ({"window": 233_000, "reread": 60_000}, "much_rereading"),
+        ({"window": 400_000, "requests": 200}, "window_ignored"),
         ({"window": 120_000}, "frequent_compactions"),
     ],
 )
@@ -251,6 +264,8 @@ def test_the_summary_measures_a_window_and_proposes_the_undo(tmp_path, options, 
 
     assert effect()["trouble"] == trouble
     assert ("--undo compaction-window" in said("summary")) == bool(trouble)
+    if trouble == "window_ignored":
+        assert effect()["saved_usd"] == 0
     if not trouble:
         saved_usd = bill_usd(long_day(), tmp_path / "a") - bill_usd(days[0], tmp_path / "b")
         assert effect()["saved_usd"] == pytest.approx(3 * (saved_usd - COMPACTION_USD), rel=0.2)

@@ -46,6 +46,7 @@ class Checkup(Struct, frozen=True, kw_only=True):
 class Proposal(Struct, frozen=True):
     finding: Finding
     estimate: Estimate | None  # of its cost to the warm sessions; None if it breaks no cache
+    old_values: list[object]  # that its edits would replace
 
 
 def checkup(
@@ -115,9 +116,11 @@ def proposals(history: History, rule: str, now: float) -> list[Proposal]:
     """The findings of one rule or, given "", of every rule."""
     beats = read_beats(now, [], since=last_work(history, Scope()) - WEEK_S)
     week = Week(history, load_settings().prices, beats, Scope())
-    found = findings(week, _installed_version(), ClientSettings(Path.cwd()))
-    estimates = _estimates(history, now)
-    return [Proposal(each, estimates[each.rule]) for each in found if rule in ("", each.rule)]
+    settings, estimates, found = ClientSettings(Path.cwd()), _estimates(history, now), []
+    for each in findings(week, _installed_version(), settings):
+        old = (edit.found_in(settings.users) for edit in each.edits if not edit.is_item)
+        found.append(Proposal(each, estimates[each.rule], [v for v in old if v is not None]))
+    return [each for each in found if rule in ("", each.finding.rule)]
 
 
 def undo_proposals(history: History, rule: str, now: float) -> list[tuple[Fix, Estimate | None]]:

@@ -18,8 +18,10 @@ from warmline.views.terminal import WidthDependent, local_time, plain, table
 from warmline.wording.quantities import count, dollars, tokens
 
 BAR_CELLS = 72
+SHORT_SNIPPET = 30
 TROUBLES = {
     Trouble.NO_EFFECT: "New sessions still send what it was to remove",
+    Trouble.WINDOW_IGNORED: "Sessions still grow past that window, so something overrides it",
     Trouble.FREQUENT_COMPACTIONS: "Compactions come far more often than was forecast",
     Trouble.MUCH_REREADING: "Claude reads far more again after each than was forecast",
     Trouble.COSTS_MORE: "The compactions cost more than they save",
@@ -61,7 +63,8 @@ def describe(action: Action, advice: Recommendation | None) -> Entry:
     if action.rule == KEEP_WARM and advice:
         title, *steps = sentences(advice)
     elif action.is_fixable:
-        steps[0] = f"Run `warmline doctor --fix {action.rule}`."
+        edit = f", which sets {action.snippet}" * (0 < len(action.snippet) <= SHORT_SNIPPET)
+        steps[0] = f"Run `warmline doctor --fix {action.rule}`{edit}."
     amount = dollars(action.month_usd) if action.month_usd else ""
     if action.least_month_usd is not None:
         amount = f"{dollars(action.least_month_usd)} to {amount}"
@@ -104,10 +107,12 @@ def render_actions(
         if most and rank > most and action.rule != KEEP_WARM:
             continue
         entry = describe(action, advice)
-        title = f"{entry.agent}: " * has_several_agents + entry.title
+        title = f"{entry.agent}: " * has_several_agents + entry.title.rstrip(".")
         is_step = entry.amount or action.rule != KEEP_WARM  # else there is nothing to do
         if is_step and rank <= (most or rank):
-            title = f"{rank}. {title.rstrip('.')}"
+            title = f"{rank}. {title}"
+        elif most and rank > 1:
+            yield ""
         saving = (f" · {entry.amount} {entry.extent}" * bool(entry.amount), "green")
         yield Text.assemble((title, "bold red" if action.is_fatal else "bold"), saving)
         lines = [Text(entry.how)]
@@ -120,7 +125,7 @@ def describe_effect(effect: FixEffect) -> Text:
     fix = f"Your {effect.rule} fix of {local_time(effect.time, '%b %d')}"
     sessions = count(effect.sessions, "session" if effect.compactions is None else "long session")
     if not (effect.tokens or effect.compactions or effect.trouble):
-        return Text(f"{fix} has had no effect yet, in {sessions} since.", "dim")
+        return Text(f"It is too early to say what {fix[0].lower()}{fix[1:]} saves.", "dim")
     change = f"{tokens(effect.tokens)} fewer tokens a request"
     if effect.compactions is not None:
         change = count(effect.compactions, "compaction")

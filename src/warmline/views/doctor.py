@@ -1,5 +1,6 @@
 """Doctor's checkup, and its forecast of what an edit would cost, for the terminal."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -201,7 +202,7 @@ def render_proposal(proposal: Proposal) -> RenderableType:
     saving = f"About {' to '.join(amounts)} a month at API prices" if finding.month_usd else ""
     rows: dict[str, str | Text] = {
         "Why": plain(finding.evidence),
-        "Edit": _edits(finding.edits),
+        "Edit": _in_settings(_describe_edits(finding.edits, proposal.old_values)),
         "Saves": saving,
         "Gives up": finding.caveat,
         "Warm sessions": _cost_now(finding, proposal.estimate),
@@ -213,16 +214,30 @@ def render_undo(fix: Fix, estimate: Estimate | None) -> RenderableType:
     return Group(
         Text(f"The {fix.rule} fix of {local_time(fix.time)}", "bold"),
         labelled(
-            ("Edit", _edits([each.edit for each in fix.replaced])),
+            ("Undo", _in_settings(_describe_undo(fix))),
             ("Warm sessions", _cost_now(fix, estimate)),
         ),
     )
 
 
-def _edits(edits: list[SettingEdit]) -> Text:
-    removed = [f"remove {'.'.join(edit.keys)}" for edit in edits if edit.value is None]
-    change = plain(", ".join(filter(None, [as_json(edits), *removed])), "cyan")
-    return Text.assemble("In ", plain(short(user_settings_path())), ": ", change)
+def _describe_edits(edits: list[SettingEdit], old_values: list[object]) -> list[str]:
+    removed = [f"remove {edit.name}" for edit in edits if edit.value is None]
+    return [as_json(edits), *removed, *(f"which is now {json.dumps(old)}" for old in old_values)]
+
+
+def _describe_undo(fix: Fix) -> list[str]:
+    back = [
+        SettingEdit(each.edit.keys, each.old_value)
+        for each in fix.replaced
+        if each.old_value is not None
+    ]
+    added = as_json(each.edit for each in fix.replaced if each.old_value is None)
+    return [added and f"take out {added}", as_json(back) and f"go back to {as_json(back)}"]
+
+
+def _in_settings(changes: list[str]) -> Text:
+    said = plain(", ".join(filter(None, changes)), "cyan")
+    return Text.assemble("In ", plain(short(user_settings_path())), ": ", said)
 
 
 def _cost_now(fix: Finding | Fix, estimate: Estimate | None) -> Text:
@@ -241,13 +256,14 @@ def describe_undone(undone: Undone) -> Text:
     if not undone.changed_since:
         return Text("Undone, for new sessions.", "bold green")
     outcome = "The rest is undone" if undone.taken_back else "Nothing was undone"
-    changed = _edits(undone.changed_since)
-    return Text.assemble(f"{outcome}. You have changed this since, so it stays yours. ", changed)
+    changed = ", ".join(dict.fromkeys(edit.name for edit in undone.changed_since))
+    return plain(f"{outcome}. You have changed {changed} since, so that stays as you set it.")
 
 
 def nothing_to_fix(rule: str, found: list[Finding]) -> Text:
     if rule and found:
-        return plain(f"No edit of your settings mends that. {found[0].evidence} {found[0].fix}")
+        advice = "" if found[0].window else found[0].fix
+        return plain(f"No edit of your settings mends that. {found[0].evidence} {advice}")
     if rule:
         return Text(f"Nothing was changed: doctor has no {rule} finding for you.")
     return Text("Nothing was found that a setting mends. `warmline doctor` has any other advice.")

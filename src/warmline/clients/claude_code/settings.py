@@ -82,6 +82,10 @@ class SettingEdit(Struct, frozen=True):
     value: object  # None removes the key
     is_item: bool = False
 
+    @property
+    def name(self) -> str:
+        return ".".join(self.keys)
+
     def found_in(self, settings: object) -> Any:
         """What these settings now have at the path, or None."""
         for key in self.keys:
@@ -107,7 +111,7 @@ class SettingEdit(Struct, frozen=True):
                 settings[last] = self.value
         except (AttributeError, TypeError):
             raise WarmlineError(
-                f"{user_settings_path()} has the wrong kind of value at {'.'.join(self.keys)}. "
+                f"{user_settings_path()} has the wrong kind of value at {self.name}. "
                 f"It should look like {as_json([self])}. Fix it, and try again."
             ) from None
 
@@ -158,17 +162,20 @@ class ClientSettings:
     def compaction_window(self, model: str) -> ChosenWindow | None:
         """A variable outranks every file. Within a file, a model's own entry comes first."""
         name = canonical_model(model)
-        found: list[tuple[Setting | None, tuple[str, ...]]]
-        found = [(self.variable("CLAUDE_CODE_AUTO_COMPACT_WINDOW"), ())]
+        found: list[tuple[Setting, tuple[str, ...]]] = []
+        if variable := self.variable("CLAUDE_CODE_AUTO_COMPACT_WINDOW"):
+            found.append((variable, ("env",)))
         for path, file in self._files.items():
             own = [key for key in file.model_settings if canonical_model(key) == name]
             holders = [(file.model_settings[key], ("modelSettings", key)) for key in own]
             for holder, parents in (*holders, (file, ())):
                 if (value := holder.auto_compact_window) is not None:
                     setting = Setting("autoCompactWindow", str(value).lower(), short(path))
-                    found.append((setting, (*parents, setting.name) * setting.is_users))
-        windows = (ChosenWindow(_window_tokens(each.value), each, at) for each, at in found if each)
-        return next(windows, None)
+                    found.append((setting, parents))
+        for setting, parents in found:
+            keys = (*parents, setting.name) if setting.is_users else ()
+            return ChosenWindow(_window_tokens(setting.value), setting, keys)
+        return None
 
     def may_suggest_prompts(self) -> bool:
         """Whether an interactive turn may be followed by a request for a prompt suggestion."""
@@ -211,6 +218,7 @@ def load_user_settings() -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
         settings = json.loads(text.strip() or "{}")
+        json.dumps(settings, allow_nan=False)  # a number such as 1e400 could not be written back
     except ValueError as error:
         raise WarmlineError(f"{path} is not valid JSON: {error}. Fix it, and try again.") from None
     if not isinstance(settings, dict):

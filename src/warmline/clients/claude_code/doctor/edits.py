@@ -203,6 +203,9 @@ class Fix(Struct, frozen=True):
     pieces: list[Piece]
     window: WindowChange | None
 
+    def stands_in(self, settings: dict[str, Any]) -> bool:
+        return any(each.edit.is_made_in(settings) for each in self.replaced)
+
 
 class Undone(Struct, frozen=True):
     rule: str
@@ -212,6 +215,7 @@ class Undone(Struct, frozen=True):
 
 class Trouble(StrEnum):
     NO_EFFECT = "no_effect"
+    WINDOW_IGNORED = "window_ignored"
     FREQUENT_COMPACTIONS = "frequent_compactions"
     MUCH_REREADING = "much_rereading"
     COSTS_MORE = "costs_more"
@@ -232,13 +236,14 @@ class FixEffect(Struct, frozen=True):
 def make_fix(finding: Finding, now: float) -> None:
     with _locked():
         settings, replaced = load_user_settings(), []
+        gone = [each for each in own_fixes(finding.rule) if not each.stands_in(settings)]
         for edit in finding.edits:
             if not edit.is_made_in(settings):
                 depth = sum(value is not None for value in _along(edit, settings)[1:])
                 old_value = None if edit.is_item else edit.found_in(settings)
                 replaced.append(Replaced(edit, old_value, depth))
                 edit.make_in(settings)
-        earlier = _recorded_fixes()
+        earlier = [each for each in _recorded_fixes() if each not in gone]
         path = str(user_settings_path())
         _record([*earlier, Fix(now, path, finding.rule, replaced, finding.pieces, finding.window)])
         try:
@@ -317,7 +322,7 @@ def fix_effects(week: Week) -> list[FixEffect]:
         return []
     settings, effects = load_user_settings(), []
     for fix in fixes:
-        if any(each.edit.is_made_in(settings) for each in fix.replaced):
+        if fix.stands_in(settings):
             since = max(fix.time, week.end - SEASON_S)
             if change := fix.window:
                 effects.append(_window_effect(fix, change, week, since))
@@ -347,10 +352,12 @@ def _prefix_effect(fix: Fix, week: Week, since: float) -> FixEffect:
 def _window_effect(fix: Fix, change: WindowChange, week: Week, since: float) -> FixEffect:
     """Replays the sessions under the old window, at what their compactions really cost."""
     compacts_when_idle = ClientSettings(None).compacts_when_idle()
-    sessions, _ = window.long_sessions(week, since, compacts_when_idle, fix.time)
+    begun, _ = window.long_sessions(week, since, compacts_when_idle, fix.time)
+    sessions = [each for each in begun if each.kept_within(change.after_tokens)]
+    trouble = Trouble.WINDOW_IGNORED if len(begun) - len(sessions) > 1 else None
     if not (restarts := window.measured_restarts(sessions)):
-        return FixEffect(fix.rule, fix.time, len(sessions), 0, compactions=0)
-    restart, trouble = window.mean_restart(restarts), None
+        return FixEffect(fix.rule, fix.time, len(begun), 0, compactions=0, trouble=trouble)
+    restart = window.mean_restart(restarts)
     old, new = (
         sum(window.replay(each, size, change.after_tokens, restart).usd for each in sessions)
         for size in (change.before_tokens, change.after_tokens)
@@ -362,6 +369,6 @@ def _window_effect(fix: Fix, change: WindowChange, week: Week, since: float) -> 
             Trouble.MUCH_REREADING: restart.reread_tokens > change.most_reread_tokens,
             Trouble.COSTS_MORE: new > old,
         }
-        trouble = next((each for each, is_seen in signs.items() if is_seen), None)
+        trouble = next((each for each, is_seen in signs.items() if is_seen), trouble)
     saved_usd = round(old - new, 6)
     return FixEffect(fix.rule, fix.time, len(sessions), saved_usd, 0, len(restarts), trouble)

@@ -84,7 +84,7 @@ def _leaks(week: Week, runs: list[Run], is_start_cached: bool) -> list[Leak]:
         leak_of(each, week.prices)
         for source in week.sources(since)
         for each in source.digest.resendings
-        if bool(each.cached_tokens) == is_start_cached
+        if bool(each.last.usage.cached_tokens) == is_start_cached
         if each.last.session in sessions and each.last.start >= since
     ]
 

@@ -72,6 +72,10 @@ class Session(NamedTuple):
     opening_tokens: int
     steps: list[Step]
 
+    def kept_within(self, window: int) -> bool:
+        """One large tool result can pass the window, but then a compaction follows."""
+        return all(step.before_tokens <= window or step.follows_compaction for step in self.steps)
+
 
 class Replay(NamedTuple):
     usd: float  # leaves out what no window changes, such as replies
@@ -107,13 +111,15 @@ def compaction_window(case: RuleInput) -> Detection | None:
         return None
     worst_usd = saving_usd(window, restart.at_worst(), MONTH_S) / week.months
     before, after = (sum(r.compactions for r in replays(w, restart)) for w in (present, window))
-    source = "public ones" if restart is USUAL else f"your own {len(own):,}"
+    source = "public ones" if restart is USUAL else "your earlier ones"
     evidence = (
         f"At {tokens(window)} tokens in place of {tokens(present)}, a replay of "
         f"{count(len(sessions), 'long session')} has {count(after - before, 'more compaction')}, "
-        f"priced like {source}. The lower figure is for three times the rereading after each"
+        f"priced like {source}. The lower figure holds if Claude reads three times as much again "
+        "after each"
     )
-    edits = [SettingEdit(chosen.keys if chosen else ("autoCompactWindow",), window)]
+    keys = chosen.keys if chosen else ("autoCompactWindow",)
+    edits = [SettingEdit(keys, str(window) if "env" in keys else window)]
     if chosen and not chosen.keys:
         evidence, edits = f"{evidence}. {chosen.setting}, so change it there", []
     rate = compaction_rate(sessions, after)
