@@ -273,10 +273,10 @@ def a_lunch_on_a_5m_pick_with_a_limit_85_percent_used(machine):
     assert is_full_hit(come_back(session, last, 45), last)
 
 
-@day(beats=22, gains=False, settings=AUTO_TTL, **SUBSCRIPTION)
+@day(beats=11, gains=True, settings=AUTO_TTL, **SUBSCRIPTION)
 def a_large_idle_session_on_a_5m_pick(machine):
     subscribe(machine)
-    session, last = start_huge_session(machine, session=picked_session(machine))
+    session, last = start_huge_session(machine, session=picked_session(machine), last_lines=50)
     back = come_back(session, last, 58)
     [compaction] = compactions(machine)
     assert round((compaction.start - last.start) / 60) in (54, 55)

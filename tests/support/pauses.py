@@ -48,14 +48,15 @@ def write_skill(machine, name, setting):
     )
 
 
-def start_huge_session(machine, files=12, session=None):
+def start_huge_session(machine, files=12, session=None, last_lines=1500):
     """Idle compaction goes by the real size of the messages, so this reads files of 20k tokens."""
     said = "Read them all"
     for number in range(files):
         path = machine.project / f"{number}.txt"
         machine.api.replies[said] = [tool_call("Read", file_path=str(path))]
         said = f"This is file {number}."
-        path.write_text(said + "\nA line that is only here to take up some room in it" * 1500)
+        lines = last_lines if number == files - 1 else 1500
+        path.write_text(said + "\nA line that is only here to take up some room in it" * lines)
     session = session or machine.session()
     session.say("Read them all")
     wait_for(lambda: len(machine.api.turns) == files + 1)

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from warmline.core.cache import MILLION, Price
+from warmline.core.cache import MILLION, Price, is_miss
 from warmline.core.request import Usage
-from warmline.core.thread import Thread
+from warmline.core.thread import BeatShape, Thread
 
 # A beat's own prompt and one-token reply cost about as much as this much plain input.
 OVERHEAD_TOKENS = 100
@@ -25,11 +25,22 @@ def usual_usages(thread: Thread) -> tuple[Usage, Usage | None]:
     plain = OVERHEAD_TOKENS + thread.resent_tokens + shape.input_tokens
     output = shape.output_tokens and (thread.output_tokens or shape.output_tokens)
     first = Usage(plain, tokens, 0, 0, output)
-    if shape.requests == 1:
+    if shape.requests == 1 and not shape.stops_short:
         return first, None
-    # The second request's marker comes before what the last request wrote, so that is input.
+    # The shorter prefix ends before what the last request wrote, so that is input.
     unread = max(0, thread.request.usage.cache_write - thread.resent_tokens)
-    return first, Usage(plain + unread, tokens - unread, 0, 0, output)
+    short = Usage(plain + unread, tokens - unread, 0, 0, output)
+    return (short, None) if shape.stops_short else (first, short)
+
+
+def shape_before_compaction(thread: Thread, shape: BeatShape) -> BeatShape:
+    """A beat that keeps the shorter prefix which a compaction reads, and spares a return a miss.
+
+    Where the two prefixes differ by little, the shorter serves both, at half the price.
+    """
+    if is_miss(thread.request.usage.cache_read - UNSEEN_TOKENS, thread.prefix_tokens):
+        return replace(shape, requests=2)
+    return replace(shape, stops_short=True, caches_reply=False)
 
 
 def billed_usd(thread: Thread, price: Price, usage: Usage, second: Usage | None) -> float:

@@ -185,7 +185,7 @@ def promised_compaction_at(thread: Thread) -> float:
     return thread.requested_at + rule.after_s if rule and thread.promised_until else inf
 
 
-def needs_double_beats(thread: Thread, limits: Limits) -> bool:
+def compacts_shorter_prefix(thread: Thread, limits: Limits) -> bool:
     """Whether a compaction may end this gap, and would read a prefix that a beat does not renew.
 
     After a tool result the client (2.1.358) marks a compaction one message before that result. The

@@ -96,6 +96,7 @@ class BeatShape(Struct, frozen=True, kw_only=True, omit_defaults=True):
     output_tokens: int = 0  # expected, if the route cannot cap the reply at a token
     most_output_tokens: int = 1
     requests: int = 1  # a second one renews the shorter prefix that a compaction will read
+    stops_short: bool = False  # its one request renews only that shorter prefix
     side_reads: int = 0  # requests that the client makes by itself because of a beat
     caches_reply: bool = True  # the gap's first beat writes the last reply to the cache
 

@@ -242,3 +242,14 @@ def test_the_audit_names_auto_where_its_pick_caused_a_miss():
 )
 def test_a_background_job_wakes_the_session_unless_it_is_a_server(command, is_server):
     assert BackgroundJob("shell", command).will_wake_the_session != is_server
+
+
+@pytest.mark.parametrize(("result_tokens", "is_double"), [(5000, False), (20_000, True)])
+def test_a_beat_before_a_compaction_is_two_requests_only_after_a_large_result(
+    result_tokens, is_double
+):
+    mod = picked(tokens=250_000)
+    mod.now += 10
+    mod.sync(mod.request_event(read=250_000, written=result_tokens) | {"follows_tool": True})
+    beat = mod.next_beat()
+    assert (beat.is_double, beat.stops_short) == (is_double, not is_double)

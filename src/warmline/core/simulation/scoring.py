@@ -6,14 +6,14 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.core.beat_cost import usual_usd
+from warmline.core.beat_cost import shape_before_compaction, usual_usd
 from warmline.core.cache import MILLION, Price
 from warmline.core.events import FactsReported, RequestEnded
 from warmline.core.forecast.evidence import Evidence
 from warmline.core.habits import IMAGINED
 from warmline.core.limits import Limits
 from warmline.core.machine import step
-from warmline.core.policy import needs_double_beats
+from warmline.core.policy import compacts_shorter_prefix
 from warmline.core.request import Expectation, Request
 from warmline.core.savings import saving_usd
 from warmline.core.simulation.gaps import Gap
@@ -70,9 +70,10 @@ class Assumptions(Struct, frozen=True, kw_only=True):
         if known := request.expectation:
             facts = _program_facts(request, known)
         thread = step(thread, FactsReported(facts), now)[0]
-        if self.has_ideal_beats or not needs_double_beats(thread, Limits()):
+        if self.has_ideal_beats or not compacts_shorter_prefix(thread, Limits()):
             return thread
-        return step(thread, FactsReported(replace(facts, shape=BeatShape(requests=2))), now)[0]
+        facts = replace(facts, shape=shape_before_compaction(thread, facts.shape))
+        return step(thread, FactsReported(facts), now)[0]
 
     def is_compacted(self, gap: Gap) -> bool:
         rule = self.idle_compaction

@@ -166,6 +166,7 @@ class BeatOrder(Struct, frozen=True):
     is_uncapped: bool
     is_compaction: bool
     is_double: bool  # it also renews the prefix up to the last tool result
+    stops_short: bool  # it renews only that
 
 
 class ColdWarning(Struct, frozen=True):

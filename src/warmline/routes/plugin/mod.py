@@ -216,6 +216,7 @@ def _orders(work: Transaction, report: ModReport, plans: list[Plan], main: Plan 
             send.deadline,
             plan.thread.expires_at - ABANDON_BEFORE_EXPIRY_S,
             is_uncapped=plan.thread.facts.shape.most_output_tokens > 1,
+            stops_short=plan.thread.facts.shape.stops_short,
             is_double=plan.thread.facts.shape.requests > 1,
             is_compaction=send.beat.is_compaction,
         )

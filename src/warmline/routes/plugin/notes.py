@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from warmline.clients.claude_code import behaviour
 from warmline.clients.claude_code.open_sessions import unreported_neighbours
+from warmline.core.beat_cost import shape_before_compaction
 from warmline.core.events import (
     Answer,
     CacheRenewed,
@@ -15,7 +16,7 @@ from warmline.core.events import (
     SideRequestInduced,
     WaitChanged,
 )
-from warmline.core.policy import needs_double_beats
+from warmline.core.policy import compacts_shorter_prefix
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Usage, Wait
 from warmline.core.thread import BeatShape, RouteFacts, Thread
@@ -58,12 +59,15 @@ def facts_of(work: Transaction, thread: Thread, report: ModReport) -> RouteFacts
         idle_compaction=rule if report.compacts_when_idle and not is_off else None,
         obstacle=Reason.ACCOUNT_CHANGED if report.is_logging_in else None,
     )
-    is_whole = thread.renewed_at == thread.requested_at or thread.facts.shape.requests > 1
-    is_double = is_whole and needs_double_beats(replace(thread, facts=facts), work.settings.limits)
-    expires_apart = thread.request.events & Preceding.TOOL_RESULT and not is_double
+    was_kept = thread.facts.shape.requests > 1 or thread.facts.shape.stops_short
+    is_kept = was_kept or thread.renewed_at == thread.requested_at
+    is_kept = is_kept and compacts_shorter_prefix(
+        replace(thread, facts=facts), work.settings.limits
+    )
+    expires_apart = thread.request.events & Preceding.TOOL_RESULT and not is_kept
     return replace(
         facts,
-        shape=replace(shape, requests=1 + (is_double and may_compact)),
+        shape=shape_before_compaction(thread, shape) if is_kept and may_compact else shape,
         compaction_expires_at=thread.requested_at + thread.ttl_s if expires_apart else None,
     )
 
@@ -172,7 +176,7 @@ def _take_renewal(work: Transaction, note: RenewalNote, report: ModReport) -> No
         thread = work.apply(thread, SideRequestInduced(cost_usd))
     work.apply(
         thread,
-        CacheRenewed(note.at, is_certain=not needs_double_beats(thread, work.settings.limits)),
+        CacheRenewed(note.at, is_certain=not compacts_shorter_prefix(thread, work.settings.limits)),
     )
 
 

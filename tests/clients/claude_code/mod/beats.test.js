@@ -29,6 +29,13 @@ test("a double beat also renews the prefix up to the last tool result", async ()
   assert.deepEqual(session.notes("answer")[0].second_usage, USAGE)
 })
 
+test("a beat that stops short renews only that prefix", async () => {
+  const session = await openWithBeat({ stops_short: true })
+  session.messages = [{ uuid: "last", toolResults: [{}] }, { uuid: "reply" }]
+  await session.pass(300)
+  assert.deepEqual(session.beats.map((beat) => beat.from), [{ upTo: "last" }])
+})
+
 const OBSTACLES = {
   "a request has begun": (session) => void session.request({ during: () => new Promise(() => {}) }),
   "the machine slept past its deadline": (session) => session.stepClock(60),

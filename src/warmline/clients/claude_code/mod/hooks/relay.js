@@ -397,9 +397,10 @@ async function renew($, beat) {
     $.model
       .complete({ from, prompt: BEAT_PROMPT, ...cap }, { signal: abandon.signal })
       .catch(() => ({ unsent: true }))
+  const upTo = (beat.is_double || beat.stops_short) && (await lastToolResult($))
   const [{ usage, status, unsent }, second] = await Promise.all([
-    complete(from),
-    beat.is_double && lastToolResult($).then((upTo) => upTo && complete({ upTo })),
+    complete(upTo && beat.stops_short ? { upTo } : from),
+    upTo && beat.is_double && complete({ upTo }),
   ])
   watch.cancel()
   return { usage, status, unsent, second_usage: second?.usage }
