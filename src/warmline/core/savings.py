@@ -121,10 +121,10 @@ def ttl_gain_usd(
     ):
         # Both TTLs write the summary, but the compaction has renewed the head for the longer one.
         head_tokens = before.baseline.head_tokens or shared.usual_head_tokens
-        if request.start < (before.compacted_at or before.renewed_at) + default_s:
+        since_s = request.start - (before.compacted_at or before.renewed_at)
+        if since_s >= lived_s:
+            head_tokens = head_tokens if since_s < default_s else shared.default_head_tokens
             by_default -= max(0, head_tokens - usage.cache_read)
-        else:
-            by_default -= max(0, shared.default_head_tokens - usage.cache_read)
     elif before and is_lost and age_s < default_s:
         by_default = min(written, request.prefix_tokens - before.request.prefix_tokens)
     elif before and is_spared:

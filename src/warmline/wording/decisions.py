@@ -70,7 +70,7 @@ _SENTENCES = {
     Reason.UNINSTALLED: "warmline was uninstalled",
     Reason.BAD_SETTINGS: "warmline's settings have an error",
     Reason.OVER_BUDGET: "too little is left of today's beat budget",
-    Reason.OVER_SHARE: "its service or key has spent its share of today's beat budget",
+    Reason.OVER_SHARE: "its caller has spent its share of the budget",
     Reason.NEAR_RATE_LIMIT: "a usage limit is nearly full",
     Reason.OUTSIDE_HOURS: "it is outside the hours you set for beats",
     Reason.MOST_BEATS: "this break has had the most beats allowed",
