@@ -93,10 +93,10 @@ def test_the_code_and_the_manual_name_only_pages_and_tests_that_exist():
 
 
 def test_every_path_on_the_architecture_page_exists():
-    root = Path(__file__).parents[1]
-    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (root / "docs/architecture.md").read_text())
+
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text())
     missing = [
-        p for p in paths if not ((root / p).exists() or (root / "src/warmline" / p).exists())
+        p for p in paths if not ((ROOT / p).exists() or (ROOT / "src/warmline" / p).exists())
     ]
     assert len(paths) > 50
     assert missing == []

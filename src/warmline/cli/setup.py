@@ -30,28 +30,20 @@ from warmline.errors import WarmlineError
 from warmline.history.reader import History
 from warmline.store.settings import Settings, load_settings
 from warmline.store.settings_editor import create_settings, set_setting
-from warmline.views.install import (
-    INTRODUCTION,
-    Question,
-    full_context_question,
-    install_question,
-    set_up,
-    terms,
-    ttl_question,
-)
+from warmline.views import install
 
 Result = TypeVar("Result")
 
 
-def questions_for(route: str, settings: Settings) -> list[Question]:
+def questions_for(route: str, settings: Settings) -> list[install.Question]:
     """The first is whether to install. What the user has already set is not asked again."""
     advice = _from_history(recommend, settings) or choose(None, PresentSetup(client=CLIENT))
-    questions = [install_question(advice)]
+    questions = [install.install_question(advice)]
     if route == "plugin":  # no other route can decline a compaction or set a TTL
         if "keep_full_context" not in settings.written:
-            questions.append(full_context_question(advice))
+            questions.append(install.full_context_question(advice))
         if "ttl" not in settings.written and not ClientSettings(Path.cwd()).ttl():
-            questions.append(ttl_question(advice))
+            questions.append(install.ttl_question(advice))
     return questions
 
 
@@ -101,13 +93,13 @@ def reply_to(message: Message) -> object:
     require_current_client(parse_version(message.version) or (0,))
     if message.answers is None:
         settings = load_settings()
-        rows = [f"{label}: {text}" for label, text in terms(settings.limits)]
+        rows = [f"{label}: {text}" for label, text in install.terms(settings.limits)]
         questions = questions_for("plugin", settings)
-        return {"lines": [INTRODUCTION["plugin"], *rows], "questions": questions}
+        return {"lines": [install.INTRODUCTION["plugin"], *rows], "questions": questions}
     save_answers(message.answers)
     seed_forecast()
     write_setup_launch()
-    return {"lines": [*repair_launchers(), *set_up(link_command())]}
+    return {"lines": [*repair_launchers(), *install.set_up(link_command())]}
 
 
 def main() -> None:

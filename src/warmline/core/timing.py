@@ -1,6 +1,5 @@
 """When a beat is due. A cache's life runs from the start of the last request or beat."""
 
-from functools import cache, lru_cache
 from math import ceil
 from typing import Annotated
 from zlib import crc32
@@ -27,24 +26,20 @@ RESEND_SPACING_S = 0.25
 REFUSALS_COUNT_FOR_S = 30
 
 
-@cache
 def safety_s(ttl_s: int) -> float:
     """How long before expiry a beat is planned. One that lands late pays for a full write."""
     return min(ttl_s / 20, 60)
 
 
-@cache
 def slack_s(ttl_s: int) -> float:
     """How much of the safety margin a late timer may use. Any later, and the beat is dropped."""
     return safety_s(ttl_s) / 3
 
 
-@cache
 def longest_period_s(ttl_s: int) -> float:
     return ttl_s - safety_s(ttl_s)
 
 
-@lru_cache(maxsize=1024)  # each decision asks several times
 def period_s(thread_id: str, ttl_s: int, interval_s: float | None = None) -> float:
     """The time between a thread's beats. An offset of its own keeps threads from firing at once."""
     longest_s = longest_period_s(ttl_s)

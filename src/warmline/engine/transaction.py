@@ -12,26 +12,7 @@ from sqlite3 import Connection
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.core import timing
-from warmline.core.events import (
-    Answer,
-    BeatAnswered,
-    BeatWithdrawn,
-    CacheRenewed,
-    DeleteBeat,
-    Event,
-    FactsReported,
-    Halted,
-    RequestEnded,
-    Reviewed,
-    SaveBeat,
-    SaveReturn,
-    SaveTtlGain,
-    SendBeat,
-    ShowDecision,
-    WaitChanged,
-    WakeAt,
-)
+from warmline.core import events, timing
 from warmline.core.forecast.evidence import cache_finding
 from warmline.core.habits import Habits
 from warmline.core.machine import abandoned, step
@@ -79,8 +60,8 @@ class Plan(Struct):
     thread: Thread
     decision: Decision | None = None  # None if none was needed yet
     is_new: bool = False  # its reason has changed
-    send: SendBeat | None = None
-    wake: WakeAt | None = None
+    send: events.SendBeat | None = None
+    wake: events.WakeAt | None = None
 
 
 class Transaction:
@@ -136,7 +117,7 @@ class Transaction:
             find_more = find_neighbours if had_beats else None
             shared = self._shared_head(request, find_more, default_ttl_s or 0)
         price = self.situations.price(request)
-        event = RequestEnded(
+        event = events.RequestEnded(
             request,
             self.owner,
             price,
@@ -156,37 +137,39 @@ class Transaction:
             self.has_learned = True
         return thread
 
-    def apply(self, thread: Thread, event: Event) -> Thread:
+    def apply(self, thread: Thread, event: events.Event) -> Thread:
         """For any event but a request or a review."""
         after = self._step(thread, event).thread
-        is_news = isinstance(event, Halted | WaitChanged | CacheRenewed | FactsReported)
+        is_news = isinstance(
+            event, events.Halted | events.WaitChanged | events.CacheRenewed | events.FactsReported
+        )
         if is_news and after != thread and thread.is_main:
-            if isinstance(event, FactsReported):
-                event = FactsReported(self._as_learned(event.facts))
+            if isinstance(event, events.FactsReported):
+                event = events.FactsReported(self._as_learned(event.facts))
             self._habits.notice(after, event, self.now)
             self.has_learned = True
         return after
 
-    def apply_to_own(self, event: Event, name: str | None = None) -> None:
+    def apply_to_own(self, event: events.Event, name: str | None = None) -> None:
         """Apply an event to all of this owner's threads, or to those of one name."""
         for thread in self.own_threads():
             if name in (None, thread.name):
                 self.apply(thread, event)
 
-    def settle(self, beat: Beat, answer: Answer | None) -> None:
+    def settle(self, beat: Beat, answer: events.Answer | None) -> None:
         """Record a beat's answer or, given None, that it never left."""
         thread = self.thread(beat.session, beat.thread)
         stored = ledger.find_beat(self.db, beat.id)
         if thread is None or stored is None or stored.outcome is not BeatOutcome.UNCONFIRMED:
             return
         if answer is None and stored.is_pending:
-            self.apply(thread, BeatWithdrawn(stored))
+            self.apply(thread, events.BeatWithdrawn(stored))
             return
-        answer = answer or Answer(start=beat.time, end=beat.time, unsent=True)
+        answer = answer or events.Answer(start=beat.time, end=beat.time, unsent=True)
         request = thread.request
         if request.model != beat.model:  # the thread has moved on
             request = replace(request, model=beat.model, fast=False)
-        self.apply(thread, BeatAnswered(stored, answer, self.situations.price(request)))
+        self.apply(thread, events.BeatAnswered(stored, answer, self.situations.price(request)))
 
     def charge_return(self, back: Request, later: Request, lost_tokens: float, ttl_s: int) -> None:
         """Lower a return's saving, because a later request had to write tokens owing to the beats.
@@ -202,7 +185,9 @@ class Transaction:
 
     def review(self, thread: Thread, at_once: bool = False, may_send: bool = True) -> Plan:
         situation = self.situations.of(thread, at_once)
-        plan = self._step(thread, Reviewed(situation, ledger.next_beat_id(self.db), may_send))
+        plan = self._step(
+            thread, events.Reviewed(situation, ledger.next_beat_id(self.db), may_send)
+        )
         self.has_plans |= not thread.halt and self.now < thread.expires_at
         return plan
 
@@ -225,7 +210,7 @@ class Transaction:
         is_declined = self.settings.limits.keep_full_context
         return replace(facts, idle_compaction=None) if is_declined else facts
 
-    def _step(self, before: Thread | None, event: Event) -> Plan:
+    def _step(self, before: Thread | None, event: events.Event) -> Plan:
         thread, commands = step(before, event, self.now)
         plan = Plan(thread)
         if thread != before:
@@ -234,30 +219,30 @@ class Transaction:
             self.changed_sessions.add(thread.session)
         for command in commands:
             match command:
-                case SaveBeat(beat):
+                case events.SaveBeat(beat):
                     ledger.save_beat(self.db, beat)
                     self.situations.follow(beat)
                     is_lost = beat.state is BeatState.LOST
                     self.has_bad_news |= is_lost or beat.outcome is BeatOutcome.MISSED
                     if beat.is_compaction and beat.usage:
                         self.compactions.append(beat)
-                case DeleteBeat(beat):
+                case events.DeleteBeat(beat):
                     ledger.delete_beat(self.db, beat)
                     self.situations.follow(beat, is_deleted=True)
-                case SaveReturn(ending):
+                case events.SaveReturn(ending):
                     ledger.save_return(self.db, thread.session, thread.name, ending)
                     self.endings.append(ending)
-                case SaveTtlGain(time, usd):
+                case events.SaveTtlGain(time, usd):
                     ledger.add_ttl_gain(self.db, TtlGain(thread.session, thread.project, time, usd))
-                case ShowDecision(decision, is_new):
+                case events.ShowDecision(decision, is_new):
                     plan.decision, plan.is_new = decision, is_new
                     if is_new:
                         place = thread.session, thread.name, thread.project
                         ledger.save_decision(self.db, LoggedDecision(*place, self.now, decision))
                         ledger.prune_decisions(self.db, self.now)
-                case SendBeat():
+                case events.SendBeat():
                     plan.send = command
-                case WakeAt():
+                case events.WakeAt():
                     plan.wake = command
         return plan
 

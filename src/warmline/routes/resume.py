@@ -16,14 +16,6 @@ from msgspec.structs import replace
 from warmline.clients.claude_code import launch
 from warmline.clients.claude_code.behaviour import account_of
 from warmline.clients.claude_code.child_process import Child, clear_leftovers, usage_in
-from warmline.clients.claude_code.launch import (
-    config_folder,
-    has_flag,
-    parse_flags,
-    repeated,
-    restore,
-    values_of,
-)
 from warmline.clients.claude_code.open_sessions import live_entries
 from warmline.clients.claude_code.program import parse_version
 from warmline.clients.claude_code.transcripts.parser import TranscriptTail, read_tail
@@ -51,10 +43,10 @@ def probe_command(
 ) -> Iterator[tuple[list[str], dict[str, str]]]:
     """Yield the command's arguments, and the variables to add to the session's environment."""
     program, *args = agent.command
-    flags, variables = parse_flags(args), {}
-    argv = [program, "-p", "--resume", agent.session, *repeated(flags, but=("--settings",))]
+    flags, variables = launch.parse_flags(args), {}
+    argv = [program, "-p", "--resume", agent.session, *launch.repeated(flags, but=("--settings",))]
     argv += ["--no-session-persistence", "--max-turns", "1", *STREAMING]
-    if has_flag(flags, "--permission-prompt-tool"):
+    if launch.has_flag(flags, "--permission-prompt-tool"):
         argv += ["--permission-prompts", "none"]
     # In 2.1.358 a run that prints no stream omits thinking, which is part of the cache key.
     if sent_with.get("thinking display") == "omitted":
@@ -62,7 +54,9 @@ def probe_command(
         variables["CLAUDE_CODE_THINKING_DISPLAY_UPDATES"] = "0"
     # The settings go in a private file, since they may hold secrets that `ps` would show.
     with NamedTemporaryFile("w", prefix="warmline-", suffix=".json") as file:
-        json.dump(_without_tools_or_hooks(Path(agent.folder), values_of(flags, "--settings")), file)
+        json.dump(
+            _without_tools_or_hooks(Path(agent.folder), launch.values_of(flags, "--settings")), file
+        )
         file.flush()
         yield [*argv, "--settings", file.name], variables
 
@@ -84,7 +78,7 @@ class Resume:
 
     def __init__(self, agent: Agent, is_enrolled: bool = True) -> None:
         self.agent, self.session, self.is_enrolled = agent, agent.session, is_enrolled
-        self.config = config_folder(agent.environment)
+        self.config = launch.config_folder(agent.environment)
         owner = this_process(ROUTE, self.session, account_of(self.config), lead_s=25)
         self.owner = replace(owner, serves_programs=True)
         self.complaint = ""
@@ -123,7 +117,7 @@ class Resume:
     def send(self, thread: Thread, deadline: float) -> Answer | Obstacle:
         if self._has_ended():
             return Obstacle(Reason.CLOSED)
-        env, began = restore(self.agent.environment), time.time()
+        env, began = launch.restore(self.agent.environment), time.time()
         try:
             with probe_command(self.agent, self._tail.settings) as (argv, variables):
                 child = Child(argv, self.agent.folder, env | variables, BEAT_PROMPT, deadline)
@@ -171,7 +165,7 @@ class Resume:
         if last.start < agent.time and self.is_enrolled:
             return Obstacle(Reason.PREFIX_CHANGED, "its latest launch made no request")
         try:
-            restore(agent.environment)
+            launch.restore(agent.environment)
         except WarmlineError as error:
             return Obstacle(Reason.CANNOT_SEND, str(error))
         if not closely:

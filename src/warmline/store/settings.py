@@ -20,22 +20,9 @@ from warmline.core.limits import Hours, Limits
 from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
 from warmline.providers.anthropic.rules import TTL_5M
+from warmline.store import setting_keys
 from warmline.store.home import ADMIN_VARIABLE, SETTINGS_NAME, SYSTEM_PATH, admin_path
 from warmline.store.paths import home
-from warmline.store.setting_keys import (
-    DSN,
-    KEYS,
-    OFF,
-    check_table,
-    closest_key,
-    discreet,
-    is_off,
-    parse_value,
-    price_book,
-    quote,
-    refuse_twelve_hour_clock,
-    typed_value,
-)
 from warmline.wording import quantities
 
 VARIABLE_PREFIX = "WARMLINE_"
@@ -99,27 +86,29 @@ class Settings:
         self.in_force: dict[str, Any] = {}  # each value as a file would hold it
         self.origins: dict[str, Origin] = {}
         self.written_caps = {key: admin[key] for key in CAPS if key in admin}
-        self.caps = {key: parse_value(key, cap) for key, cap in self.written_caps.items()}
+        self.caps = {
+            key: setting_keys.parse_value(key, cap) for key, cap in self.written_caps.items()
+        }
         self.overruled: dict[str, Any] = {}  # the user's own values that a cap has changed
         self._values: dict[str, Any] = {}
-        check_table(written)
+        setting_keys.check_table(written)
         for origin, table in (
-            (Origin.DEFAULT, {name: key.default for name, key in KEYS.items()}),
+            (Origin.DEFAULT, {name: key.default for name, key in setting_keys.KEYS.items()}),
             (Origin.ADMIN, {key: admin[key] for key in admin if key not in CAPS}),
             (Origin.FILE, written),
             (Origin.ENVIRONMENT, variables),
         ):
-            for key in filter(table.__contains__, KEYS):
+            for key in filter(table.__contains__, setting_keys.KEYS):
                 self._take(key, table[key], origin)
         for key in self.caps:
             self._cap(key, admin[key])
         prices = [table.get("prices", {}) for table in (written, variables, admin)]
         self.in_force["prices"] = {model: each[model] for each in prices for model in each}
-        self.prices = price_book(self.in_force["prices"])
+        self.prices = setting_keys.price_book(self.in_force["prices"])
         # A lower price would stretch a budget that is not the user's own, so that is kept by these.
         is_bound = self.caps.get("daily_budget_usd") is not None or self["team_daily_budget_usd"]
         has_own = self.in_force["prices"] != prices[-1]
-        self.budget_prices = price_book(prices[-1]) if is_bound and has_own else None
+        self.budget_prices = setting_keys.price_book(prices[-1]) if is_bound and has_own else None
         self.limits = Limits(
             max_beats=self["max_beats"],
             max_idle_s=self["max_idle"],
@@ -140,20 +129,20 @@ class Settings:
 
     def shown(self) -> dict[str, Any]:
         """The values in force, fit to print."""
-        return self.in_force | {"postgres": discreet(self.in_force["postgres"])}
+        return self.in_force | {"postgres": setting_keys.discreet(self.in_force["postgres"])}
 
     def _take(self, key: str, value: Any, origin: Origin) -> None:
-        value = OFF if key != "user_name" and is_off(value) else value
+        value = setting_keys.OFF if key != "user_name" and setting_keys.is_off(value) else value
         # Unlike a file, the environment is a fit place for a password.
-        is_secret = (key, origin) == ("postgres", Origin.ENVIRONMENT) and value != OFF
-        self._values[key] = value if is_secret else parse_value(key, value)
+        is_secret = (key, origin) == ("postgres", Origin.ENVIRONMENT) and value != setting_keys.OFF
+        self._values[key] = value if is_secret else setting_keys.parse_value(key, value)
         self.in_force[key], self.origins[key] = value, origin
 
     def _cap(self, key: str, written_cap: Any) -> None:
         try:
             held = CAPS[key](self[key], self.caps[key])
         except ValueError as fix:
-            raise WarmlineError(f"{quote(key, self.in_force[key])}: {fix}") from None
+            raise WarmlineError(f"{setting_keys.quote(key, self.in_force[key])}: {fix}") from None
         if held == self[key]:
             return
         if self.origins[key] is not Origin.DEFAULT:
@@ -178,7 +167,7 @@ class Settings:
     def _traced(self, key: str) -> str:
         places = {Origin.ADMIN: admin_path(), Origin.ENVIRONMENT: variable_for(key)}
         place = places.get(self.origins[key])
-        return quote(key, self.in_force[key]) + (f" (from {place})" if place else "")
+        return setting_keys.quote(key, self.in_force[key]) + (f" (from {place})" if place else "")
 
 
 def _as_limits(caps: Mapping[str, Any]) -> Limits | None:
@@ -222,9 +211,9 @@ def _parsed(
 ) -> Settings:
     """A daemon loads the settings for every decision."""
     with _naming(admin_path()):
-        check_table(admin := _decoded(admin_text))
+        setting_keys.check_table(admin := _decoded(admin_text))
         # A user's own file is spared this, because `config set` once wrote such hours there.
-        refuse_twelve_hour_clock(str(admin.get("active_hours", "")))
+        setting_keys.refuse_twelve_hour_clock(str(admin.get("active_hours", "")))
     given: dict[str, Any] = {}
     for name, typed in variables:
         with _naming(name):
@@ -270,7 +259,7 @@ def _decoded(text: str) -> dict[str, Any]:
     except msgspec.DecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
         line = text.rstrip().split("\n")[int(number[1]) - 1 if number else -1 :][:1]
-        shown = discreet(repr("".join(line).strip()))
+        shown = setting_keys.discreet(repr("".join(line).strip()))
         raise WarmlineError(
             f"{error}: {shown}. Write each setting once, as "
             'key = value, with text in straight quotes (max_idle = "8h") and true in lower case.'
@@ -280,14 +269,14 @@ def _decoded(text: str) -> dict[str, Any]:
 
 
 def _from_variable(key: str, typed: str) -> dict[str, Any]:
-    if key == "postgres" and not is_off(typed) and not DSN.match(typed):
+    if key == "postgres" and not setting_keys.is_off(typed) and not setting_keys.DSN.match(typed):
         raise WarmlineError('Write "off", or a DSN such as "postgresql://me@host/database".')
     if key in ("postgres", "user_name"):
         return {key: typed}
-    if key in (*KEYS, "prices"):
-        check_table(table := {key: typed_value(key, typed)})
+    if key in (*setting_keys.KEYS, "prices"):
+        setting_keys.check_table(table := {key: setting_keys.typed_value(key, typed)})
         return table
     # Other variables have the same prefix, so only a near miss is taken for a mistake.
-    if key != "home" and (close := closest_key(key, cutoff=0.85)):
+    if key != "home" and (close := setting_keys.closest_key(key, cutoff=0.85)):
         raise WarmlineError(f"There is no such setting. Did you mean {variable_for(close)}?")
     return {}

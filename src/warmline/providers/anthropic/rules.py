@@ -6,13 +6,7 @@ from msgspec import Meta, Struct
 
 from warmline.core.cache import CacheRules
 from warmline.core.request import Pass, Request, Usage
-from warmline.providers.anthropic.models import (
-    FAST_FACTORS,
-    REGIONAL_FACTOR,
-    canonical_model,
-    is_regional,
-    listed_rates,
-)
+from warmline.providers.anthropic import models
 from warmline.providers.provider import Provider
 
 TTL_5M = 300
@@ -22,11 +16,11 @@ TTL_NAMES = {TTL_5M: "5m", TTL_1H: "1h"}
 ANTHROPIC = Provider(
     name="anthropic",
     rules=CacheRules(lifetimes_s=(TTL_5M, TTL_1H), lookback_blocks=20),
-    cache_name=canonical_model,
-    rates=listed_rates,
-    tier_factors={"fast": FAST_FACTORS},
-    us_only_factor=REGIONAL_FACTOR,
-    is_regional=is_regional,
+    cache_name=models.canonical_model,
+    rates=models.listed_rates,
+    tier_factors={"fast": models.FAST_FACTORS},
+    us_only_factor=models.REGIONAL_FACTOR,
+    is_regional=models.is_regional,
 )
 
 Count = Annotated[int, Meta(ge=0, le=10**12)]

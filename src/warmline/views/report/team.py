@@ -1,19 +1,7 @@
 """Lays a team's totals out as charts and tables, for `templates/team.html`."""
 
 from warmline.analysis.realised import TeamReport, TeamTotal
-from warmline.views.report.figures import (
-    DOLLARS,
-    Amounts,
-    Cell,
-    Chart,
-    Column,
-    Series,
-    Table,
-    agent_name,
-    over_time,
-    render,
-    savings_chart,
-)
+from warmline.views.report import figures
 from warmline.views.terminal import day_span
 from warmline.wording.collapses import cause_name
 from warmline.wording.quantities import dollars
@@ -26,9 +14,11 @@ def render_team_page(report: TeamReport) -> str:
         "Users": _table("users", "Name", report.users),
         "Repositories": _table("repositories", "Repository", report.repositories),
         "Services": _table("services", "Service", report.services),
-        "Agents": _table("agents", "Agent", {agent_name(c): t for c, t in report.clients.items()}),
+        "Agents": _table(
+            "agents", "Agent", {figures.agent_name(c): t for c, t in report.clients.items()}
+        ),
     }
-    return render(
+    return figures.render(
         "team.html",
         time=report.time,
         report=report,
@@ -41,36 +31,38 @@ def render_team_page(report: TeamReport) -> str:
     )
 
 
-def _waste_chart(report: TeamReport) -> Chart:
+def _waste_chart(report: TeamReport) -> figures.Chart:
     causes, span = report.causes, (report.start, report.end)
-    series = [Series(cause_name(each), each, dollars(causes[each].waste_usd)) for each in causes]
+    series = [
+        figures.Series(cause_name(each), each, dollars(causes[each].waste_usd)) for each in causes
+    ]
     amounts = [
-        Amounts(period.start, [period.waste_usd.get(each, 0) for each in causes])
+        figures.Amounts(period.start, [period.waste_usd.get(each, 0) for each in causes])
         for period in report.periods
     ]
-    return over_time("All agents' waste by cause", DOLLARS, series, amounts, span)
+    return figures.over_time("All agents' waste by cause", figures.DOLLARS, series, amounts, span)
 
 
-def _savings_chart(report: TeamReport) -> Chart:
+def _savings_chart(report: TeamReport) -> figures.Chart:
     balances = [
         (each.start, (each.total.saved_usd or 0) + each.total.ttl_usd, each.total.beats_usd or 0)
         for each in report.periods
     ]
-    return savings_chart(balances, (report.start, report.end))
+    return figures.savings_chart(balances, (report.start, report.end))
 
 
-def _table(noun: str, heading: str, totals: dict[str, TeamTotal]) -> Table:
+def _table(noun: str, heading: str, totals: dict[str, TeamTotal]) -> figures.Table:
     columns = [
-        Column(heading),
-        Column("Requests", "number", "tablet"),
-        Column("Collapses", "number", "tablet"),
-        Column("Beats", "number", "tablet"),
-        Column("Bill", "dollars", "tablet"),
-        Column("Net saving", "dollars"),
-        Column("Wasted", "dollars"),
+        figures.Column(heading),
+        figures.Column("Requests", "number", "tablet"),
+        figures.Column("Collapses", "number", "tablet"),
+        figures.Column("Beats", "number", "tablet"),
+        figures.Column("Bill", "dollars", "tablet"),
+        figures.Column("Net saving", "dollars"),
+        figures.Column("Wasted", "dollars"),
     ]
-    rows: list[list[Cell]] = [
+    rows: list[list[figures.Cell]] = [
         [name, t.requests, t.collapses, t.beats, t.bill_usd, t.net_usd, t.waste_usd]
         for name, t in totals.items()
     ]
-    return Table(noun, columns, rows)
+    return figures.Table(noun, columns, rows)
