@@ -182,7 +182,7 @@ def test_no_two_commands_give_different_advice_on_one_history(days, is_installed
 
     said = words("backtest").partition(" Nov ")[0].partition(" This is a simulation")[0]
     page = warmline("report", "-o", "-").stdout
-    page = " ".join(html.unescape(re.sub("</?code>", "`", page)).split())
+    page = " ".join(html.unescape(re.sub("</?span.*?>", "", re.sub("</?code>", "`", page))).split())
     for screen in (words("summary"), words("doctor", config()), page):
         for sentence in re.split(r"(?<=\.) (?=[A-Z])", said):
             assert sentence.rstrip(".") in screen

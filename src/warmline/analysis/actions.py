@@ -6,9 +6,9 @@ of waste. A finding takes the place of the waste that it explains, so nothing is
 
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from warmline.analysis.audit import Audit, Waste
+from warmline.analysis.audit import Audit, LossTotal, Waste
 from warmline.analysis.setups import WORTH_TURNING_ON_OR_OFF, Recommendation, Verdict
 from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.clients.claude_code.doctor.rules import Finding
@@ -31,6 +31,7 @@ class Action(Struct, frozen=True, kw_only=True):
     is_fatal: bool = False
     is_fixable: bool = False  # by `doctor --fix`
     cause: Cause | LeakKind | None = None
+    lost: LossTotal | None = field(name="toll", default=None)  # of its waste, in the audit's period
     title: str = ""  # for "keep-warm", the recommendation has the words
     fix: str = ""
     caveat: str = ""
@@ -111,6 +112,7 @@ def _of_waste(waste: Waste, months: float) -> Action:
         month_usd=round(waste.fix_usd / months, 6) if waste.fix_usd else None,
         is_ceiling=True,
         cause=waste.cause,
+        lost=waste.lost,
         title=f"Avoid waste: {waste.title}",
         fix=waste.fix,
         evidence=waste.evidence and f"The worst case: {waste.evidence}.",

@@ -37,7 +37,7 @@ Key = TypeVar("Key")
 _Namer = Callable[[str, Tally | Loss], str]  # (project, item) -> the name of its group
 _PRICE_KEY = attrgetter("provider", "model", "prompt_tokens", "fast", "us_only")
 _IN_ORDER = attrgetter("time", "session", "thread")
-_WITHOUT_FIX = {Suspect.LAG, Suspect.SERVER, Suspect.WEB_SEARCH, Suspect.API_ERROR, Suspect.PAUSE}
+_WITHOUT_FIX = {Suspect.LAG, Suspect.SERVER, Suspect.WEB_SEARCH, Suspect.API_ERROR}
 LEAST_REQUESTS_FOR_A_RATE = 100
 BILL_PARTS = ("fixed_prefix", "conversation", "new_content", "output", "subagents", "waste")
 
@@ -69,7 +69,7 @@ class Waste(Struct, frozen=True, kw_only=True):
     requests: int
     evidence: str  # of the costliest loss
     fix: str
-    fix_usd: float | None  # the most that the fix saves; None for expiry, which needs a backtest
+    fix_usd: float | None  # the most that the fix saves; None where a break lost the cache
     costliest: Loss
 
 
@@ -413,7 +413,7 @@ def kinds_of_waste(losses: list[Loss]) -> list[Waste]:
                 requests=sum(each.requests if isinstance(each, Leak) else 1 for each in members),
                 evidence=costliest.evidence,
                 fix=fix_for(cause, suspect, client),
-                fix_usd=None if cause is Cause.EXPIRED else fix_usd,
+                fix_usd=None if cause is Cause.EXPIRED or suspect is Suspect.PAUSE else fix_usd,
                 costliest=costliest,
             )
         )

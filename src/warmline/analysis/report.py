@@ -60,6 +60,7 @@ _OWN_WORDS = {
     "baseline_ttl",
     "bill_parts",
     "by",
+    "cause_title",
     "caveat",
     "client",
     "fix",
@@ -127,7 +128,8 @@ class SessionTotal(Total, frozen=True, kw_only=True):
     projects: list[str]
     start: Time  # of the quarter hour that holds its first request
     days: list[date]  # on which it made a request
-    cause: Cause | LeakKind | None  # the costliest
+    cause: Cause | LeakKind | None  # of its costliest kind of waste
+    cause_title: str | None
 
 
 class ProjectTotal(Total, frozen=True, kw_only=True):
@@ -263,6 +265,7 @@ def _session_totals(
         seen = visits[group.name] or [(each.time, False, each.project, each.client) for each in own]
         start, _, project, client = min(seen)
         times, _, projects, _ = zip(*seen, strict=True)
+        leading = kinds_of_waste(own)
         totals.append(
             SessionTotal(
                 *_figures(group, own),
@@ -273,7 +276,8 @@ def _session_totals(
                 projects=sorted(set(projects)),
                 start=start,
                 days=sorted(set(map(date.fromtimestamp, times))),
-                cause=_costliest(own, _CAUSE) if own else None,
+                cause=leading[0].cause if leading else None,
+                cause_title=leading[0].title if leading else None,
             )
         )
     return totals

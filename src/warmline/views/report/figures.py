@@ -78,7 +78,9 @@ class Measure(NamedTuple):
         return dollars(amount) if self.unit == "dollars" else tokens(amount or 0)
 
     def words(self, lost: LossTotal) -> str:
-        return self.format(self.of(lost)) + " tokens" * (self.unit == "tokens")
+        if self.unit == "tokens":
+            return f"{tokens(lost.lost_tokens)} tokens"
+        return dollars(lost.cost_usd) + "+" * bool(lost.cost_usd and lost.unpriced_collapses)
 
 
 DOLLARS = Measure("dollars")
@@ -257,4 +259,6 @@ def _as_data(value: object) -> Markup:
 
 
 def _with_code(sentence: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(_printable(sentence)))))
+    """A command keeps the punctuation after it, which must not start a line."""
+    text = str(escape(_printable(sentence)))
+    return Markup(re.sub(r"`([^`]+)`([.,]?)", r'<span class="snug"><code>\1</code>\2</span>', text))

@@ -38,6 +38,11 @@ from warmline.wording.decisions import share_of_limit
 from warmline.wording.quantities import duration, short_id
 
 MOST_STEPS = 5
+LARGE_SHARE = 0.05
+WHY_NOT_ALL_EXPIRY = (
+    "The saving differs from that: beats pay only for shorter breaks, and a lifetime sets the "
+    "price of every write."
+)
 ENDINGS = {
     Return.HIT: "Came back to a cache that beats had kept warm",
     Return.EARLY: "Came back before a beat was needed",
@@ -118,27 +123,34 @@ def render_page(report: Report) -> str:
 def _steps(report: Report, measure: Measure) -> tuple[list[Entry], list[Entry]]:
     """The steps to show, and those to fold away.
 
-    Expiry is often most of the waste, so each agent's step for it shows even if it saves little.
+    A step for a large part of the waste shows even if it promises no saving, as with expiry.
     """
+    large = LARGE_SHARE * (measure.of(report.lost) or 0)
     expired = {each.client: each.causes.get(Cause.EXPIRED) for each in report.agents}
-    shown, folded = [], []
+    shown: list[Entry] = []
+    folded: list[Entry] = []
     for rank, action in enumerate(report.actions):
-        entry = describe(action, report.recommendation)
-        if action.cause is Cause.EXPIRED and (lost := expired.pop(action.client, None)):
-            note = f"Expired caches wasted {measure.words(lost)} in all. {entry.note}"
-            shown.append(entry._replace(note=note))
-        elif rank < MOST_STEPS or action.rule == KEEP_WARM:
-            shown.append(entry)
-        else:
-            folded.append(entry)
+        entry, lost = describe(action, report.recommendation), action.lost
+        is_shown = rank < MOST_STEPS or (lost and (measure.of(lost) or 0) >= large)
+        if action.rule == KEEP_WARM:
+            is_shown, lost = True, expired.get(action.client)
+            entry = entry._replace(note=WHY_NOT_ALL_EXPIRY if lost and entry.amount else "")
+        if lost:
+            what = "Expiry" if action.rule == KEEP_WARM else "This"
+            wasted = f"{what} wasted {measure.words(lost)} in the whole period."
+            entry = entry._replace(note=f"{wasted} {entry.note}")
+        (shown if is_shown else folded).append(entry)
     return shown, folded
 
 
 def _fix(waste: Waste, advised: Recommendation | None) -> str:
+    """The recommendation settles what to do about its own client's expiries."""
     is_expiry = waste.cause is Cause.EXPIRED
-    if is_expiry and advised and advised.is_judged and advised.client == waste.client:
-        return f"{what_to_do(advised)} Before a long break, /compact."
-    return waste.fix
+    if not (is_expiry and advised and advised.is_judged and advised.client == waste.client):
+        return waste.fix
+    if advised.advised.ttl == "1h" != advised.present.ttl:
+        return what_to_do(advised)
+    return "Before a long break, /compact. Keeping warm pays only for the shorter ones."
 
 
 def _lifetime(agent: ClientTotal, advised: Recommendation | None) -> str:
@@ -220,13 +232,14 @@ def _session_table(report: Report, names: _Names, measure: Measure) -> Table:
             agent_name(each.client),
             names.folders[each.project],
             local_time(each.start, "%Y-%m-%d"),
-            cause_name(each.cause) if each.cause else None,
+            each.cause_title,
             *_amounts(each, measure),
         ]
         for each in report.sessions
     ]
     keywords = [
         [each.session, *(names.places[one] for one in each.projects), *map(str, each.days[1:])]
+        + ([cause_name(each.cause)] if each.cause else [])
         for each in report.sessions
     ]
     charts = {each.session: f"session-{n}" for n, each in enumerate(report.timelines, 1)}
