@@ -79,7 +79,8 @@ class Api:
 
         await stall(0)
         content = await request.content.read()
-        reply = message([tool_call("build")], "tool_use", "cache_creation_input_tokens")
+        billed_as = "cache_read" if "x-warmline" in request.headers else "cache_creation"
+        reply = message([tool_call("build")], "tool_use", f"{billed_as}_input_tokens")
         if "x-flood" not in request.headers:
             billed = self._cache.bill(
                 json.loads(content), time.time(), request.headers["x-api-key"]

@@ -156,7 +156,6 @@ def test_an_oversized_body_is_refused_clearly(through, monkeypatch):
         ({"x-warmline-hold": "soon"}, "such as 2h"),
         ({"x-warmline-finish": "yes"}, "true or false"),
         ({"x-warmline-label": "x" * 201}, "up to 200"),
-        ({"x-warmline-service": "a/b"}, "such as checkout-api"),
         ({"x-warmline-lable": "one"}, "Use x-warmline-label"),
         ({"x-warmline-hold": "true", "x-warmline-finish": "true"}, "only one"),
     ],

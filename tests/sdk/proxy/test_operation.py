@@ -6,6 +6,8 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -86,7 +88,7 @@ def test_every_series_is_there_before_any_traffic(world, start):
 def test_the_audit_and_the_metrics_group_by_service_up_to_a_bound(world, start, monkeypatch):
     monkeypatch.setattr(monitor, "MOST_SERVICES", 2)
     proxy = start()
-    for service in ("checkout", "search", "", "third", "fourth"):
+    for service in ("checkout", "team/search", "", "third", "fourth"):
         agent = proxy.ask(service, system="One")
         if service == "checkout":
             agent.options["system"] = "Two"
@@ -95,11 +97,11 @@ def test_the_audit_and_the_metrics_group_by_service_up_to_a_bound(world, start, 
 
     groups = {each["name"]: each for each in warmline_json("audit", "--by", "service")["groups"]}
     requests = {name: each["requests"] for name, each in groups.items()}
-    assert requests == {"checkout": 2, "search": 1, "other": 2, "(none)": 1}
+    assert requests == {"checkout": 2, "team-search": 1, "other": 2, "(none)": 1}
     assert groups["checkout"]["bill_usd"] == pytest.approx(bill_usd(world.api.calls[:2]), abs=1e-5)
     figures = proxy.figures
     assert {key[1] for key in figures if key[0] == "requests_total"} == {"", *groups} - {"(none)"}
-    assert figures["tokens_total", "cache_write_5m", "search"] == world.api.calls[2].written
+    assert figures["tokens_total", "cache_write_5m", "team-search"] == world.api.calls[2].written
     assert figures["waste_dollars_total", "checkout"] > 0.4
     assert not any("x-warmline-service" in call.headers for call in world.api.calls)
 
@@ -204,7 +206,7 @@ def lock_ledger(stack):
 def test_a_fault_shows_in_health_metrics_and_log_until_it_is_mended(
     start, caplog, monkeypatch, spoil, state, named
 ):
-    monkeypatch.setattr(monitor, "LOCKED_AFTER_S", 0.5)
+    monkeypatch.setattr(monitor, "LOCK_WAIT_S", 0.2)
     proxy = start()
     wait_for(lambda: ledger_path().exists() and not proxy.problems)
     with ExitStack() as stack:
@@ -227,6 +229,19 @@ def test_a_stalled_upload_is_given_up_and_its_memory_is_freed(start, monkeypatch
         assert b" 408 " in caller.recv(100)
     wait_for(lambda: proxy.figures["held_bytes",] == 0)
     assert not proxy.problems
+
+
+def test_a_stop_says_how_many_requests_it_cut_off(world, caplog):
+    gate = threading.Event()
+    world.api.delay_s = lambda call: not gate.wait(PATIENCE_S)
+    with ThreadPoolExecutor() as pool, httpx2.Client() as http:
+        with proxy_to(world.api.url, drain_s=0.1) as url:
+            request = {"json": Agent(None).request, "headers": {"authorization": KEY}}
+            reply = pool.submit(http.post, f"{url}/v1/messages", **request)
+            wait_for(lambda: world.api.calls)
+        gate.set()
+        assert reply.exception()
+    assert "Open requests cut off: 1." in caplog.text
 
 
 def test_a_paused_proxy_stays_paused_when_its_ledger_is_deleted(world, start):

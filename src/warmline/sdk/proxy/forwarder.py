@@ -67,7 +67,8 @@ class _Exchange:
 
     def __init__(self, proxy: Forwarder, request: web.Request) -> None:
         self._proxy, self._request, self._monitor = proxy, request, proxy.monitor
-        self.service, self.began_at = "", time.monotonic()
+        self.began_at = time.monotonic()
+        self.service = proxy.monitor.admit_service(service_of(request.headers))
         # Only the path and query come from the caller, so no request can name another host.
         self._url = URL(str(proxy.upstream).rstrip("/") + request.rel_url.raw_path_qs, encoded=True)
         self._headers: CIMultiDict[str] = passed_on(request.headers)
@@ -76,7 +77,6 @@ class _Exchange:
     async def run(self) -> web.StreamResponse:
         request, upload = self._request, self._upload
         try:
-            self.service = self._monitor.admit_service(service_of(request.headers))
             intent = intent_of(request.headers) if _is_followed(request) else None
         except WarmlineError as error:
             return _error(400, "invalid_request_error", str(error))

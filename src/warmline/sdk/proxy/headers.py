@@ -17,7 +17,7 @@ Headers = CIMultiDict[str] | CIMultiDictProxy[str]
 LABEL, HOLD, FINISH = "x-warmline-label", "x-warmline-hold", "x-warmline-finish"
 SERVICE = "x-warmline-service"
 OWN_HEADERS = (LABEL, HOLD, FINISH, SERVICE)
-LONGEST_LABEL = 200
+LONGEST_LABEL, LONGEST_SERVICE = 200, 64
 # aiohttp's own limit is 8 kB, which a company's login token can pass.
 HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16}
 # These describe one connection, and not the message.
@@ -37,7 +37,7 @@ HOP_BY_HOP = (
 READABLE_ENCODINGS = ("gzip", "deflate", "identity")
 # A gateway can take its credential under a name of its own.
 _SAYS_WHO = re.compile(r"auth|cookie|key$|secret|token$|workspace")
-_SERVICE_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
+_NOT_IN_A_NAME = re.compile(r"[^\w.-]")
 
 
 def keep_header_bytes() -> None:
@@ -83,13 +83,8 @@ def caller_of(headers: Headers) -> str:
 
 
 def service_of(headers: Headers) -> str:
-    name = headers.get(SERVICE, "")
-    if name and not _SERVICE_NAME.fullmatch(name):
-        raise WarmlineError(
-            f"{SERVICE} must be a name such as checkout-api: up to 64 letters, digits, dots, "
-            "hyphens and underscores."
-        )
-    return name
+    """A name is only a label, so an odd one is cleaned and fails no request."""
+    return _NOT_IN_A_NAME.sub("-", headers.get(SERVICE, ""))[:LONGEST_SERVICE]
 
 
 def intent_of(headers: Headers) -> Intent:

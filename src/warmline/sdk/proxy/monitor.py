@@ -23,7 +23,7 @@ from warmline.sdk.worker import current_worker
 from warmline.store.api_log import service_name
 from warmline.store.api_traffic import api_totals
 from warmline.store.controls import copy_pauses
-from warmline.store.database import ledger_path, reading, writing
+from warmline.store.database import LedgerBusyError, ledger_path, reading, writing
 from warmline.store.settings import load_settings
 
 # Each service adds series to the metrics and files to the log, so those past this many are pooled.
@@ -32,7 +32,7 @@ OTHER_SERVICES = "other"
 STATUSES = ("2xx", "3xx", "4xx", "5xx", "cancelled")
 BUCKETS_S = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 CHECK_S = 5
-LOCKED_AFTER_S = 5
+LOCK_WAIT_S = 2
 LASTS_S = 60  # how long an event keeps its state on
 
 
@@ -55,7 +55,6 @@ class Health:
         self.dsn: str | None = None  # from the last settings that were valid
         self._events: dict[Degraded, tuple[float, str, int]] = {}  # the last one, and the count
         self._logged: dict[Degraded, str] = {}
-        self._check_began_at: float | None = None
 
     def note(self, state: Degraded, problem: str, times: int = 1) -> None:
         _, _, count = self._events.get(state, (0, "", 0))
@@ -64,8 +63,6 @@ class Health:
     def problems(self) -> dict[Degraded, str]:
         now, worker = time.monotonic(), current_worker()
         found = self.lasting | {Degraded.LOG: worker.log_problem}
-        if now - (self._check_began_at or now) > LOCKED_AFTER_S:
-            found[Degraded.LEDGER] = f"{ledger_path()} is locked. End the process that holds it."
         checked = found[Degraded.LEDGER] and f"No beats are sent. {found[Degraded.LEDGER]}"
         found[Degraded.LEDGER] = checked or worker.ledger_problem
         for state, (at, problem, _) in self._events.copy().items():
@@ -89,19 +86,23 @@ class Health:
 
         This has a thread of its own, because the wait for a locked ledger is long.
         """
+        was_locked = False
         while not stop.is_set():
             try:
                 self.dsn, self.lasting[Degraded.SETTINGS] = load_settings()["postgres"], None
             except (WarmlineError, OSError) as error:
                 self.lasting[Degraded.SETTINGS] = f"No beats are sent. {error}"
-            self._check_began_at = time.monotonic()
             try:
-                with writing() as db:
+                with writing(LOCK_WAIT_S) as db:
                     copy_pauses(db, time.time())  # an older release may have made them
-                    self.lasting[Degraded.LEDGER] = None
+                self.lasting[Degraded.LEDGER], was_locked = None, False
+            except LedgerBusyError:
+                if was_locked:  # once, it may have been the proxy's own busy worker
+                    problem = f"{ledger_path()} is locked. End the process that holds it."
+                    self.lasting[Degraded.LEDGER] = problem
+                was_locked = True
             except Exception as error:  # whatever it is, the checks must go on
                 self.lasting[Degraded.LEDGER] = str(error)
-            self._check_began_at = None
             checked.set()
             stop.wait(CHECK_S)
 
@@ -131,7 +132,7 @@ class Monitor:
         self.open_requests = 0
         gauge("open_requests", "Requests under way.").set_function(lambda: self.open_requests)
         self._tokens = counter("tokens", "Tokens billed, apart from beats.", "service", "kind")
-        self._waste = counter("waste_dollars", "Cost above that of perfect caching.", "service")
+        self._waste = counter("waste_dollars", "Waste that shows as a request ends.", "service")
         self._shed = counter("shed_requests", "Requests of which only the usage was logged.")
         self._no_room = counter("no_room_requests", "Requests denied beats for lack of memory.")
         self._late = counter("late_beats", "Beats that were due and could not go in time.")

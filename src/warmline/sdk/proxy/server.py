@@ -171,6 +171,9 @@ async def _drain(runner: web.AppRunner, forwarder: Forwarder, drain_s: float) ->
     await asyncio.sleep(DRAIN_POLL_S)  # for the connections that have only just been accepted
     while forwarder.monitor.open_requests and time.monotonic() < ends_at:
         await asyncio.sleep(DRAIN_POLL_S)
+    if cut := forwarder.monitor.open_requests:
+        said = "Open requests cut off: %d. The audit may lack their usage. Raise --drain."
+        log.warning(said, cut, extra={"facts": {"cut_off": cut}})
     await runner.cleanup()
 
 

@@ -15,7 +15,7 @@ from warmline.errors import WarmlineError
 from warmline.sdk.proxy.headers import HEADER_LIMITS
 
 # A reply may take as long as its caller will wait.
-UPSTREAM_TIMEOUT = ClientTimeout(total=None, sock_connect=10)
+UPSTREAM_TIMEOUT = ClientTimeout(total=None, sock_connect=60)
 # A firewall drops a connection that is silent for some minutes, as one is while the model thinks.
 # macOS calls the first option TCP_KEEPALIVE.
 KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
