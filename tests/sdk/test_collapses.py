@@ -21,7 +21,7 @@ def the_audit_agrees(world):
     ("change", "cause", "evidence"),
     [
         ({"tools": [*TOOLS, DEPLOY]}, "tools_changed", "tool deploy added"),
-        ({"system": "It is 12:01."}, "system_changed", "system block 1 changed"),
+        ({"system": "It is 12:01."}, "system_changed", "system block 1 changed at character 11"),
         ({"model": "claude-opus-4-8"}, "model_changed", f"model {MODEL} → claude-opus-4-8"),
         ({"output_config": {"effort": "low"}}, "setting_changed", "effort default → low"),
     ],

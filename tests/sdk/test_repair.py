@@ -13,6 +13,7 @@ from tests.support.cache import has_bad_markers
 from tests.support.command import warmline
 from tests.support.programs import (
     HOUR,
+    Step,
     call_to,
     coding_agent,
     extraction,
@@ -20,6 +21,7 @@ from tests.support.programs import (
     jury,
     plain_bill_usd,
     play,
+    request,
     text,
     tool,
 )
@@ -55,7 +57,7 @@ def markers_of(value):
         (coding_agent, {"tail": None}, {"head": HOUR}),
         (coding_agent, {"shuffles": True}, {"head": HOUR}),
         (coding_agent, {"notes": 22}, {"head": HOUR}),
-        (coding_agent, {"head": HOUR, "tail": HOUR}, {"head": HOUR}),
+        (coding_agent, {"head": HOUR, "tail": HOUR, "tasks": 5}, {"head": HOUR, "tasks": 5}),
         (help_desk, {"head": None}, {"head": HOUR}),
         (extraction, {}, {"tail": None}),
         (extraction, {"forced": True}, {"forced": True, "tail": None}),
@@ -72,6 +74,46 @@ def test_repair_gets_most_of_an_experts_saving_and_books_no_more(
     assert f"repair saved {dollars(world.totals.repair_usd)}" in " ".join(
         warmline("log").stdout.split()
     )
+
+
+def chats_with_a_break():
+    steps = []
+    for chat in range(3):
+        messages = []
+        for turn in range(5):
+            messages = [*messages, {"role": "user", "content": [text(f"{chat} {turn}", 5000)]}]
+            body = request(messages, HOUR, tools=[tool("search"), tool("fetch")])
+            at = chat + 20 * turn + 1400 * (turn == 4)
+            steps.append(Step(at, body, reply := text(f"reply {chat} {turn}", 30)))
+            messages = [*messages, {"role": "assistant", "content": [reply]}]
+    return sorted(steps, key=lambda step: step.at)
+
+
+def agents_and_then_a_batch():
+    steps = coding_agent(tasks=4, turns=2, **UNMARKED)
+    for number in range(20):
+        document = [{"role": "user", "content": [text(f"document {number}", 15_000)]}]
+        body = steps[0].body | {"messages": document}
+        steps.append(Step(3000 + 60 * number, body, text("summary", 5)))
+    return steps
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "steps",
+    [
+        chats_with_a_break(),
+        agents_and_then_a_batch(),
+        coding_agent(turns=3, slow_turns=(0, 1), **UNMARKED),
+        extraction(every_s=0.1),
+    ],
+    ids=["an hour that pays", "a change of work", "only slow tools", "a burst"],
+)
+def test_repair_raises_no_bill_and_is_not_advised_again(world, client, steps):
+    play(world, client, steps)
+    saved_usd = plain_bill_usd(steps) - bill_usd(world.api.calls)
+    assert -1e-9 < saved_usd > world.totals.net_usd - 1e-9
+    assert "--repair" not in warmline("audit").stdout + warmline("backtest").stdout
 
 
 def test_cold_parallel_calls_wait_for_the_first_and_read_what_it_writes(world, client):

@@ -44,7 +44,7 @@ def said(*args):
         (coding_agent, {"shuffles": True}, {}, "tools_changed", "tools reordered"),
         (help_desk, {}, {}, "prefix_expired", "had expired"),
         (help_desk, {"head": None}, {}, "unmarked_prefix", "no marker was at or near"),
-        (help_desk, {"clock": True}, {}, "varying_prefix", "block 1 varies from character 1"),
+        (help_desk, {"clock": True}, {}, "varying_prefix", "block 1 changed at character 1"),
         (extraction, {}, {"tail": None}, "unread_writes", "no later request"),
     ],
 )

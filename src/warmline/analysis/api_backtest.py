@@ -43,7 +43,8 @@ def api_forecast(history: History, scope: Scope, prices: PriceBook) -> ApiForeca
     repair_usd = 0.0
     for digest in digests:
         for run in digest.resendings:
-            if run.slip.cause in REPAIRABLE_LEAKS or run.slip.variation == REORDERED:
+            is_repairable = run.slip.cause in REPAIRABLE_LEAKS or run.slip.variation == REORDERED
+            if is_repairable and not run.slip.is_repaired:
                 repair_usd += leak_of(run, prices).cost_usd or 0
         for shortfall in digest.shortfalls:
             changes = {change.what for change in shortfall.changes or () if change.is_certain}

@@ -402,6 +402,7 @@ def kinds_of_waste(losses: list[Loss]) -> list[Waste]:
     for (cause, suspect, client, is_likely), members in grouped(losses, _kind_of).items():
         lost, costliest = loss_total(members), max(members, key=weight)
         has_no_fix = cause is Cause.UNEXPLAINED and (not suspect or suspect in _WITHOUT_FIX)
+        has_no_fix |= cause is LeakKind.REPAIR_LEARNING
         fix_usd = 0 if has_no_fix else lost.cost_usd or 0
         kinds.append(
             Waste(

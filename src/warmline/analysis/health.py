@@ -28,7 +28,7 @@ from warmline.clients.claude_code.plugin_files import (
 )
 from warmline.clients.claude_code.program import Version, dotted
 from warmline.clients.claude_code.settings import ClientSettings, short
-from warmline.core.collapse import Cause
+from warmline.core.collapse import Cause, LeakKind
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Request
@@ -334,8 +334,13 @@ def _check_caching(now: float) -> Iterator[Check]:
     losses: list[Loss] = [collapse_of(each, prices) for each in digest.shortfalls]
     for waste in kinds_of_waste([*losses, *(leak_of(each, prices) for each in digest.resendings)]):
         share = (waste.lost.cost_usd or 0) / (bill_usd or 1)
-        if share >= NOTABLE_WASTE_SHARE and waste.cause is not Cause.EXPIRED:
-            detail = f"{share:.0%} of the recent bill was {waste.title}: {waste.evidence}."
+        if share >= NOTABLE_WASTE_SHARE and waste.cause not in (
+            Cause.EXPIRED,
+            LeakKind.REPAIR_LEARNING,
+        ):
+            detail = (
+                f"{share:.0%} of the recent bill was {waste.title}. At worst, {waste.evidence}."
+            )
             yield Check("api", Verdict.WARN, detail, waste.fix)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from warmline.core.collapse import find_shortfall
 from warmline.core.prefix_cache import Sending, WasteFinder, slips_in_hindsight
@@ -112,6 +113,9 @@ def _find_slips(transcript: Transcript, rows: list[ApiRow]) -> None:
             sendings[before].is_opening = False
     for position, slip in slips_in_hindsight(sendings):
         transcript.slips.setdefault(position, []).append(slip)
+    for position, slips in transcript.slips.items():
+        if (path := rows[position].path) and path.is_repaired:
+            slips[:] = [replace(slip, is_repaired=True) for slip in slips]
 
 
 class Api(Client):

@@ -45,6 +45,7 @@ class LeakKind(StrEnum):
     UNREAD_WRITES = "unread_writes"
     NEEDLESS_HOUR = "needless_hour"
     MARKERS_IGNORED = "markers_ignored"
+    REPAIR_LEARNING = "repair_learning"  # any that repair mends, in a request that it had
 
 
 REPAIRABLE_LEAKS = (

@@ -55,6 +55,7 @@ class PromptPath(Struct, frozen=True, array_like=True, gc=False):
     # Set if its tools or system prompt nearly match an earlier request's.
     variation: str = ""
     steady_tokens: int = 0  # what it could have read had they matched
+    is_repaired: bool = False
 
 
 class Entry(Struct, gc=False):
@@ -134,6 +135,7 @@ class Slip(Struct, frozen=True, array_like=True, gc=False):
     new_tokens: int = 0  # which perfect caching would have had to write, once
     marked_section: int | None = None  # that of the request's last marker
     variation: str = ""
+    is_repaired: bool = False  # repair placed the request's markers
 
     def cost_usd(self, price: Price, ttl_s: int) -> float:
         billed, tokens = self.billed, self.billed.prompt_tokens

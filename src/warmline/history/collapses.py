@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from warmline.core.cache import MISS_TOKENS, is_miss
 from warmline.core.collapse import (
+    REPAIRABLE_LEAKS,
     SHORT_PAUSE_S,
     Cause,
     Collapse,
@@ -311,11 +312,12 @@ class Beats:
 
 def leak_of(run: Resending, prices: PriceBook) -> Leak:
     last, slip, price = run.last, run.slip, prices.price_of(run.last)
+    is_learning = slip.is_repaired and slip.cause in REPAIRABLE_LEAKS
     return Leak(
         last.session,
         last.thread,
         last.start,
-        slip.cause,
+        LeakKind.REPAIR_LEARNING if is_learning else slip.cause,
         slip.billed.prompt_tokens,
         round(slip.cost_usd(price, last.ttl_s or 0), 6) if price else None,
         slip_evidence(run.requests, slip),

@@ -142,7 +142,9 @@ class CacheModel:
         if not variation or steady_tokens < tokens[known] + LEAST_LEAK_TOKENS:
             variation, steady_tokens = "", 0
         begun_s, path = round(received.begun_at - start, 2), list(points.values())
-        reading.path = PromptPath(path, begun_s, prompt.is_opening, variation, steady_tokens)
+        reading.path = PromptPath(
+            path, begun_s, prompt.is_opening, variation, steady_tokens, bool(call.repair)
+        )
         begun_s = begun_s if received.is_stream else min(begun_s, QUICKEST_START_S)
         self._without_warmline(reading, sizes, begun_s)
 
@@ -305,7 +307,7 @@ def _near_miss(shape: Shape, texts: list[str], prompt: Prompt) -> str:
         return changes[0].what
     for number, old, new in differing[:1]:
         offset = len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are texts)
-        return f"system block {number} varies from character {offset + 1:,}"
+        return f"system block {number} changed at character {offset + 1:,}"
     return ""
 
 

@@ -194,6 +194,8 @@ def _changes(line: Line, reading: Reading) -> list[Change]:
     """The prompts' differences, plus removed markers, context edits and a change of account."""
     prefix, reply = reading.call.prompt.prefix, reading.reply
     changes = line.prefix.changes(prefix) if prefix else []
+    if reading.path and (offset := reading.path.variation):  # it says where a block changed
+        changes = [replace(c, what=offset) if offset.startswith(c.what) else c for c in changes]
     if prefix is None or (line.prefix.messages and prefix.outline.shape and not prefix.messages):
         changes.append(Change(Cause.SETTING_CHANGED, "cache_control marker removed"))
     if (cleared := reply.cleared_tokens - line.cleared_tokens) > 0:

@@ -26,10 +26,12 @@ HOLD_BACK_S = 10
 LEAST_HELD_BYTES = 8000
 # A part that has not been sent again counts against writing more and more, until this age.
 PATIENCE_S = 120
-REMEMBERED_WRITES = 200
+BURST_DOUBT = 0.1  # how much it counts at once, where there was little hope for it
 FAINT_HOPE = 0.4  # enough for one or two writes
-# A program's own choice of an hour stands until it has been watched for this long.
-WATCHING_S = 900
+# A program's own choice of an hour stands until a whole one has been seen not to pay. The exception
+# is a program that has had this many turns and all from tools, since beats bridge those pauses.
+TOOL_TURNS = 3
+REMEMBERED_PROMPTS = 2000
 # After this many refusals that a repair has caused, a program's requests go as they are written.
 MOST_REFUSALS = 2
 MOST_PREFIXES, MOST_PROGRAMS = 100_000, 1000
@@ -85,11 +87,11 @@ class Part(Enum):
 
 
 class Reuse(Struct):
-    """How often one part of a program's prompts is sent again in time to be read."""
+    """Whether one part of a program's prompts has lately been sent again in time to be read."""
 
-    reused: float = 0
-    offered: float = 0  # apart from the young ones
-    young: deque[float] = field(default_factory=deque)
+    # Reuses, less those that the writes needed to break even. Bounds keep it quick to turn.
+    credit: float = 0
+    young: deque[float] = field(default_factory=deque)  # the offers that are not yet counted
     young_sum: float = 0
 
     def offer(self, now: float) -> None:
@@ -100,11 +102,11 @@ class Reuse(Struct):
         """`hope` counts as that many reuses, which decides until there is a record."""
         while self.young and self.young[0] < now - PATIENCE_S:
             self.young_sum -= self.young.popleft()
-            self.offered += 1
-        if self.offered > max(REMEMBERED_WRITES, 30 * len(self.young)):
-            self.offered, self.reused = self.offered / 2, self.reused / 2
-        offered = self.offered + (len(self.young) * now - self.young_sum) / PATIENCE_S
-        return self.reused + hope > BREAK_EVEN_SHARE * (max(offered, self.reused) + 1)
+            self.credit -= BREAK_EVEN_SHARE
+        waiting = len(self.young)
+        self.credit = min(max(-1, self.credit), 1 - hope / 2 + BREAK_EVEN_SHARE * waiting)
+        doubt = (waiting * now - self.young_sum) / PATIENCE_S + BURST_DOUBT * waiting * (hope < 1)
+        return self.credit + hope > BREAK_EVEN_SHARE * (doubt + 1)
 
 
 class Program(Struct):
@@ -114,6 +116,8 @@ class Program(Struct):
     # What an hour's lifetime would cost and save, in bytes.
     written_bytes: float = 0
     late_bytes: float = 0
+    tool_turns: int = 0
+    has_other_turns: bool = False
     refusals: int = 0
 
 
@@ -185,7 +189,7 @@ class Repairer:
         if read_share * repair.prompt.blocks[-1].size > 1.2 * repair.known_bytes + LEAST_HELD_BYTES:
             parts = [Part.CONTEXT] if repair.prompt.is_opening else [Part.QUESTION, Part.TURN]
             for part in parts:  # with no lock, since a finaliser can call this
-                repair.program.reuses[part].reused += 1
+                repair.program.reuses[part].credit += 1
 
     def _program(self, key: object, names: list[str], now: float) -> Program:
         program = self._programs.get(key) or self._programs.setdefault(key, Program(now, names))
@@ -293,8 +297,11 @@ class _Placing:
         for sent in self._sent.values():
             in_time_s = TTL_1H if self._is_bridged or self._prefers_hour() else TTL_5M
             if sent.waiting and self._now < sent.at + in_time_s:
-                sent.waiting.reused += 1
+                sent.waiting.credit += 1
             sent.waiting = None
+        if not self._prompt.is_opening:
+            self._program.tool_turns += bool(self._prompt.call_ids)
+            self._program.has_other_turns |= not self._prompt.call_ids
         self._repair.known_bytes = known_bytes = self._size(self._known)
         if known := self._sent.get(self._known):
             known.is_branch |= not self._is_continued
@@ -339,15 +346,15 @@ class _Placing:
         program = self._program
         if LONG_WRITES_FOR_A_REWRITE * program.late_bytes > program.written_bytes:
             return True
-        is_untried = self._now < program.first_at + WATCHING_S
-        may_need_it = not (self._can_beat and program.tool_names)
-        return is_untried and may_need_it and TTL_1H in self._prompt.markers.values()
+        is_tool_loop = program.tool_turns >= TOOL_TURNS and not program.has_other_turns
+        is_judged = (self._can_beat and is_tool_loop) or self._now > program.first_at + 2 * TTL_1H
+        return not is_judged and TTL_1H in self._prompt.markers.values()
 
     def _ttl_s(self, end: int) -> int:
         """A warm conversation keeps five minutes, because an hour's marker would rewrite it."""
         own = self._sent.get(self._cached) if self._is_continued else None
         is_warm_for_less = own and own.ttl_s == TTL_5M and self._now < own.at + TTL_5M
-        if self._program.written_bytes > REMEMBERED_WRITES * 10 * self._size(end):
+        if self._program.written_bytes > REMEMBERED_PROMPTS * self._size(end):
             self._program.written_bytes /= 2
             self._program.late_bytes /= 2
         return TTL_1H if self._prefers_hour() and not is_warm_for_less else TTL_5M

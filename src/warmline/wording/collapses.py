@@ -47,6 +47,7 @@ _LEAK_WORDS = {
     LeakKind.UNREAD_WRITES: "writes that nothing read",
     LeakKind.NEEDLESS_HOUR: "1h writes where 5m would do",
     LeakKind.MARKERS_IGNORED: "markers ignored upstream",
+    LeakKind.REPAIR_LEARNING: "repair was still learning",
 }
 # Each follows "N requests" and a number of tokens, in that order.
 _LEAK_EVIDENCE = {
@@ -87,6 +88,7 @@ _FOR_CAUSE: dict[Cause | LeakKind, str] = {
     LeakKind.PARALLEL_WRITES: "Start the others once the first reply has begun" + _OR_REPAIR,
     LeakKind.UNREAD_WRITES: "Mark only what requests share, and not the end" + _OR_REPAIR,
     LeakKind.NEEDLESS_HOUR: 'Take the "ttl" out of cache_control' + _OR_REPAIR,
+    LeakKind.REPAIR_LEARNING: "Nothing on your side: repair tries a marker to see if it pays.",
     LeakKind.MARKERS_IGNORED: "A gateway strips your markers, or the endpoint has no cache.",
 }
 _FOR_SUSPECT = {

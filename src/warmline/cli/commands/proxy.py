@@ -34,7 +34,9 @@ from warmline.errors import WarmlineError, how_to_add
     help="Send no beats; only log for audit and backtest. Also WARMLINE_OBSERVE_ONLY=1.",
 )
 @click.option(
-    "--repair", is_flag=True, help="Also place cache markers and keep tools in a steady order."
+    "--repair",
+    is_flag=True,
+    help="Replace cache markers and TTLs, keep tools in order, and stagger parallel calls.",
 )
 @click.option(
     "--max-held-mb",
