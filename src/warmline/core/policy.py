@@ -18,8 +18,8 @@ It asks four questions in turn. Within each, the first rule that applies gives t
 4. Is it time? Until shortly before the beat is due, the answer is to wait. Then the beat takes its
    turn among the others that need room in the budget (`_place_in_crowd`).
 
-A new limit is a rule in `_weigh` or `_outside_limits`, with a `Reason` and a sentence for that in
-wording/decisions.py.
+A new limit goes in `_outside_limits` if a hold may override it, and otherwise in `_ruled_out`.
+If it could stop beats within the hour, `promise_breaker` must know of it too.
 """
 
 from enum import StrEnum
