@@ -30,7 +30,7 @@ class Option(Struct, frozen=True):
     bill_usd: float
     beats: int = 0
     margin_usd: float = 0  # half the 90% range of its saving against the client alone
-    # What `keep_full_context` would save besides. None if it is on, or no session was left idle.
+    # What `keep_full_context` saves, or would. None if no large session was left idle.
     full_context_usd: float | None = None
 
 

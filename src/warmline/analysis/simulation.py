@@ -123,6 +123,12 @@ class PricedHistory:
         rules = {gap.price.rules for gap in self.gaps if gap.price}
         return sorted({ttl_s for each in rules for ttl_s in each.lifetimes_s})
 
+    def keeping_full_context(self, keeps: bool) -> "PricedHistory":
+        twin, compacts = copy(self), self.question.compacts_when_idle and not keeps
+        twin.limits = replace(self.limits, keep_full_context=keeps)
+        twin.assumed = replace(self.assumed, idle_compaction=IDLE_COMPACTION if compacts else None)
+        return twin
+
     def on_ttl(self, ttl_s: int) -> "Simulation":
         return Simulation(self, replace(self.assumed, ttl_s=ttl_s))
 
@@ -241,13 +247,16 @@ def compare(history: PricedHistory) -> Comparison | None:
     gaps = [gap for gap in history.gaps if gap.price and gap.ttl_s in history.offered_ttls]
     if not gaps:
         return None
-    fixed = {duration(ttl_s): history.on_ttl(ttl_s) for ttl_s in history.offered_ttls}
+    # The client alone compacts an idle session, whatever warmline's settings say.
+    is_whole = history.limits.keep_full_context
+    alone = history.keeping_full_context(False) if is_whole else history
+    plain = {duration(ttl_s): alone.on_ttl(ttl_s) for ttl_s in history.offered_ttls}
     own_ttl = duration(history.assumed.own_ttl_s)
-    own_ttl = own_ttl if own_ttl in fixed else next(iter(fixed))
-    setups = [(Setup(is_on, ttl), each) for ttl, each in fixed.items() for is_on in (False, True)]
+    own_ttl = own_ttl if own_ttl in plain else next(iter(plain))
+    setups = [(Setup(is_on, ttl), each) for ttl, each in plain.items() for is_on in (False, True)]
     if not all(gap.request.is_api for gap in gaps):  # a program sets its own TTL
-        setups.append((Setup(True, AUTO), Simulation(history, history.assumed, chooses_ttls=True)))
-    options = [_option(setup, each, fixed[own_ttl]) for setup, each in setups]
+        setups.append((Setup(True, AUTO), Simulation(alone, alone.assumed, chooses_ttls=True)))
+    options = [_option(setup, each, plain[own_ttl], is_whole) for setup, each in setups]
     return Comparison(
         start=history.rows[0].request.start,
         end=history.rows[-1].request.start,
@@ -261,15 +270,16 @@ def compare(history: PricedHistory) -> Comparison | None:
     )
 
 
-def _option(setup: Setup, simulation: Simulation, plain: Simulation) -> Option:
+def _option(setup: Setup, simulation: Simulation, plain: Simulation, is_whole: bool) -> Option:
+    """`simulation` lets the client compact. `is_whole` says that the user has chosen not to."""
+    history, whole_usd = simulation.history, None
+    if setup.is_on and simulation.gaps is not history.gaps:  # the client would compact some
+        kept = history.keeping_full_context(True)
+        assumed = replace(kept.assumed, ttl_s=simulation.assumed.ttl_s)
+        whole = Simulation(kept, assumed, chooses_ttls=setup.ttl == AUTO)
+        whole_usd = round(simulation.bill_with_beats_usd - whole.bill_with_beats_usd, 6)
+        simulation = whole if is_whole else simulation
     bill_usd = simulation.bill_with_beats_usd if setup.is_on else simulation.bill_usd
     beats = sum(each.beats for _, each in simulation.scores) if setup.is_on else 0
     margin_usd = simulation.margin_usd(plain, setup.is_on)
-    history, whole_usd = simulation.history, None
-    if setup.is_on and simulation.gaps is not history.gaps:  # the client would compact some
-        whole = copy(history)
-        whole.limits = replace(history.limits, keep_full_context=True)
-        assumed = replace(history.assumed, ttl_s=simulation.assumed.ttl_s, idle_compaction=None)
-        whole_bill_usd = Simulation(whole, assumed, setup.ttl == AUTO).bill_with_beats_usd
-        whole_usd = round(bill_usd - whole_bill_usd, 6)
     return Option(setup, round(bill_usd, 6), beats, round(margin_usd, 6), whole_usd)

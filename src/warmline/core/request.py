@@ -6,6 +6,7 @@ from typing import Final
 from msgspec import Struct, field
 
 MAIN = "main"  # the thread of a session's own conversation, as against a subagent's
+MOST_OPENING_TOKENS = 60_000  # the rest of a larger first prompt is pasted, or a resumed history
 # Stands in `Request.tools` where a source says that a tool was called, but not which.
 UNNAMED_TOOL = ("",)
 

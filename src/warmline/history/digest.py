@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from warmline.core.cache import TIER_TOPS
 from warmline.core.collapse import Shortfall
-from warmline.core.request import MAIN, Preceding, Request, Usage
+from warmline.core.request import MAIN, MOST_OPENING_TOKENS, Preceding, Request, Usage
 from warmline.core.timing import QUARTER_S, QUIET_S
 from warmline.history.client import KEY_BYTES, Damage, Lead, Transcript, keys_of, numbers
 from warmline.history.collapses import Resending, Series
@@ -24,7 +24,7 @@ from warmline.providers.registry import diagnose
 
 # Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 11
+RULES_VERSION = 12
 
 _SHARED = attrgetter("session", "provider", "us_only", "client", "version")  # by a request's passes
 _Shared = tuple[str, str, bool, str, str | None]
@@ -158,7 +158,10 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
     ends = sorted(set(latest.values()).intersection(indexes))
     pauses += [(_kept(_before_beats(requests, index)), None) for index in ends]
     starts, tallies = [request.start for request in chosen], _tallies(chosen)
-    opening = requests[0].usage
+    first = requests[0].usage
+    opening = first.prompt_tokens
+    if not requests[0].is_api:  # a program's fixed prefix can be of any size
+        opening = min(opening, MOST_OPENING_TOKENS)
     return Digest(
         min(starts),
         max(starts),
@@ -166,8 +169,8 @@ def digest_of(series: Series, indexes: Sequence[int]) -> Digest:
         series.keys,
         requests[0].project,
         requests[0].thread != MAIN,
-        opening.prompt_tokens,
-        opening.prompt_tokens - opening.cache_read if indexes[0] == 0 else 0,
+        opening,
+        max(0, opening - first.cache_read) if indexes[0] == 0 else 0,
         tallies,
         list(map(_kept_shortfall, shortfalls.values())),
         _resendings(series, indexes),

@@ -125,6 +125,7 @@ def uninstall_command(route: str | None) -> None:
       warmline uninstall
       warmline uninstall --route terminal
     """
+    from warmline.clients.claude_code.doctor.edits import own_fixes
     from warmline.clients.claude_code.installer import uninstall_routes
     from warmline.store.paths import home
 
@@ -136,6 +137,8 @@ def uninstall_command(route: str | None) -> None:
         click.echo(f"`--route {route}` is not installed here.")
     else:
         click.echo("warmline is not installed here.")
+    if not route and own_fixes():
+        click.echo("Doctor's fixes stay in Claude Code's settings until `warmline doctor --undo`.")
 
 
 def _uninstall_everything() -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from warmline.core.cache import Price
 from warmline.core.collapse import SERVER_LABELS
 from warmline.core.forecast.evidence import CacheFinding, cache_finding, continues
-from warmline.core.request import MAIN, Pass, Preceding, Request, Usage, Wait
+from warmline.core.request import MAIN, MOST_OPENING_TOKENS, Pass, Preceding, Request, Usage, Wait
 from warmline.core.savings import USUAL_HEAD_TOKENS
 from warmline.core.thread import IdleCompaction
 
@@ -19,7 +19,6 @@ Renewals = Mapping[str, list[float]]
 
 # What a compaction costs, as measured on 162 real ones. The session starts again from its opening
 # size, with a summary and files to read anew, and takes a few requests to find its place.
-MOST_OPENING_TOKENS = 60_000  # a resumed session opens with its whole past
 RESTART_TOKENS = 30_000
 RESTART_REQUESTS = 3
 RESTART_OUTPUT_TOKENS = 300

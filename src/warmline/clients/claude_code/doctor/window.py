@@ -23,9 +23,9 @@ from warmline.clients.claude_code.doctor.week import (
 )
 from warmline.clients.claude_code.settings import DEFAULT_WINDOW_TOKENS, SettingEdit
 from warmline.core.cache import MILLION, Price, is_miss
-from warmline.core.request import MAIN, Request, Usage, Wait
+from warmline.core.request import MAIN, MOST_OPENING_TOKENS, Request, Usage, Wait
 from warmline.core.savings import USUAL_HEAD_TOKENS
-from warmline.core.simulation.gaps import MOST_OPENING_TOKENS, RESTART_REQUESTS, RESTART_TOKENS
+from warmline.core.simulation.gaps import RESTART_REQUESTS, RESTART_TOKENS
 from warmline.history.digest import Digest
 from warmline.wording.quantities import count, tokens
 
