@@ -203,3 +203,7 @@ def test_keeping_large_sessions_whole_is_listed_only_where_it_pays(later_request
     rules = {action["rule"] for action in warmline_json("summary")["actions"]}
 
     assert ("keep-full-context" in rules) == (later_requests == 1)
+    alone = [each for each in advice()["comparison"]["options"] if not each["setup"]["is_on"]]
+    warmline("config", "set", "keep_full_context", "true")
+    assert all(each in advice()["comparison"]["options"] for each in alone)
+    assert ("keep_full_context false" in words("summary")) == (later_requests > 1)

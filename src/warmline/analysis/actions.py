@@ -5,16 +5,18 @@ of waste. A finding takes the place of the waste that it explains, so nothing is
 """
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from warmline.analysis.audit import Audit, LossTotal, Waste
+from warmline.analysis.audit import Audit, LossTotal, Waste, grouped, kinds_of_waste
 from warmline.analysis.setups import WORTH_TURNING_ON_OR_OFF, Recommendation, Verdict
 from warmline.clients.claude_code.behaviour import CLIENT
 from warmline.clients.claude_code.doctor.rules import Finding
-from warmline.clients.claude_code.doctor.week import MONTH_S, Week, months_in
+from warmline.clients.claude_code.doctor.week import MONTH_S, Week, latest_month
 from warmline.core.collapse import Cause, LeakKind
-from warmline.history.reader import Scope
+from warmline.history.reader import History, Scope
 
 KEEP_WARM = "keep-warm"
 CATCH_ALL_RULE = "other-waste"  # the audit tells these collapses apart
@@ -32,8 +34,8 @@ class Action(Struct, frozen=True, kw_only=True):
     is_fixable: bool = False  # by `doctor --fix`
     cause: Cause | LeakKind | None = None
     lost: LossTotal | None = field(name="toll", default=None)  # of its waste, in the audit's period
-    title: str = ""  # for "keep-warm", the recommendation has the words
-    fix: str = ""
+    title: str
+    fix: str = ""  # for "keep-warm", the recommendation has the words
     caveat: str = ""
     evidence: str = ""
     snippet: str = ""
@@ -53,12 +55,9 @@ def ranked_actions(
     if advice:
         actions += _keeping_warm(advice, week.bill_usd(week.end - MONTH_S) / week.months)
         explained.add((advice.client, Cause.EXPIRED, None))
-    wastes = audit.causes if audit else []
-    clients = {each.client for each in wastes}
-    months = {name: months_in(week.history, scope or Scope(), name) for name in clients}
-    for waste in wastes:
+    for waste, month_usd in _monthly(audit, week.history, scope or Scope()) if audit else ():
         if _is_actionable(waste) and (waste.client, waste.cause, waste.suspect) not in explained:
-            actions.append(_of_waste(waste, months[waste.client]))
+            actions.append(_of_waste(waste, month_usd))
     return sorted(actions, key=lambda each: (not each.is_fatal, -(each.month_usd or 0)))
 
 
@@ -84,18 +83,31 @@ def _keeping_warm(advice: Recommendation, month_bill_usd: float) -> Iterator[Act
     """The replay may cover more or less than a month, so its shares are taken of a month's bill."""
     is_change = advice.verdict is Verdict.CHANGE
     month_usd = round(advice.share_of_bill * month_bill_usd, 6) if is_change else None
-    yield Action(rule=KEEP_WARM, client=advice.client, month_usd=month_usd, cause=Cause.EXPIRED)
-    if advice.comparison and advice.advised.is_on and advice.full_context_usd:
-        share = advice.full_context_usd / advice.comparison.bill_usd(advice.present)
-        if share >= WORTH_TURNING_ON_OR_OFF:
-            yield Action(
-                rule="keep-full-context",
-                client=advice.client,
-                month_usd=round(share * month_bill_usd, 6),
-                title="Keep large sessions whole through a break",
-                fix="With warmline on, run `warmline config set keep_full_context true`.",
-                evidence="In a replay, beats cost less than Claude Code's idle compactions.",
-            )
+    step = Action(rule=KEEP_WARM, client=advice.client, month_usd=month_usd, title="Keeping warm")
+    yield replace(step, cause=Cause.EXPIRED)
+    if not (advice.comparison and advice.full_context_usd):
+        return
+    is_whole = advice.comparison.keeps_full_context
+    gain_usd = -advice.full_context_usd if is_whole else advice.full_context_usd
+    share = gain_usd / advice.comparison.bill_usd(advice.present)
+    if share >= WORTH_TURNING_ON_OR_OFF and (advice.advised.is_on or advice.present.is_on):
+        yield replace(
+            step,
+            rule="keep-full-context",
+            month_usd=round(share * month_bill_usd, 6),
+            title="Let idle sessions be compacted" if is_whole else "Keep large sessions whole",
+            fix=f"Run `warmline config set keep_full_context {str(not is_whole).lower()}`.",
+            caveat="A summary loses detail, which no figure counts." * is_whole,
+        )
+
+
+def _monthly(audit: Audit, history: History, scope: Scope) -> Iterator[tuple[Waste, float]]:
+    """Each kind of waste, with what its fix saves in its client's latest month of work."""
+    for client, wastes in grouped(audit.causes, attrgetter("client")).items():
+        since, months = latest_month(history, scope, client)
+        lately = [each for each in audit.losses if each.client == client and each.time >= since]
+        saved_usd = {each.title: each.fix_usd or 0 for each in kinds_of_waste(lately)}
+        yield from ((each, saved_usd.get(each.title, 0) / months) for each in wastes)
 
 
 def _is_actionable(waste: Waste) -> bool:
@@ -105,11 +117,11 @@ def _is_actionable(waste: Waste) -> bool:
     return waste.fix_usd != 0 or (waste.lost.cost_usd is None and waste.cause != Cause.UNEXPLAINED)
 
 
-def _of_waste(waste: Waste, months: float) -> Action:
+def _of_waste(waste: Waste, month_usd: float) -> Action:
     return Action(
         rule=waste.cause,
         client=waste.client,
-        month_usd=round(waste.fix_usd / months, 6) if waste.fix_usd else None,
+        month_usd=round(month_usd, 6) or None,
         is_ceiling=True,
         cause=waste.cause,
         lost=waste.lost,

@@ -44,6 +44,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     longest_ttl: str  # that any request had
     own_ttl: str  # that the client uses by itself
     options: list[Option]  # the shortest TTL comes first
+    keeps_full_context: bool = False  # wherever warmline is on
 
     @property
     def is_enough(self) -> bool:

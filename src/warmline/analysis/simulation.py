@@ -267,6 +267,7 @@ def compare(history: PricedHistory) -> Comparison | None:
         longest_ttl=duration(max(gap.ttl_s or 0 for gap in gaps)),
         own_ttl=own_ttl,
         options=options,
+        keeps_full_context=is_whole,
     )
 
 

@@ -84,13 +84,16 @@ class WarmCollapse(NamedTuple):
     run: Run
 
 
-def months_in(history: History, scope: Scope, client: str) -> float:
-    """How many months a client's work in the scope spans. Under a week counts as a week."""
+def latest_month(history: History, scope: Scope, client: str) -> tuple[float, float]:
+    """When a client's latest 30 days of work began, and what part of a month they fill.
+
+    Under a week counts as a week.
+    """
     sources = history.sources(until=scope.until, project=scope.project)
     own = [each.digest for each in sources if each.digest.client == client]
-    start = max(scope.since, min((each.start for each in own), default=0))
     end = min(scope.until, max((each.end for each in own), default=0))
-    return max(WEEK_S, end - start) / MONTH_S
+    start = max(scope.since, end - MONTH_S, min((each.start for each in own), default=0))
+    return start, max(WEEK_S, end - start) / MONTH_S
 
 
 def last_work(history: History, scope: Scope) -> float:
@@ -106,13 +109,12 @@ class Week:
         self.history, self.prices, self.beats, self.scope = history, prices, beats, scope
         self.end = last_work(history, scope)
         self.month_requests, self.calls = 0, Counter[str]()  # by tool, skill or agent
-        self.months = min(1, months_in(history, scope, CLAUDE_CODE.name))
+        since, self.months = latest_month(history, scope, CLAUDE_CODE.name)
         self.runs: list[Run] = []
         self.breaks: list[WarmCollapse] = []
         self.collapses: list[Collapse] = []  # the week's, whether the cache was warm or not
         # What each kind of warm collapse cost in the rest of the month.
         self.earlier_usd: defaultdict[WasteKind, float] = defaultdict(float)
-        since = max(scope.since, self.end - MONTH_S)
         for source in self.sources(since):
             series, indexes = history.select(source, since, scope.until)
             self.month_requests += len(indexes)
