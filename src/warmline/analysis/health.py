@@ -301,7 +301,10 @@ def check_api(now: float) -> Iterator[Check]:
     with suppress(OSError):
         times += [path.stat().st_mtime for path in log_files()]
     observes = {t.owner.pid: t.halt is Reason.OBSERVING for t in latest if is_running(t)}
-    observes |= {proxy.pid: proxy.observe_only for proxy in running_proxies()}
+    for proxy in running_proxies():
+        observes[proxy.pid] = proxy.observe_only
+        for problem in proxy.problems:
+            yield Check("api", Verdict.WARN, f"The proxy (pid {proxy.pid}) is degraded: {problem}")
     pids = [f"pid {pid}" + " (only observing)" * only for pid, only in observes.items()]
     detail = (
         f"Following {first_few(pids, MOST_PROCESSES)}" if pids else "No process has a conversation"

@@ -5,7 +5,7 @@ that waits and the process that answers can write in either order.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from sqlite3 import Connection
 from zlib import crc32
@@ -95,19 +95,17 @@ class Proxy(Struct, frozen=True):
     pid: int
     started_at: float
     observe_only: bool
+    problems: tuple[str, ...] = ()  # why it is degraded
 
 
-@contextmanager
-def proxy_listed(proxy: Proxy) -> Iterator[None]:
-    """List a proxy while the block runs. It must serve even if nothing can be written."""
-    path = home() / "proxies" / f"{proxy.pid}.json"
+def list_proxy(proxy: Proxy) -> None:
+    with suppress(OSError):  # it must serve even if nothing can be written
+        write_private(home() / "proxies" / f"{proxy.pid}.json", json.encode(proxy))
+
+
+def unlist_proxy(proxy: Proxy) -> None:
     with suppress(OSError):
-        write_private(path, json.encode(proxy))
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            path.unlink()
+        (home() / "proxies" / f"{proxy.pid}.json").unlink()
 
 
 def listed_proxies() -> Iterator[Proxy]:

@@ -156,6 +156,7 @@ def test_past_the_cap_a_request_is_answered_and_billed_and_said_to_be_shed(
     assert "1 request that came during overload" in warmline("audit").stdout
     assert (proxy.figures["shed_requests_total",], list(proxy.problems)) == (1, ["shedding"])
     wait_for(lambda: "Degraded (shedding)" in caplog.text)
+    wait_for(lambda: "is degraded: Some requests" in str(warmline_json("doctor")))
 
 
 def test_tracking_is_shed_while_objects_fill_their_share_and_no_longer(start):

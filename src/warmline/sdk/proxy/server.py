@@ -12,6 +12,7 @@ from typing import Protocol
 
 from aiohttp import web
 from msgspec import Struct
+from msgspec.structs import replace
 from yarl import URL
 
 from warmline import __version__
@@ -24,7 +25,7 @@ from warmline.sdk.proxy.held_requests import MODEL_SHARE, MemoryCap
 from warmline.sdk.proxy.monitor import Degraded, Monitor
 from warmline.sdk.proxy.upstream import READ_BUFFER_BYTES, checked_upstream, open_session
 from warmline.sdk.worker import current_worker
-from warmline.store.api_traffic import Proxy, proxy_listed
+from warmline.store.api_traffic import Proxy, list_proxy, unlist_proxy
 
 READ_BYTES = 48 * 1024
 WATCH_S = 1
@@ -101,11 +102,9 @@ async def serving(options: ProxyOptions) -> AsyncIterator[str]:
         worker.limit_model(int(MODEL_SHARE * memory.most_bytes))
         worker.start()  # so that no request waits for it to start
         await _listen(runner, options)
-        async with _watching(monitor, options.exporter):
+        async with _watching(monitor, options):
             try:
-                with proxy_listed(Proxy(os.getpid(), time.time(), options.observe_only)):
-                    port = runner.addresses[0][1]
-                    yield str(URL.build(scheme="http", host=options.host, port=port))
+                yield str(URL.build(scheme="http", host=options.host, port=runner.addresses[0][1]))
             finally:
                 await _drain(runner, forwarder, options.drain_s)
                 dropped = await asyncio.to_thread(worker.close, EndCause.PROXY_STOPPED, BEATS_S)
@@ -114,9 +113,11 @@ async def serving(options: ProxyOptions) -> AsyncIterator[str]:
 
 
 @asynccontextmanager
-async def _watching(monitor: Monitor, exporter: Exporter | None) -> AsyncIterator[None]:
-    """Keep the proxy's health known and logged, and export at intervals and once at the end."""
+async def _watching(monitor: Monitor, options: ProxyOptions) -> AsyncIterator[None]:
+    """Keep the proxy's health known, logged and listed, and export at intervals and at the end."""
     health, checked, stop = monitor.health, threading.Event(), threading.Event()
+    exporter, listed = options.exporter, Proxy(os.getpid(), time.time(), options.observe_only)
+    list_proxy(listed)
     threading.Thread(target=health.keep_checking, args=(checked, stop), daemon=True).start()
     await asyncio.to_thread(checked.wait, WATCH_S)
 
@@ -126,12 +127,15 @@ async def _watching(monitor: Monitor, exporter: Exporter | None) -> AsyncIterato
         health.log_changes(is_last)
 
     async def watch() -> None:
+        nonlocal listed
         while True:
             await asyncio.sleep(WATCH_S)
             with logging_errors("check its health"):
                 if exporter:
                     exporter.tick(health.dsn)
                 look()
+                if (problems := tuple(health.problems().values())) != listed.problems:
+                    list_proxy(listed := replace(listed, problems=problems))
 
     task = asyncio.create_task(watch())
     try:
@@ -139,6 +143,7 @@ async def _watching(monitor: Monitor, exporter: Exporter | None) -> AsyncIterato
     finally:
         task.cancel()
         stop.set()
+        unlist_proxy(listed)
         if exporter:
             await asyncio.to_thread(exporter.finish, health.dsn)
         look(is_last=True)
