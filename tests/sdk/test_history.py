@@ -5,7 +5,9 @@ import io
 import os
 import shutil
 import sqlite3
+import time
 from contextlib import closing
+from pathlib import Path
 
 import anthropic
 import pytest
@@ -187,6 +189,16 @@ def test_collapses_from_before_the_log_count_once_in_audit_and_export(world, obs
     assert audit["toll"]["collapses"] == len(rows) == (0 if "claude" in options else 2)
     assert audit["toll"]["cost_usd"] == pytest.approx(sum(float(row["waste_usd"]) for row in rows))
     assert sum(group["toll"]["collapses"] for group in audit["groups"]) == len(rows)
+
+
+def test_a_log_from_0_3_0_gives_the_figures_that_it_gave_then(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1_798_900_000)
+    rows = Path(__file__).with_name("api-log-0.3.0.jsonl").read_bytes()
+    touch_private(api_log.log_folder() / "api-f1adcb1a-1798804800.jsonl").write_bytes(rows)
+    audit, headline = warmline_json("audit"), warmline_json("backtest")["headline"]
+    assert (audit["requests"], audit["bill_usd"]) == (4, 1.902078)
+    assert [each["cause"] for each in audit["collapses"]] == ["expired", "system_changed"]
+    assert (headline["beats"], headline["net_usd"]) == (1, pytest.approx(0.421415))
 
 
 def test_a_conversation_is_whole_across_files(world, observer, monkeypatch):

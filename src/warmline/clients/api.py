@@ -89,6 +89,8 @@ def _link(transcript: Transcript, rows: list[ApiRow]) -> None:
             request.previous = own
             if row.changes is not None:
                 transcript.changes[position] = row.changes
+                if request.expectation and any(change.is_certain for change in row.changes):
+                    request.expectation = replace(request.expectation, is_broken=True)
 
 
 def _find_slips(transcript: Transcript, rows: list[ApiRow]) -> None:
