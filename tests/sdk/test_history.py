@@ -201,6 +201,18 @@ def test_a_log_from_0_3_0_gives_the_figures_that_it_gave_then(monkeypatch):
     assert (headline["beats"], headline["net_usd"]) == (1, pytest.approx(0.421415))
 
 
+def test_a_large_batch_is_one_session_with_the_same_bill(world, monkeypatch):
+    monkeypatch.setattr("warmline.clients.api.MOST_SINGLE_CALLS", 3)
+    world.agent().answer()
+    for _ in range(4):
+        world.agent(say="Hello.")
+    world.settle()
+    audit = warmline_json("audit", "--by", "session")
+    assert sorted(group["requests"] for group in audit["groups"]) == [2, 4]
+    assert audit["bill_usd"] == pytest.approx(bill_usd(world.api.calls))
+    assert "4 requests" in said("show", "single-calls")
+
+
 def test_a_conversation_is_whole_across_files(world, observer, monkeypatch):
     monkeypatch.setattr(api_log, "FULL_FILE_BYTES", 1)
     (slow := Agent(observer)).ask()

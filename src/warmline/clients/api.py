@@ -4,6 +4,7 @@ Several processes' rows are mixed in one file of the log.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from warmline.providers.anthropic.models import least_cached_tokens
 from warmline.providers.anthropic.rules import ANTHROPIC
 from warmline.store.api_log import API_CLIENT, FILE_NAME, ApiRow, begun_at, daily_totals, log_folder
 
+SINGLE_CALLS, MOST_SINGLE_CALLS = "single-calls", 1000
+_RANDOM_SESSION = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DECODER = lines.RowDecoder(
     ApiRow, is_row=lambda found: "api_request" in found, is_billed=lambda record, path: True
 )
@@ -47,6 +50,7 @@ def read_log(path: str) -> Transcript:
     )
     _link(transcript, list(rows.values()))
     _find_slips(transcript, list(rows.values()))
+    _merge_single_calls(requests)
     return transcript
 
 
@@ -93,6 +97,20 @@ def _link(transcript: Transcript, rows: list[ApiRow]) -> None:
                     request.expectation = replace(request.expectation, is_broken=True)
 
 
+def _merge_single_calls(requests: list[Request]) -> None:
+    """A large batch is one session and one thread, since no report can use an id for each call."""
+    uses = Counter(request.session for request in requests)
+    singles = [
+        request
+        for request in requests
+        if uses[request.session] == 1
+        and _RANDOM_SESSION.fullmatch(request.session)
+        and not ((known := request.expectation) and (known.is_awaited or known.shared))
+    ]
+    for request in singles if len(singles) > MOST_SINGLE_CALLS else ():
+        request.session = request.thread = SINGLE_CALLS
+
+
 def _find_slips(transcript: Transcript, rows: list[ApiRow]) -> None:
     """Replays the provider's cache on the requests of all processes."""
     requests, finder = transcript.requests, WasteFinder(ANTHROPIC.rules)
@@ -122,7 +140,7 @@ def _find_slips(transcript: Transcript, rows: list[ApiRow]) -> None:
 
 class Api(Client):
     name, title, suffix = API_CLIENT, "API", ".jsonl"
-    parser_version = 3
+    parser_version = 4
     usual_name = FILE_NAME
     opening = re.compile(rb'\A\W*api_request"\s*:')
 
