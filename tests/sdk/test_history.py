@@ -213,6 +213,18 @@ def test_a_large_batch_is_one_session_with_the_same_bill(world, monkeypatch):
     assert "4 requests" in said("show", "single-calls")
 
 
+def test_show_draws_only_the_latest_of_a_busy_label(world, observer, monkeypatch):
+    monkeypatch.setattr(api_log, "FULL_FILE_BYTES", 1)
+    monkeypatch.setattr("warmline.cli.commands.audit.MOST_SHOWN_REQUESTS", 6)
+    monkeypatch.setattr("warmline.views.timeline.MOST_THREADS", 2)
+    with label("busy"):
+        for _ in range(5):
+            lose_a_cache(world, observer)
+    screen = said("show", "busy")
+    assert ("The latest" in screen, screen.count("▲"), "left out" in screen) == (True, 2, True)
+    assert said("show", "busy", "--all").count("▲") == 5
+
+
 def test_a_conversation_is_whole_across_files(world, observer, monkeypatch):
     monkeypatch.setattr(api_log, "FULL_FILE_BYTES", 1)
     (slow := Agent(observer)).ask()

@@ -52,6 +52,7 @@ class Timeline(Struct, frozen=True):
     threads: list[ThreadLine]
     name: str | None = None  # if the user gave it one
     client: str = ""
+    earlier_requests: int = 0  # those that are left out
 
 
 def paths_meant(typed: str) -> list[Path]:
@@ -104,18 +105,30 @@ def _in_files_called(start: str, history: History) -> list[str]:
 
 
 def timeline(
-    history: History, session: str, prices: PriceBook, sent: list[Beat], scope: Scope | None = None
+    history: History,
+    session: str,
+    prices: PriceBook,
+    sent: list[Beat],
+    scope: Scope | None = None,
+    enough: float = inf,
 ) -> Timeline:
     """If no session is named, the whole history is treated as one session.
 
-    With a scope, the timeline holds only the requests and beats in it.
+    With a scope, the timeline holds only the requests and beats in it. Once it has `enough`
+    requests, as a program's label soon may, older transcripts are only counted.
     """
     points: dict[str, list[tuple[float, Point]]] = {}
     usages: list[Usage] = []
     latest, skipped_lines, beats = None, {}, as_beats(sent)
-    for source in history.sources():
-        if session and session not in source.digest.sessions:
-            continue
+    sources = [s for s in history.sources() if not session or session in s.digest.sessions]
+    held = earlier_requests = 0
+    for source in sorted(sources, key=lambda each: -each.digest.end) if enough < inf else ():
+        requests = sum(t.requests for t in source.digest.tallies if session in ("", t.session))
+        if held >= enough:
+            sources.remove(source)
+            earlier_requests += requests
+        held += requests
+    for source in sources:
         series, indexes = history.select(source)
         indexes = [index for index in indexes if session in ("", series.requests[index].session)]
         if scope:
@@ -158,6 +171,7 @@ def timeline(
         threads,
         history.names.get(session),
         latest.client,
+        earlier_requests,
     )
 
 

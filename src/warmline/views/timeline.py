@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
 
+from msgspec.structs import replace
 from rich.console import Group, RenderableType, group
 from rich.padding import Padding
 from rich.text import Text
@@ -22,6 +23,8 @@ FOLDED_CELLS = len("  after 1,000 more")
 READ, WRITTEN, UNCACHED = "█", "▒", "·"
 # Quiet requests are thinned to about this many, which still draws the context's growth.
 QUIET_ROWS = 16
+# A program's label can name thousands of conversations, and one of them can go on for as long.
+MOST_THREADS, MOST_POINTS = 20, 500
 # A gap is drawn if it is longer than both this time and this share of its cache's lifetime.
 NOTABLE_GAP_S, NOTABLE_TTL_SHARE = 300, 0.5
 
@@ -32,7 +35,9 @@ def render_timeline(timeline: Timeline, show_all: bool) -> RenderableType:
     title = f"{timeline.name} ({short_id(timeline.session)})" if timeline.name else timeline.session
     parts: list[RenderableType] = [
         Text.assemble(plain(title, "bold"), "  ", plain(timeline.project)),
-        f"{count(timeline.requests, 'request')} · {timeline.hit_ratio or 0:.1%} cached · "
+        "The latest "
+        * bool(timeline.earlier_requests)
+        + f"{count(timeline.requests, 'request')} · {timeline.hit_ratio or 0:.1%} cached · "
         f"{count(lost.collapses, 'collapse')}{cost}",
         Text.assemble(
             (READ, "green"), " read  ", (WRITTEN, "yellow"), f" written  {UNCACHED} uncached"
@@ -44,13 +49,19 @@ def render_timeline(timeline: Timeline, show_all: bool) -> RenderableType:
         for line in timeline.threads
         if show_all or line is timeline.threads[0] or line.beats or _has_collapse(line)
     ]
+    quiet, unshown = len(timeline.threads) - len(drawn), timeline.earlier_requests
+    if not show_all and timeline.client == "api":
+        latest = [
+            replace(line, requests=line.requests[-MOST_POINTS:]) for line in drawn[-MOST_THREADS:]
+        ]
+        unshown += sum(len(line.requests) for line in drawn) - sum(len(e.requests) for e in latest)
+        drawn = latest
     for line in drawn:
         parts += ["", _title(line, kind), WidthDependent(partial(_chart, line, show_all))]
-    if quiet := len(timeline.threads) - len(drawn):
-        parts += [
-            "",
-            Text(f"{count(quiet, kind)} without a collapse; --all shows all.", "dim"),
-        ]
+    notes = [f"{count(quiet, kind)} without a collapse"] * bool(quiet)
+    notes += [f"{count(unshown, 'earlier request')} left out"] * bool(unshown)
+    if notes:
+        parts += ["", Text(f"{', and '.join(notes)}; --all shows all.", "dim")]
     if timeline.skipped_lines:
         parts.append(Text(f"{count(timeline.skipped_lines, 'damaged line')} skipped", "yellow"))
     return Group(*parts)

@@ -1,12 +1,15 @@
 """`summary`, `audit` and `show`: cache waste, from the total down to one session."""
 
 import time
+from math import inf
 from pathlib import Path
 
 import click
 
 from warmline.cli import histories
 from warmline.cli.options import json_option, past_sessions, this_session
+
+MOST_SHOWN_REQUESTS = 10_000
 
 
 @click.command("summary")
@@ -142,7 +145,8 @@ def show_command(session: str, show_all: bool, demo: bool, as_json: bool) -> Non
         is_one_transcript = typed.endswith(".jsonl") and any(map(Path.is_file, paths))
         session = "" if is_one_transcript else session_in(history, "" if paths else typed)
         beats = read_whole_beats(time.time(), history.warnings, session)
-        result = timeline(history, session, prices, beats)
+        enough = inf if show_all or as_json else MOST_SHOWN_REQUESTS
+        result = timeline(history, session, prices, beats, enough=enough)
     if as_json:
         from warmline.views.json import show_json
 
