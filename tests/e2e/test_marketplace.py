@@ -165,7 +165,8 @@ def test_an_update_is_built_unasked_and_warmline_install_takes_over(new_shop):
     shop.plugin("update", PLUGIN)
 
     session, _ = start_big_session(machine)
-    session.wait_to_show("next beat")
+    session.wait_to_show("beat at")
+    assert "next beat" not in session.screen  # the plugin's line would repeat the status line
     assert ".post1" in machine.run(shop.command, "--version").stdout
 
     said = machine.warmline("install").stdout

@@ -49,6 +49,7 @@ def test_the_slash_command_costs_no_model_call_and_stays_out_of_the_conversation
         ("/warmline audit", "1 request in 1 session"),
         ("/warmline doctor", "What goes with every request"),
         ("/warmline config set max_beats 77", "77"),
+        ("/warmline config daily_budget_usd", "warmline: 25"),
         ("/warmline off", "Paused every session until `/warmline on`"),
         ("/warmline on", "Resumed every session"),
         ("/warmline pause", "Paused session"),

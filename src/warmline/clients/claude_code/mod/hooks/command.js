@@ -4,6 +4,7 @@ import { python } from "./python.js"
 
 const SUBCOMMANDS = ["status", "log", "hold", "compact", "pause", "resume"]
 const REPORTS = ["summary", "audit", "show", "doctor", "config"]
+const CONFIG_WORDS = /^(get$|set$|unset$|path$|-)/
 const SWITCHES = { off: ["pause", "--all"], on: ["resume", "--all"] }
 const FOR_A_SHELL = ["install", "uninstall", "report", "top", "backtest"]
 const TYPED_HERE = new RegExp(`\`warmline (?=${[...SUBCOMMANDS, ...REPORTS].join("|")})`, "g")
@@ -33,10 +34,11 @@ export async function runCommand($, e) {
   const args = e.args.split(/[\s"]+/).filter(Boolean)
   if (["help", "--help", "-h", "?"].includes(args[0])) return HELP
   if (FOR_A_SHELL.includes(args[0])) return `Run \`warmline ${args.join(" ")}\` in a shell.`
-  if (REPORTS.includes(args[0])) return run($, e, args)
-  if (args.length === 1 && Object.hasOwn(SWITCHES, args[0])) {
-    return (await run($, e, SWITCHES[args[0]])).replaceAll("`/warmline resume`", "`/warmline on`")
+  if (args[0] === "config" && args.length === 2 && !CONFIG_WORDS.test(args[1])) {
+    return run($, e, ["config", "get", args[1]])
   }
+  if (REPORTS.includes(args[0])) return run($, e, args)
+  if (args.length === 1 && Object.hasOwn(SWITCHES, args[0])) return run($, e, SWITCHES[args[0]])
   if (args.length && !SUBCOMMANDS.includes(args[0])) return `There is no "${args[0]}".\n${HELP}`
   if (args[0] !== "compact") return run($, e, args)
   if (args.length > 1 && args[1] !== "off") return HELP
@@ -66,7 +68,8 @@ async function run($, e, args) {
     const { stdout, stderr } = await python($, argv, "", env)
     void tickNow($)
     // What a shell would take as `warmline hold` is `/warmline hold` here.
-    return (stdout + stderr).trimEnd().replace(TYPED_HERE, "`/warmline ")
+    const said = (stdout + stderr).trimEnd().replace(TYPED_HERE, "`/warmline ")
+    return said.replace("every session until `/warmline resume`", "every session until `/warmline on`")
   } catch {
     return "warmline gave no answer. Try it in a shell, or run `warmline install` there again."
   }
