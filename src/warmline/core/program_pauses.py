@@ -188,7 +188,7 @@ class Lessons(Struct):
             return Verdict.PAYS
         if hope is Hope.NONE or step >= REACH_BEATS:
             return Verdict.NO_SIGN
-        if record.intact_share <= 0.5:
+        if record.intact_share < 0.5:  # one miss may have been an eviction
             return Verdict.BROKEN
         is_doubted = waited[0] >= UNANSWERED_PAUSES
         stake_usd = 0 if is_doubted and not record.intact else TRIAL_SHARE_OF_BILL * self.bill_usd

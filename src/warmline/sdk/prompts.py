@@ -101,7 +101,7 @@ class Prompt:
         self._chain = list(accumulate(self._messages, _chained, initial=self.tenant))
         self._thread = (body.get("thread") or {}).get("previous_message_id")
         self._opens_with_user = bool(messages) and messages[0]["role"] == "user"
-        self.obstacle = _obstacle(body)
+        self.obstacle = _obstacle(body, self._kinds)
         self.system_texts = [str(each.get("text")) for _, each in _system_blocks(body)]
 
         replies = [index for index, message in enumerate(messages) if _is_reply(message)]
@@ -210,9 +210,8 @@ class Prompt:
         contents = [blocks_of(message.get("content")) for message in body["messages"]]
         leaves = [leaf for content in contents for block in content for leaf in _leaves(block)]
         settings = self.params.settings
-        settings["images"] = (
-            "some" if any(each.get("type") == "image" for each in leaves) else "none"
-        )
+        self._kinds = {each.get("type") for each in leaves}
+        settings["images"] = "some" if "image" in self._kinds else "none"
         cites = (each.get("citations") for each in leaves)
         is_citing = any(isinstance(each, dict) and each.get("enabled") for each in cites)
         settings["citations"] = "on" if is_citing else "off"
@@ -334,13 +333,7 @@ def _has_provider_tools(body: Json) -> bool:
     )
 
 
-def _uploads_files(body: Json) -> bool:
-    """Such a request is billed for a container's time, even if no tool runs."""
-    blocks = (block for message in body["messages"] for block in blocks_of(message.get("content")))
-    return any(block.get("type") == "container_upload" for block in blocks)
-
-
-def _obstacle(body: Json) -> Reason | None:
+def _obstacle(body: Json, kinds: set[object]) -> Reason | None:
     """Why the API would refuse a beat of this request, or do more than read it."""
 
     def part(name: str, field: str) -> Any:
@@ -355,7 +348,8 @@ def _obstacle(body: Json) -> Reason | None:
     if body.get("compaction") is not None:
         return Reason.COMPACTED
     works_once = body.get("fallback_credit_token") or part("resumption", "token")
-    does_more = _resumes_server_tool(body["messages"]) or _uploads_files(body)
+    # An upload is billed for a container's time, even if no tool runs.
+    does_more = "container_upload" in kinds or _resumes_server_tool(body["messages"])
     return Reason.UNREPEATABLE if works_once or does_more else None
 
 
