@@ -115,6 +115,8 @@ class AutoBill(Struct, frozen=True):
     with_usd: float
     logged_usd: float | None  # None under the reference rules
     plain_usd: dict[str, float]  # by TTL
+    own_ttl: str  # that the client uses by itself
+    margin_usd: float  # half the 90% range of the saving against that
 
 
 class Assumed(Struct, frozen=True):
@@ -316,9 +318,14 @@ def _ttl_bills(comparison: Comparison | None) -> list[TtlBill]:
 
 def _auto_bill(auto: Simulation) -> AutoBill:
     history, assumed = auto.history, auto.history.assumed
-    plain_usd = {duration(s): history.on_ttl(s).bill_usd for s in history.offered_ttls}
+    plain = {duration(s): history.on_ttl(s) for s in history.offered_ttls}
+    own_ttl = (
+        duration(assumed.own_ttl_s) if assumed.own_ttl_s in history.offered_ttls else min(plain)
+    )
+    plain_usd = {ttl: each.bill_usd for ttl, each in plain.items()}
     logged_usd = None if history.question.is_reference else Simulation(history, assumed).bill_usd
-    return AutoBill(auto.bill_with_beats_usd, logged_usd, plain_usd)
+    margin_usd = auto.margin_usd(plain[own_ttl], has_beats=True)
+    return AutoBill(auto.bill_with_beats_usd, logged_usd, plain_usd, own_ttl, margin_usd)
 
 
 def _session_ttls(auto: Simulation) -> dict[str, str]:

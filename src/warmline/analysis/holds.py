@@ -28,6 +28,7 @@ class HoldEffect(Struct, frozen=True):
     cold_return_usd: float | None
     lasts: bool = False  # its cache outlasts the hold with no beat
     early_end: EarlyEnd | None = None
+    is_shortened: bool = False  # warmline has picked a shorter TTL than the client's own
     ends_in_compaction: bool = False  # the client's idle compaction comes after the hold
 
 
@@ -113,5 +114,6 @@ def _effect(thread: Thread, until: float | None, situations: SituationReader) ->
         cold_return_usd(thread.request.prefix_tokens, thread.ttl_s, situation.price),
         lasts=bool(until and is_usable and not beats and not early_end),
         early_end=early_end if is_usable else None,
+        is_shortened=is_usable and thread.promised_until > 0,
         ends_in_compaction=bool(until and is_usable and is_compacted),
     )

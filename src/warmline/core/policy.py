@@ -106,6 +106,7 @@ class Decision(Struct, frozen=True, gc=False):
     worst_usd: float | None = None  # what the budget has no room for, if that stops beats
     is_team_budget: bool = False  # a team's budget is what stops beats
     is_capped: bool = False  # an administrator's limit is what stops beats
+    is_replaced: bool = False  # a newer session in its folder has ended the promise
     hold_percent: float = HOLD_RATE_LIMIT_PERCENT  # how full a hold lets `window` get
 
 
@@ -135,6 +136,8 @@ def decide(thread: Thread, situation: Situation, now: float) -> Decision:
         stop = Decision(Action.STOP, reason, None, None, again_at, appraisal, "", window)
         if reason is Reason.OVER_BUDGET:
             return _with_budget(stop, thread, situation)
+        if appraisal and thread.promised_until > thread.expires_at:
+            stop = replace(stop, is_replaced=True)
         if situation.limits.caps:
             is_capped = reason is cap_reached(thread, situation, beat_at, thread.beats)
             return replace(stop, is_capped=is_capped, hold_percent=situation.limits.hold_percent)

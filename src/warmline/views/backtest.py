@@ -8,7 +8,7 @@ from rich.text import Text
 
 from warmline.analysis.backtest import AutoBill, Backtest, BeatSent, Headline, PolicyResult
 from warmline.analysis.setups import Comparison, Recommendation, Setup
-from warmline.views.recommendation import recommendation, setup_name
+from warmline.views.recommendation import possible_loss, recommendation, setup_name
 from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
@@ -152,24 +152,26 @@ def _scope(result: Backtest) -> Text:
         facts.append(f"priced as {result.price_as}")
     if result.unpriced_requests:
         facts.append(f"{result.unpriced_requests:,} unpriced and left out")
-    return plain(" · ".join([*facts, f"bill {dollars(result.bill_usd)}"]), "dim")
+    if not result.auto:
+        facts.append(f"bill {dollars(result.bill_usd)}")
+    return plain(" · ".join(facts), "dim")
 
 
 def _auto_sentence(auto: AutoBill) -> str:
-    ttl, plain_usd = list(auto.plain_usd.items())[-1]
-    before_usd = auto.logged_usd or plain_usd
-    against = "it was" if auto.logged_usd else f"on {ttl} without warmline"
+    before_usd = auto.plain_usd[auto.own_ttl]
     saved_usd = before_usd - auto.with_usd
     amount = f"{dollars(abs(saved_usd))} ({abs(saved_usd) / (before_usd or 1):.1%})"
     side = "lower" if saved_usd >= 0 else "higher"
-    return f"Had warmline picked the lifetimes, the bill would be {amount} {side} than {against}."
+    return (
+        f"Had warmline picked the lifetimes, the bill would be {amount} {side} than on "
+        f"{auto.own_ttl} without warmline.{possible_loss(saved_usd, auto.margin_usd)}"
+    )
 
 
 def _auto(auto: AutoBill) -> Table:
     plain_usd = {setup_name(Setup(False, ttl)): usd for ttl, usd in auto.plain_usd.items()}
-    logged_usd = {} if auto.logged_usd is None else {"As it was": auto.logged_usd}
     grid = table("", ">Bill", ">warmline saves")
-    for label, usd in (logged_usd | plain_usd).items():
+    for label, usd in plain_usd.items():
         grid.add_row(label, dollars(usd), f"{1 - auto.with_usd / usd:.1%}" if usd else "")
     grid.add_row(setup_name(Setup(True, "auto")), dollars(auto.with_usd), style="bold")
     return grid

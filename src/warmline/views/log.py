@@ -94,7 +94,7 @@ def describe(entry: Entry) -> Text:
         case TtlGain():
             verb, style = ("saved", "green") if entry.usd > 0 else ("cost", "yellow")
             amount = dollars(abs(entry.usd))
-            what = "repair" if entry.owner else "the choice of cache lifetime"
+            what = "repair" if entry.owner else "apart from beats, the choice of cache lifetime"
             return Text(f"{what} has {verb} {amount} in all", style)
         case Collapse():
             loss = f"lost {tokens(entry.lost_tokens)}, {dollars(entry.cost_usd)}"

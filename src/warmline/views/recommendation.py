@@ -68,11 +68,16 @@ def why(advice: Recommendation) -> str:
     elif advice.verdict is Verdict.KEEP and advice.present.ttl == AUTO:
         effect += f", against the {advice.baseline_ttl} lifetime alone"
     subject = "that" if advice.verdict is Verdict.CHANGE else "it"
-    said = f"In a replay of {period(comparison)}, {subject} {effect}."
-    low_usd, high_usd = advice.gain_usd - advice.margin_usd, advice.gain_usd + advice.margin_usd
-    if advice.gain_usd >= 0.005 and low_usd <= -0.005:
-        said += f" The likely range includes a loss: {dollars(low_usd)} to {dollars(high_usd)}."
-    return said
+    risk = possible_loss(advice.gain_usd, advice.margin_usd)
+    return f"In a replay of {period(comparison)}, {subject} {effect}.{risk}"
+
+
+def possible_loss(gain_usd: float, margin_usd: float) -> str:
+    """A sentence to follow a gain, if its 90% range reaches below zero."""
+    low_usd, high_usd = gain_usd - margin_usd, gain_usd + margin_usd
+    if gain_usd < 0.005 or low_usd > -0.005:
+        return ""
+    return f" The likely range includes a loss: {dollars(low_usd)} to {dollars(high_usd)}."
 
 
 def how(advice: Recommendation) -> str:

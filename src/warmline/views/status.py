@@ -40,6 +40,10 @@ from warmline.wording.quantities import (
 
 # One API program can have thousands of conversations.
 MOST_THREADS = 20
+ON_A_SHORT_PICK = (
+    "warmline had picked the 5m cache lifetime, so a break of 5 minutes now loses the cache once. "
+    "Claude Code's own hour then comes back."
+)
 NO_REPLY_YET = "This session has had no reply yet. It is kept warm from its next one."
 # How beats are delivered, if not by the plugin.
 DELIVERIES = {
@@ -100,17 +104,19 @@ def describe_totals(totals: Totals, units: LimitUnits | None = None) -> Text:
     if not (totals.beats or totals.compactions or totals.net_usd):
         return Text("no beats.")
     unpriced = f" ({totals.unpriced_beats:,} unpriced)" if totals.unpriced_beats else ""
-    gains = {"the choice of cache lifetime": totals.ttl_usd, "repair": totals.repair_usd}
-    by_ttl = "".join(
-        f", and {what} {'saved' if usd > 0 else 'cost'} {dollars(abs(usd))}"
-        for what, usd in gains.items()
-        if usd
-    )
+    # On a shortened TTL, beats only win back what the choice gave up, so the two go together.
+    saved = f"saved {dollars(totals.saved_usd)}"
+    if totals.ttl_usd:
+        usd = totals.saved_usd + totals.ttl_usd
+        verb = "saved" if usd >= 0 else "lost"
+        saved = f"with the choice of cache lifetime {verb} {dollars(abs(usd))}"
+    if usd := totals.repair_usd:
+        saved += f", and repair {'saved' if usd > 0 else 'cost'} {dollars(abs(usd))}"
     compactions = f" and {count(totals.compactions, 'compaction')}" if totals.compactions else ""
     share = units and share_of_limit(totals.net_usd, units)
     return Text.assemble(
         f"{count(totals.beats, 'beat')}{unpriced}{compactions} cost {dollars(totals.spent_usd)} "
-        f"and saved {dollars(totals.saved_usd)}{by_ttl}: net ",
+        f"and {saved}: net ",
         (dollars(totals.net_usd), "bold green" if totals.net_usd >= 0 else "bold red"),
         f" at API prices{f', {share}' if share else ''}.",
     )
@@ -203,7 +209,7 @@ def describe_order(
     """Describes an order, and then its effect on each session."""
     headline = describe_control(control, names, now)
     if control.mode is Mode.PAUSE:
-        effects = []
+        return [headline, *[Text(ON_A_SHORT_PICK, "yellow")] * any(e.is_shortened for e in effects)]
     is_futile = all(e.decision.action is Action.STOP and not e.lasts for e in effects)
     if control.until and effects and is_futile:
         until = day_and_time(control.until, now)

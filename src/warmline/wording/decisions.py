@@ -113,6 +113,7 @@ _SETTINGS: dict[Reason | None, str] = {
 }
 # If a return saves less than this many beats, the size is to blame and not the odds.
 SMALL_PRIZE_BEATS = 5
+FEW_PAUSES = 10  # with fewer, a choice of TTL rests mostly on what is usual
 
 
 def limit_name(kind: str) -> str:
@@ -168,6 +169,8 @@ def why(decision: Decision) -> str:
             keeper = "a hold" if reason is Reason.HELD else "the hour of a shortened lifetime"
             return f"{used}, but {keeper} goes on until {decision.hold_percent:g}%"
         return f"{used} (resets {time.strftime('%a %H:%M', time.localtime(window.resets_at))})"
+    if decision.is_replaced:
+        return "you began a newer session in this folder"
     if appraisal and reason is Reason.WORTH_IT:
         return f"worth it, at {beat_price(appraisal.beat_usd)} a beat"
     if appraisal and reason is Reason.NOT_WORTH_IT:
@@ -208,7 +211,7 @@ def why_this_ttl(choice: TtlChoice) -> str:
             reason = f": your {setting} could stop the beats that a shorter one needs"
         return f"the cache lifetime is left to Claude Code{reason}"
     chosen = f"warmline chose the {duration(choice.ttl_s)} cache lifetime"
-    if choice.margin_usd <= 0 or not choice.pauses:
-        return f"{chosen}: at this model's prices it is usually cheaper, beats included"
+    if choice.margin_usd <= 0 or choice.pauses < FEW_PAUSES:
+        return f"{chosen}: at this model's prices it is likely cheaper, beats included"
     pauses = count(choice.pauses, "break")
     return f"{chosen}: over your last {pauses} it was {dollars(choice.margin_usd)} cheaper"

@@ -16,6 +16,7 @@ from warmline.routes.plugin.messages import BackgroundJob, ModReport
 from warmline.routes.plugin.mod import owner_of, ttl_for
 from warmline.store.database import reading, writing
 from warmline.store.threads import load_habits, save_habits
+from warmline.wording.decisions import why
 
 
 def choice(now=None, model=MODEL, fast=False, **facts):
@@ -215,7 +216,8 @@ def test_the_mod_is_told_to_hand_the_ttl_back_once_beats_cannot_go(auto, order):
 
 def test_the_audit_names_auto_where_its_pick_caused_a_miss():
     script = Script(0, at=time.time() - HOUR, ttl="5m")
-    script.prompt().reply(150_000).prompt(600).reply(read=0).save(config())
+    script.prompt().reply(150_000).ttl = "1h"
+    script.prompt(600).reply(read=0).save(config())
     [collapse] = warmline_json("audit")["collapses"]
     assert "auto" not in collapse["evidence"]
     picked(collapse["session"])
@@ -253,3 +255,28 @@ def test_a_beat_before_a_compaction_is_two_requests_only_after_a_large_result(
     mod.sync(mod.request_event(read=250_000, written=result_tokens) | {"follows_tool": True})
     beat = mod.next_beat()
     assert (beat.is_double, beat.stops_short) == (is_double, not is_double)
+
+
+@pytest.mark.parametrize(("away_s", "ttl_s"), [(200, 300), (420, None), (2 * HOUR, 300)])
+def test_a_session_that_is_resumed_cold_within_the_hour_gets_the_clients_ttl(auto, away_s, ttl_s):
+    mod = picked("new")
+    mod.sync({"kind": "halt", "thread": "main", "reason": "closed"})
+    assert choice(mod.now + away_s).ttl_s == ttl_s
+
+
+def test_the_notices_around_a_hand_back_give_one_price_and_name_auto(auto):
+    mod = picked()
+    assert "a break of 5 minutes now loses the cache" in " ".join(warmline("pause").stdout.split())
+    mod.now += 420
+    mod.facts["cache"] |= {"tokens": 150_000, "miss_causes": ["cache_scope_or_ttl_changed"]}
+    assert "$1.17 extra" in mod.sync().cold_warning.text
+    [notice] = mod.request(written=150_000, ttl="1h").notices
+    assert ("$1.17 extra" in notice, 'ttl = "auto"' in notice) == (True, True)
+
+
+def test_status_says_when_a_newer_session_has_ended_the_promise():
+    mod = picked(tokens=17_000)
+    picked("t", now=mod.now + 60)
+    mod.now += 60
+    mod.sync()
+    assert why(mod.last.main.decision) == "you began a newer session in this folder"

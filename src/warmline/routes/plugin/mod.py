@@ -170,10 +170,15 @@ def exchange(work: Transaction, report: ModReport) -> Exchange:
         _save_for_the_log(work, main.thread)
     least_usd = work.settings["notice_min_usd"]
     least_usd = inf if least_usd is None or not is_on else least_usd
-    cold_send = next_cold_send(work, report.session, report.cache)
+    orders = _orders(work, report, plans, main)
+    keeps_from = inf if orders.keeps_ttl_from is None else orders.keeps_ttl_from
+    is_handed_back = main and main.thread.promised_until and work.now < keeps_from
+    cold_send = next_cold_send(
+        work, report.session, report.cache, report.own_ttl_s if is_handed_back else 0
+    )
     rates = estimated_rates(work.db, work.owner.account) if report.rate_limits else None
     return Exchange(
-        _orders(work, report, plans, main),
+        orders,
         main,
         ledger.totals(work.db, work.now, session=report.session),
         work.settings["show_status"],
@@ -240,6 +245,9 @@ def ttl_for(db: Connection, report: ModReport, owner: Owner, now: float) -> TtlC
     resumed = report.cache.resumed
     if resumed and (inherited := ttl_of_parent(situations, report.project, resumed.tokens)):
         return inherited
+    closed = threads.find_thread(db, report.session, MAIN)
+    if closed and now < closed.promised_until:  # whoever exits and resumes will do so again
+        return TtlChoice(reason=Reason.CLOSED)
     return _fresh_choice(situations, report, owner)
 
 

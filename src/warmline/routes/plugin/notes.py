@@ -53,7 +53,7 @@ def facts_of(work: Transaction, thread: Thread, report: ModReport) -> RouteFacts
         is_known_open=is_main and report.is_interactive,
         compaction_shape=behaviour.COMPACTION if can_compact else None,
         is_compaction_asked=is_main and report.is_compaction_asked,
-        ttl_choice=report.ttl_choice if is_main else None,
+        ttl_choice=report.ttl_choice if is_main else thread.facts.ttl_choice,
         own_ttl_s=report.own_ttl_s,
         background_jobs=jobs if is_main else report.parked.count(thread.name),
         idle_compaction=rule if report.compacts_when_idle and not is_off else None,

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from warmline.clients.claude_code.behaviour import CLIENT_CHANGES, SUMMARY_TOKENS
 from warmline.core.cache import Price, is_miss
 from warmline.core.cold_return import cold_return_usd, hold_cost
-from warmline.core.collapse import Basis, Collapse, find_shortfall
+from warmline.core.collapse import Basis, Collapse, Field, find_shortfall
 from warmline.core.policy import Action, Decision
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, Preceding, Request, Usage
@@ -111,9 +111,12 @@ def missed_turn(
     """Judge a request as the audit will. The client's own diff stands in for a transcript's."""
     request = replace(request, events=request.events | _HALT_EVENTS.get(before.halt, 0))
     previous = replace(before.request, ttl_s=before.ttl_s if before.is_ttl_known else None)
+    changes = [change for name, change in CLIENT_CHANGES.items() if name in client_causes]
+    if request.start >= before.expires_at:  # the lifetime may change once the cache is gone
+        previous.states_ttl = False
+        changes = [change for change in changes if change.field is not Field.TTL]
     if not (shortfall := find_shortfall(previous, request)):
         return None
-    changes = [change for name, change in CLIENT_CHANGES.items() if name in client_causes]
     shortfall = replace(shortfall, changes=changes or None, is_branch=before.halt is Reason.REWOUND)
     collapse = collapse_of(shortfall, prices, before.renewed_at)
     change = changes[0].what if collapse.basis is Basis.DIFF else ""
@@ -122,7 +125,10 @@ def missed_turn(
     return MissedTurn(collapse, change, is_only_expired)
 
 
-def next_cold_send(work: Transaction, session: str, cache: ClientCache) -> ColdSend | None:
+def next_cold_send(
+    work: Transaction, session: str, cache: ClientCache, next_ttl_s: int
+) -> ColdSend | None:
+    """`next_ttl_s` is 0 unless a cold request will have another lifetime than the last one had."""
     thread, resumed = work.thread(session, MAIN), cache.resumed
     if resumed and thread and thread.requested_at >= resumed.time:
         resumed = None
@@ -146,7 +152,9 @@ def next_cold_send(work: Transaction, session: str, cache: ClientCache) -> ColdS
         return None
     if thread.halt in (Reason.COMPACTED, Reason.REWOUND, Reason.CLOSED):
         return None  # the next send is of another size
-    return _cold_send(max(thread.expires_at, thread.kept_until), tokens, price, thread.ttl_s)
+    return _cold_send(
+        max(thread.expires_at, thread.kept_until), tokens, price, next_ttl_s or thread.ttl_s
+    )
 
 
 def _cold_send(since: float, tokens: int, price: Price, ttl_s: int) -> ColdSend:
