@@ -156,6 +156,15 @@ def test_todays_work_leaves_a_large_history_s_comparison_standing(monkeypatch):
     assert advice()["comparison"]["requests"] == before["comparison"]["requests"] + 4
 
 
+def test_a_kept_comparison_ends_when_the_client_stops_compacting():
+    for day in range(10):
+        script = Script(day, at=NOON + day * DAY_S).prompt().reply(210_000)
+        script.prompt(4500).reply(read=16_000).save(config())
+    before = advice()["comparison"]
+    (config() / "settings.json").write_text('{"idleCompaction": false}')
+    assert advice()["comparison"] != before
+
+
 def test_a_busy_month_is_cut_to_its_latest_pauses(monkeypatch):
     monkeypatch.setattr(recommendation, "MOST_PAUSES", 11)
     every_day([420, 420])

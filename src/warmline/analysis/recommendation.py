@@ -22,10 +22,12 @@ from warmline.errors import WarmlineError
 from warmline.history.digest import Digest
 from warmline.history.reader import History
 from warmline.providers.registry import PROVIDERS
+from warmline.store import threads
+from warmline.store.database import reading
 from warmline.store.settings import Settings
 
 if TYPE_CHECKING:
-    from warmline.analysis.simulation import PricedHistory
+    from warmline.analysis.simulation import PricedHistory, Question
     from warmline.core.habits import Habits
 
 RECENT_DAYS = 30
@@ -68,7 +70,7 @@ def recommend(
     tallies = (tally for digest in month.digests for tally in digest.tallies)
     is_priced = any(settings.prices.price(each.model, provider=each.provider) for each in tallies)
     present = replace(present, span_s=span_s, is_priced=is_priced)
-    inputs = repr((*month[2:], settings.limits, settings.in_force["prices"]))
+    inputs = repr((*month[2:], *_client_habits(), settings.limits, settings.in_force["prices"]))
     if kept := history.index.recall(CLIENT, inputs, _Kept):
         return choose(kept.comparison, present)
     from warmline.analysis.simulation import compare
@@ -113,6 +115,22 @@ def _this_machine(settings: Settings) -> PresentSetup:
     )
 
 
+def _client_habits() -> tuple[int, bool]:
+    """The TTL that the client picks by itself, and whether it compacts an idle session."""
+    with reading() as db:
+        return threads.load_habits(db).own_ttl_s, ClientSettings(None).compacts_when_idle()
+
+
+def own_question(now: float) -> "Question":
+    """The options for this machine's history, which ends now and may hold real beats."""
+    from warmline.analysis.simulation import Question
+
+    own_ttl_s, compacts = _client_habits()
+    with reading() as db:
+        renewals = threads.renewals(db)
+    return Question(until=now, renewals=renewals, own_ttl_s=own_ttl_s, compacts_when_idle=compacts)
+
+
 def _month(digests: list[Digest], now: float) -> _Month:
     latest = min(now, max(map(attrgetter("end"), digests)))
     midnight = time.mktime((*time.localtime(latest)[:3], 0, 0, 0, 0, 0, -1))
@@ -133,7 +151,7 @@ def _month(digests: list[Digest], now: float) -> _Month:
 
 
 def _priced(history: History, month: _Month, settings: Settings) -> "PricedHistory":
-    from warmline.analysis.simulation import PricedHistory, own_question, rows_to_play
+    from warmline.analysis.simulation import PricedHistory, rows_to_play
 
     question = own_question(month.until)
     logged = history.requests(_start_of_latest_pauses(month), client=CLIENT)

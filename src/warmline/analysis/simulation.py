@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from warmline.analysis.setups import AUTO, Comparison, Option, Setup
 from warmline.clients.claude_code.behaviour import COMPACTION, IDLE_COMPACTION, SUMMARY_TOKENS
-from warmline.clients.claude_code.settings import ClientSettings
 from warmline.core.cache import Price
 from warmline.core.forecast.evidence import Evidence
 from warmline.core.forecast.return_likelihood import PRIOR, Weights
@@ -35,8 +34,6 @@ from warmline.core.timing import QUIET_S
 from warmline.errors import WarmlineError
 from warmline.history.traces import trace_rows
 from warmline.providers.anthropic.rules import TTL_5M
-from warmline.store import threads
-from warmline.store.database import reading
 from warmline.store.settings import Settings
 from warmline.wording.quantities import duration
 
@@ -202,17 +199,6 @@ class Simulation:
     def scored(self, schedule: Schedule, tidy: bool = False) -> list[tuple[str, Score]]:
         beaten = ((each, times) for each in self.stakes if (times := schedule(each)))
         return [(each.gap.request.session, score(each, times, tidy=tidy)) for each, times in beaten]
-
-
-def own_question(now: float) -> Question:
-    """The options for this machine's history, which ends now and may hold real beats."""
-    with reading() as db:
-        return Question(
-            until=now,
-            renewals=threads.renewals(db),
-            own_ttl_s=threads.load_habits(db).own_ttl_s,
-            compacts_when_idle=ClientSettings(None).compacts_when_idle(),
-        )
 
 
 def rows_to_play(logged: Iterable[Request], question: Question, limits: Limits) -> list[TraceRow]:

@@ -16,8 +16,10 @@ from msgspec import Struct, field
 
 from warmline.core.prefix_cache import BREAK_EVEN_SHARE, LONG_WRITES_FOR_A_REWRITE, Section
 from warmline.core.reasons import Reason
+from warmline.core.timing import longest_period_s
 from warmline.providers.anthropic.outline import blocks_of
-from warmline.providers.anthropic.rules import TTL_1H, TTL_5M, TTL_NAMES
+from warmline.providers.anthropic.rules import ANTHROPIC, TTL_1H, TTL_5M, TTL_NAMES
+from warmline.providers.registry import PriceBook
 from warmline.sdk.prompts import LOOKBACK, Block, Json, Prompt
 
 MOST_MARKERS = 4
@@ -29,7 +31,7 @@ PATIENCE_S = 120
 BURST_DOUBT = 0.1  # how much it counts at once, where there was little hope for it
 FAINT_HOPE = 0.4  # enough for one or two writes
 # A program's own choice of an hour stands until a whole one has been seen not to pay. The exception
-# is a program that has had this many turns and all from tools, since beats bridge those pauses.
+# is a program that has had this many turns, all from tools and all quick.
 TOOL_TURNS = 3
 REMEMBERED_PROMPTS = 2000
 # After this many refusals that a repair has caused, a program's requests go as they are written.
@@ -104,7 +106,7 @@ class Reuse(Struct):
             self.young_sum -= self.young.popleft()
             self.credit -= BREAK_EVEN_SHARE
         waiting = len(self.young)
-        self.credit = min(max(-1, self.credit), 1 - hope / 2 + BREAK_EVEN_SHARE * waiting)
+        self.credit = min(max(-1 - hope, self.credit), 1 - hope / 2 + BREAK_EVEN_SHARE * waiting)
         doubt = (waiting * now - self.young_sum) / PATIENCE_S + BURST_DOUBT * waiting * (hope < 1)
         return self.credit + hope > BREAK_EVEN_SHARE * (doubt + 1)
 
@@ -112,8 +114,9 @@ class Reuse(Struct):
 class Program(Struct):
     first_at: float
     tool_names: list[str]  # in the order in which they first came
+    beat_share: float  # what a beat costs, as a share of the rewrite that it prevents
     reuses: dict[Part, Reuse] = field(default_factory=lambda: {part: Reuse() for part in Part})
-    # What an hour's lifetime would cost and save, in bytes.
+    # What an hour's lifetime would pay a surcharge on, and what it would save, in bytes rewritten.
     written_bytes: float = 0
     late_bytes: float = 0
     tool_turns: int = 0
@@ -144,7 +147,7 @@ class Repair(Struct):
 class Repairer:
     def __init__(self) -> None:
         self.most_prefixes = MOST_PREFIXES
-        self._lock = threading.Lock()
+        self._lock, self._prices = threading.Lock(), PriceBook()
         self._programs: OrderedDict[object, Program] = OrderedDict()
         self._sent: OrderedDict[tuple[int, int], Sent] = OrderedDict()  # by tenant and key
         self._writers: dict[int, tuple[Future[None], float]] = {}
@@ -158,7 +161,7 @@ class Repairer:
         tools = blocks_of(body.get("tools"))
         names = [str(tool.get("name") or tool.get("type")) for tool in tools]
         with self._lock:
-            program = self._program((body["model"], *sorted(names)), names, now)
+            program = self._program(body["model"], names, now)
         if program.refusals >= MOST_REFUSALS:
             return None
         prompt, order = self._in_steady_order(body, read, names, program)
@@ -191,8 +194,11 @@ class Repairer:
             for part in parts:  # with no lock, since a finaliser can call this
                 repair.program.reuses[part].credit += 1
 
-    def _program(self, key: object, names: list[str], now: float) -> Program:
-        program = self._programs.get(key) or self._programs.setdefault(key, Program(now, names))
+    def _program(self, model: str, names: list[str], now: float) -> Program:
+        if not (program := self._programs.get(key := (model, *sorted(names)))):
+            price = self._prices.price(model) or self._prices.dearest(ANTHROPIC.name)
+            beat_share = price.cache_read / (price.cache_write_short - price.cache_read)
+            self._programs[key] = program = Program(now, names, beat_share)
         self._programs.move_to_end(key)
         if len(self._programs) > MOST_PROGRAMS:
             self._programs.popitem(last=False)
@@ -277,7 +283,8 @@ class _Placing:
         places = (prompt.last_markable(at) for at in wanted if at is not None and at <= end)
         useful = (at for at in places if at is not None and self._size(at) >= prompt.least_tokens)
         chosen = list(dict.fromkeys(useful))[:MOST_MARKERS]
-        return dict.fromkeys(sorted(chosen), self._ttl_s(end))
+        hour_end = self._hour_end(end)
+        return {at: TTL_1H if at <= hour_end else TTL_5M for at in sorted(chosen)}
 
     def _size(self, position: int) -> int:
         return self._prompt.blocks[position].size if position >= 0 else 0
@@ -295,19 +302,25 @@ class _Placing:
     def _credit(self) -> None:
         """Count what this request sends again."""
         for sent in self._sent.values():
-            in_time_s = TTL_1H if self._is_bridged or self._prefers_hour() else TTL_5M
+            in_time_s = TTL_1H if self._is_bridged or self._wanted_hour_end() >= 0 else TTL_5M
             if sent.waiting and self._now < sent.at + in_time_s:
                 sent.waiting.credit += 1
             sent.waiting = None
+        known = self._sent.get(self._known)
         if not self._prompt.is_opening:
+            is_slow = known is not None and self._now > known.at + TTL_5M
             self._program.tool_turns += bool(self._prompt.call_ids)
-            self._program.has_other_turns |= not self._prompt.call_ids
+            self._program.has_other_turns |= is_slow or not self._prompt.call_ids
         self._repair.known_bytes = known_bytes = self._size(self._known)
-        if known := self._sent.get(self._known):
+        if known:
             known.is_branch |= not self._is_continued
-            if TTL_5M < self._now - known.at < TTL_1H and not self._is_bridged:
+            if TTL_5M < (pause_s := self._now - known.at) < TTL_1H:
                 recent = (at for at, each in self._sent.items() if self._now - each.at <= TTL_5M)
-                self._program.late_bytes += known_bytes - self._size(max(recent, default=-1))
+                late_bytes: float = known_bytes - self._size(max(recent, default=-1))
+                if self._is_bridged:
+                    beats = pause_s // longest_period_s(TTL_5M) if known.ttl_s else 0
+                    late_bytes = min(late_bytes, beats * self._program.beat_share * known_bytes)
+                self._program.late_bytes += late_bytes
 
     def _write_end(self, is_forced: bool) -> int | None:
         """The last block that is worth caching. Each part is counted, written or not."""
@@ -331,7 +344,7 @@ class _Placing:
             key = prompt.tenant, prompt.blocks[at].key
             sent = self._all_sent.setdefault(key, Sent(self._now))
             sent.waiting = reuse
-        self._program.written_bytes += max(0, self._size(end) - self._size(self._known))
+        self._program.written_bytes += max(0, self._size(end) - self._size(self._cached))
         return end if end >= 0 else None
 
     def _hope(self, part: Part, is_marked: bool, is_forced: bool) -> float:
@@ -342,19 +355,24 @@ class _Placing:
             return is_marked
         return 0 if is_forced else 1 if len(self._program.tool_names) > 1 else FAINT_HOPE
 
-    def _prefers_hour(self) -> bool:
-        program = self._program
+    def _wanted_hour_end(self) -> int:
+        """The last position that is worth an hour's lifetime, or -1."""
+        program, prompt = self._program, self._prompt
         if LONG_WRITES_FOR_A_REWRITE * program.late_bytes > program.written_bytes:
-            return True
-        is_tool_loop = program.tool_turns >= TOOL_TURNS and not program.has_other_turns
-        is_judged = (self._can_beat and is_tool_loop) or self._now > program.first_at + 2 * TTL_1H
-        return not is_judged and TTL_1H in self._prompt.markers.values()
+            return len(prompt.blocks)
+        is_quick_loop = program.tool_turns >= TOOL_TURNS and not program.has_other_turns
+        if (self._can_beat and is_quick_loop) or self._now > program.first_at + 2 * TTL_1H:
+            return -1
+        return max((at for at, ttl_s in prompt.markers.items() if ttl_s == TTL_1H), default=-1)
 
-    def _ttl_s(self, end: int) -> int:
+    def _hour_end(self, end: int) -> int:
         """A warm conversation keeps five minutes, because an hour's marker would rewrite it."""
-        own = self._sent.get(self._cached) if self._is_continued else None
-        is_warm_for_less = own and own.ttl_s == TTL_5M and self._now < own.at + TTL_5M
         if self._program.written_bytes > REMEMBERED_PROMPTS * self._size(end):
             self._program.written_bytes /= 2
             self._program.late_bytes /= 2
-        return TTL_1H if self._prefers_hour() and not is_warm_for_less else TTL_5M
+        hour_end = self._wanted_hour_end()
+        own = self._sent.get(self._cached) if self._is_continued else None
+        if own and own.ttl_s == TTL_5M and (self._is_bridged or self._now < own.at + TTL_5M):
+            hours = (at for at, each in self._sent.items() if each.ttl_s == TTL_1H)
+            return min(hour_end, max(hours, default=-1))
+        return hour_end

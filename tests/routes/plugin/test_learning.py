@@ -10,7 +10,7 @@ from tests.support.command import warmline
 from tests.support.mod import Mod, client_usage, ledger_beats
 from tests.support.people import DAY, HOUR, MIDNIGHT, MINUTE, busy_person
 from warmline.analysis.backtest import backtest
-from warmline.analysis.simulation import own_question
+from warmline.analysis.recommendation import own_question
 from warmline.clients.claude_code import installer, program
 from warmline.clients.claude_code.transcripts.demo import Script
 from warmline.core.reasons import Reason

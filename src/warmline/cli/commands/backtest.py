@@ -52,8 +52,8 @@ def backtest_command(
 
     from warmline.analysis.api_backtest import api_forecast
     from warmline.analysis.backtest import backtest, backtest_trace, with_api_forecast
-    from warmline.analysis.recommendation import other_clients, recommend
-    from warmline.analysis.simulation import Question, own_question, rows_to_play
+    from warmline.analysis.recommendation import other_clients, own_question, recommend
+    from warmline.analysis.simulation import Question, rows_to_play
     from warmline.history.traces import read_trace
     from warmline.store.api_log import API_CLIENT
     from warmline.store.settings import load_settings
