@@ -173,6 +173,14 @@ def test_a_new_owner_releases_a_booking_and_counts_a_beat_in_flight_as_a_miss():
     assert (booked.thread.unattended_usd, flying.thread.unattended_usd > 0.75) == (0, True)
 
 
+def test_a_request_that_two_routes_report_is_one_request_and_no_miss():
+    driven = Driven(request(-0.4), owner=replace(OWNER, id="wake", route="wake"))
+    driven.owner, first = OWNER, driven.thread
+    driven.request(request(), unreachable_tokens=1000)
+    assert (driven.thread.owner, driven.thread.prefix_tokens) == (OWNER, 149_000)
+    assert (driven.thread.warm_misses, driven.thread.baseline) == (0, first.baseline)
+
+
 def test_a_renewal_by_the_client_puts_the_beat_off_unless_it_is_in_doubt():
     plain, renewed, doubtful = Driven(), Driven(), Driven()
     renewed.send(CacheRenewed(NOON + 180))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.client import need
+from tests.support.client import need, wait_for
 from tests.support.pauses import BIG_PROMPT, SPEED_5M, idle_until, is_full_hit, start_big_session
 
 pytestmark = pytest.mark.e2e
@@ -104,4 +104,6 @@ def test_install_repairs_a_moved_environment_and_an_open_session_joins(new_machi
     session.enter("/reload-plugins")
     session.wait_to_show("Reloaded")
     session.say(BIG_PROMPT)
-    session.wait_to_show("next beat")
+    session.wait_to_show("beat at")
+    wait_for(lambda: machine.warmline_json("status")["threads"][0]["route"] == "plugin")
+    assert "missed the cache" not in session.screen

@@ -107,6 +107,8 @@ _REFUSALS: dict[int | None, Reason] = {
 
 def step(thread: Thread | None, event: Event, now: float) -> Step:
     if isinstance(event, RequestEnded):
+        if thread and is_reported_again(thread, event.request, event.owner):
+            return _adopt(_as_reported(thread, event), event.owner)
         return _open_gap(thread, event)
     if thread is None:
         raise ValueError(f"A thread starts with a request, not with {type(event).__name__}.")
@@ -136,6 +138,18 @@ def step(thread: Thread | None, event: Event, now: float) -> Step:
 
 
 # Requests, and what else happens to a thread
+
+
+def is_reported_again(thread: Thread, request: Request, owner: Owner) -> bool:
+    """An outside route can find a request in the transcript before the plugin has reported it."""
+    is_alike = thread.owner.route != owner.route and thread.request.usage == request.usage
+    return is_alike and abs(request.end - thread.request.end) < SAME_REQUEST_S
+
+
+def _as_reported(thread: Thread, event: RequestEnded) -> Thread:
+    """What a beat can reach depends on the route."""
+    reachable_tokens = event.request.prefix_tokens - event.unreachable_tokens
+    return replace(thread, prefix_tokens=reachable_tokens, resent_tokens=event.unreachable_tokens)
 
 
 def _open_gap(before: Thread | None, event: RequestEnded) -> Step:

@@ -16,6 +16,7 @@ from warmline.core.events import (
     SideRequestInduced,
     WaitChanged,
 )
+from warmline.core.machine import is_reported_again
 from warmline.core.policy import compacts_shorter_prefix
 from warmline.core.reasons import Reason
 from warmline.core.request import MAIN, UNNAMED_TOOL, Preceding, Request, Usage, Wait
@@ -135,7 +136,7 @@ def _take_request(work: Transaction, note: RequestNote, report: ModReport) -> Mi
     if request.fast:
         # The client (2.1.358) sends a plugin's beat at standard speed, which has another cache.
         work.apply(thread, Halted(Reason.FAST_MODE))
-    if before is None or not report.is_main(before):
+    if not (before and report.is_main(before)) or is_reported_again(before, request, work.owner):
         return None
     miss = missed_turn(before, request, report.cache.miss_causes, work.settings.prices)
     if miss and miss.is_only_expired:
