@@ -1,3 +1,4 @@
+import csv
 import signal
 
 import anthropic
@@ -23,6 +24,24 @@ def test_a_logged_collapse_reaches_the_team_once_with_its_requests(team):
     assert team.query("SELECT cause, waste_usd::float FROM warmline.collapses") == [
         ("system_changed", pytest.approx(warmline_json("audit")["toll"]["cost_usd"], abs=1e-6))
     ]
+
+
+def test_a_program_that_caches_nothing_has_the_same_waste_for_the_team_as_in_its_audit(team):
+    worker.restart()
+    with AgentApi() as api, keep_warm(anthropic.Anthropic(api_key=KEY, base_url=api.url)) as client:
+        (agent := Agent(client, cache_control=None)).ask()
+        for _ in range(3):
+            agent.answer()
+        worker.current_worker().close()
+    warmline("export", "--postgres", team.dsn)
+    waste_usd = pytest.approx(warmline_json("audit")["waste_usd"], abs=1e-5)
+    report = warmline_json("report", "--postgres", team.dsn)
+    assert 1 < report["total"]["waste_usd"] == waste_usd
+    assert report["causes"]["uncached_history"]["waste_usd"] == waste_usd
+    assert team.column("SELECT waste_usd::float FROM warmline.by_host") == [waste_usd]
+    assert "uncached" in warmline("report", "--postgres", team.dsn, "-o", "-").stdout
+    rows = csv.DictReader(warmline("export", "--csv").stdout.splitlines())
+    assert sum(float(row["leak_usd"] or 0) for row in rows) == waste_usd
 
 
 def test_a_proxy_exports_by_itself_and_the_team_sees_each_service(team):

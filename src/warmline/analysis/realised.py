@@ -14,7 +14,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmline.core.collapse import Cause
+from warmline.core.collapse import Cause, LeakKind
 from warmline.core.thread import BeatOutcome, Return
 from warmline.core.timing import QUARTER_S, Time
 from warmline.history.reader import Scope, is_in
@@ -191,7 +191,7 @@ class TeamTotal(Struct, frozen=True):
 class TeamPeriod(Struct, frozen=True):
     start: Time
     total: TeamTotal
-    waste_usd: dict[Cause, float]
+    waste_usd: dict[Cause | LeakKind, float]
 
 
 class TeamReport(Struct, frozen=True, kw_only=True):
@@ -204,7 +204,7 @@ class TeamReport(Struct, frozen=True, kw_only=True):
     repositories: dict[str, TeamTotal]  # a folder stands in where it has no remote
     services: dict[str, TeamTotal]  # as named to a proxy; these are not among the repositories
     clients: dict[str, TeamTotal]
-    causes: dict[Cause, TeamTotal]
+    causes: dict[Cause | LeakKind, TeamTotal]
     periods: list[TeamPeriod]  # local days, or hours if the span is short; none is empty
 
 

@@ -7,7 +7,7 @@ import csv
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import chain
@@ -23,7 +23,7 @@ from warmline.core.collapse import Collapse
 from warmline.core.request import MAIN, Request, Usage
 from warmline.core.thread import Beat
 from warmline.history.client import numbers
-from warmline.history.collapses import Beats
+from warmline.history.collapses import Beats, Leak, leak_of
 from warmline.history.digest import total
 from warmline.history.reader import History, Scope
 from warmline.history.sources import Source
@@ -96,11 +96,13 @@ class Billed(ExportRow, gc=False):
 
 class RequestRow(Billed, gc=False):
     id: int  # the same for every copy of a request, on any machine
-    cause: str | None = None  # this and the fields below are set only for a collapse
+    cause: str | None = None  # this and the next three are set only for a collapse
     suspect: str | None = None
     lost_tokens: int | None = None
     waste_usd: float | None = None
     client_version: str | None = None
+    leak: str | None = None  # the dearest kind, if it has several
+    leak_usd: float | None = None  # of all its kinds
 
 
 class BeatRow(Billed, gc=False):
@@ -140,7 +142,7 @@ COLLAPSES = Table(
     tuple(
         name
         for name in REQUESTS.columns
-        if name not in ("id", "cost_usd", *Usage.__struct_encode_fields__)
+        if name not in ("id", "cost_usd", "leak", "leak_usd", *Usage.__struct_encode_fields__)
     ),
     ("time", "session", "thread"),
 )
@@ -161,11 +163,17 @@ class RowMaker(Struct, frozen=True):
     def of_source(self, history: History, source: Source) -> Iterator[RequestRow]:
         series, indexes = history.select(source, self.scope.since, self.scope.until)
         ids, shortfalls = numbers(series.keys), dict(series.shortfalls(indexes))
+        leaks: dict[int, list[Leak]] = {}
+        for each in series.resendings(indexes) if source.digest.resendings else ():
+            leaks.setdefault(id(each.last), []).append(leak_of(each, self.prices))
         for index in indexes:
             request = series.requests[index]
             row = self._of_request(request, source.digest.project, ids[index])
             if shortfall := shortfalls.get(index):
                 row = _with_collapse(row, self.beats.collapse_of(shortfall, self.prices))
+            if found := leaks.get(id(request)):
+                row.leak = max(found, key=lambda each: each.cost_usd or 0).cause
+                row.leak_usd = _sum_usd([each.cost_usd for each in found])
             yield row
 
     def of_beats(self, beats: list[Beat]) -> Iterator[BeatRow]:
@@ -224,7 +232,7 @@ class RowMaker(Struct, frozen=True):
             *self._place(project, request.session, request.thread, request.start),
             _name(request.model),
             *_counts(total(each.usage for each in passes) if request.passes else request.usage),
-            _rounded(fsum(costs_usd)) if costs_usd else None,
+            _sum_usd(costs_usd),
             key,
             client_version=request.version and _name(request.version),
             **self._tags(project, request.client),
@@ -260,6 +268,11 @@ def _client_of(route: str) -> str:
 
 def _counts(usage: Usage | None) -> tuple[Count, Count, Count, Count, Count]:
     return astuple(usage) if usage else (None, None, None, None, None)
+
+
+def _sum_usd(costs_usd: Sequence[float | None]) -> float | None:
+    known = [usd for usd in costs_usd if usd is not None]
+    return _rounded(fsum(known)) if known else None
 
 
 def _rounded(usd: float | None) -> float | None:

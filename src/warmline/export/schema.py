@@ -1,4 +1,4 @@
-"""The PostgreSQL schema. Append only: step N takes a database from version N - 1 to N."""
+"""The PostgreSQL schema. Step N takes a database from version N - 1 to N."""
 
 from warmline.store.ledger import count_sql, totals_sql
 
@@ -65,51 +65,12 @@ CREATE TABLE warmline.machines (
 );
 
 CREATE TABLE warmline.marks (machine text, name text, mark text, PRIMARY KEY (machine, name));
-
-CREATE VIEW warmline.collapses AS
-SELECT host, project, session, thread, time, model, cause, suspect, lost_tokens, waste_usd
-FROM warmline.requests WHERE cause IS NOT NULL
-UNION ALL
-SELECT * FROM warmline.api_collapses;
-
-CREATE VIEW warmline.events AS
-SELECT host, project, time, (time AT TIME ZONE 'UTC')::date AS day, kind, cause, tokens, usd
-FROM (
-    SELECT host, project, time, 'request' AS kind, NULL AS cause,
-        input + cache_read + cache_write_5m + cache_write_1h + output AS tokens, cost_usd AS usd
-    FROM warmline.requests
-    UNION ALL
-    SELECT host, project, time, 'collapse', cause, lost_tokens, waste_usd FROM warmline.collapses
-    UNION ALL
-    SELECT host, project, time, 'beat', NULL, cache_read, cost_usd FROM warmline.beats
-    UNION ALL
-    SELECT host, project, time, 'return', NULL, read_tokens, saved_usd FROM warmline.returns
-) AS every_event;
 """
 
 
 def _usd(kind: str) -> str:
     """SQL for a kind's total: 0 if there are no such events, and NULL if none has a price."""
     return f"CASE {count_sql(kind)} WHEN 0 THEN 0 ELSE sum(usd) FILTER (WHERE kind = '{kind}') END"
-
-
-def _totals(view: str, groups: str) -> str:
-    """SQL for a view of totals. With no requests the bill is NULL, as the library exports none."""
-    return f"""
-    CREATE VIEW warmline.{view} AS
-    SELECT {groups},
-        {count_sql("request")} AS requests,
-        sum(usd) FILTER (WHERE kind = 'request') AS bill_usd,
-        {count_sql("collapse")} AS collapses,
-        coalesce(sum(tokens) FILTER (WHERE kind = 'collapse'), 0)::bigint AS lost_tokens,
-        {_usd("collapse")} AS waste_usd,
-        {count_sql("beat")} AS beats,
-        {_usd("beat")} AS beats_usd,
-        {_usd("return")} AS saved_usd,
-        {_usd("return")} - {_usd("beat")} AS net_usd,
-        count(*) FILTER (WHERE usd IS NULL AND kind IN ('request', 'beat')) AS unpriced
-    FROM warmline.events GROUP BY {groups};
-    """
 
 
 _TAGS = "user_name, repository, client"
@@ -146,6 +107,13 @@ FROM warmline.requests WHERE cause IS NOT NULL
 UNION ALL
 SELECT * FROM warmline.api_collapses;
 
+"""
+
+_LEAKS = """
+ALTER TABLE warmline.requests ADD IF NOT EXISTS leak text, ADD IF NOT EXISTS leak_usd numeric;
+"""
+
+_EVENTS = f"""
 CREATE OR REPLACE VIEW warmline.events AS
 SELECT host, project, time, (time AT TIME ZONE 'UTC')::date AS day, kind, cause, tokens, usd,
     {_TAGS}, client_version
@@ -156,6 +124,9 @@ FROM (
     UNION ALL
     SELECT host, project, time, {_TAGS}, client_version, 'collapse', cause, lost_tokens, waste_usd
     FROM warmline.collapses
+    UNION ALL
+    SELECT host, project, time, {_TAGS}, client_version, 'leak', leak, NULL, leak_usd
+    FROM warmline.requests WHERE leak IS NOT NULL
     UNION ALL
     SELECT host, project, time, {_TAGS}, NULL,
         CASE WHEN is_compaction THEN 'compaction' ELSE 'beat' END, NULL, cache_read, cost_usd
@@ -170,12 +141,15 @@ FROM (
 """
 
 _MONEY = totals_sql(_usd)
+_WASTE = "CASE count(*) FILTER ({0}) WHEN 0 THEN 0 ELSE sum(usd) FILTER ({0}) END".format(
+    "WHERE kind IN ('collapse', 'leak')"
+)
 TOTALS = f"""
     {count_sql("request")} AS requests,
     sum(usd) FILTER (WHERE kind = 'request') AS bill_usd,
     {count_sql("collapse")} AS collapses,
     coalesce(sum(tokens) FILTER (WHERE kind = 'collapse'), 0)::bigint AS lost_tokens,
-    {_usd("collapse")} AS waste_usd,
+    {_WASTE} AS waste_usd,
     {_MONEY["beats"]} AS beats,
     {_MONEY["spent_usd"]} AS beats_usd,
     {_MONEY["saved_usd"]} AS saved_usd,
@@ -213,11 +187,6 @@ DO $$ DECLARE statement text; BEGIN
 END $$;
 """
 
-STEPS = [
-    _TABLES
-    + _totals("daily", "host, project, day")
-    + _totals("by_host", "host")
-    + _totals("by_project", "project")
-    + _totals("by_day", "day"),
-    _TEAMS + _TEAM_VIEWS + _SAME_RIGHTS,
-]
+# An upgrade runs all its steps in one transaction, so each step can make today's views.
+_VIEWS = _LEAKS + _EVENTS + _TEAM_VIEWS
+STEPS = [_TABLES, _TEAMS + _VIEWS + _SAME_RIGHTS, _VIEWS]

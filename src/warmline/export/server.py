@@ -18,7 +18,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from warmline.analysis.realised import Periods, TeamPeriod, TeamReport, TeamTotal
-from warmline.core.collapse import Cause
+from warmline.core.collapse import Cause, LeakKind
 from warmline.errors import WarmlineError
 from warmline.export.rows import ExportRow, Table, host_name, moment
 from warmline.export.schema import STEPS, TOTALS
@@ -57,13 +57,14 @@ _NAMES = "SELECT DISTINCT project, repository FROM warmline.events"
 _PICKED = """
     FROM warmline.events WHERE time >= to_timestamp(%s) AND time < to_timestamp(%s)
     AND (%s = '' OR ARRAY[project, repository] && %s::text[]) AND %s IN ('', client)"""
+_CAUSES: dict[str, Cause | LeakKind] = {each.value: each for each in (*Cause, *LeakKind)}
 # A cause that this version does not know counts as unexplained.
 _GROUPED = f"""
 SELECT person, place, agent, period, known_cause, {TOTALS} FROM (
     SELECT kind, tokens, usd, coalesce(user_name, host) AS person,
         coalesce(repository, project) AS place, coalesce(client, 'unknown') AS agent,
         width_bucket(date_part('epoch', time), %s::float8[]) AS period,
-        CASE WHEN kind != 'collapse' THEN '' WHEN cause = ANY(%s) THEN cause
+        CASE WHEN kind NOT IN ('collapse', 'leak') THEN '' WHEN cause = ANY(%s) THEN cause
             ELSE '{Cause.UNEXPLAINED}' END AS known_cause
     {_PICKED}
 ) AS picked
@@ -265,9 +266,9 @@ def read_team(server: Server, scope: Scope, client: str, now: float) -> TeamRepo
             else "The team's database is empty. `warmline export --postgres` fills it."
         )
     starts = Periods(first.timestamp(), last.timestamp()).starts
-    rows = server.rows(_GROUPED, starts, [cause.value for cause in Cause], *values)
+    rows = server.rows(_GROUPED, starts, list(_CAUSES), *values)
     groups: dict[str, dict[Any, TeamTotal]] = defaultdict(dict)
-    waste_usd: dict[int, dict[Cause, float]] = defaultdict(dict)
+    waste_usd: dict[int, dict[Cause | LeakKind, float]] = defaultdict(dict)
     for person, place, agent, period, cause, *sums in rows:
         (total,) = records(TeamTotal, [sums])
         # A row has None for each key that it is not grouped by.
@@ -276,7 +277,7 @@ def read_team(server: Server, scope: Scope, client: str, now: float) -> TeamRepo
         if period is None or cause is None:
             groups[name][keys.get(name)] = total
         elif cause:
-            waste_usd[period][Cause(cause)] = total.waste_usd or 0
+            waste_usd[period][_CAUSES[cause]] = total.waste_usd or 0
     return TeamReport(
         time=now,
         start=first.timestamp(),
@@ -287,7 +288,7 @@ def read_team(server: Server, scope: Scope, client: str, now: float) -> TeamRepo
         repositories={k: each for k, each in groups["place"].items() if not service_name(k)},
         services={service_name(k): each for k, each in groups["place"].items() if service_name(k)},
         clients=groups["client"],
-        causes={Cause(cause): total for cause, total in groups["cause"].items() if cause},
+        causes={_CAUSES[cause]: total for cause, total in groups["cause"].items() if cause},
         periods=[
             TeamPeriod(starts[number - 1], total, waste_usd[number])
             for number, total in sorted(groups["period"].items())
