@@ -106,8 +106,17 @@ def agents_and_then_a_batch():
         agents_and_then_a_batch(),
         coding_agent(turns=3, slow_turns=(0, 1), **UNMARKED),
         extraction(every_s=0.1),
+        coding_agent(tasks=1, turns=9, slow_turns=range(9), head=HOUR, tail=HOUR),
+        coding_agent(head=HOUR),
     ],
-    ids=["an hour that pays", "a change of work", "only slow tools", "a burst"],
+    ids=[
+        "an hour that pays",
+        "a change of work",
+        "only slow tools",
+        "a burst",
+        "an hour for slow tools",
+        "an hour for the system prompt",
+    ],
 )
 def test_repair_raises_no_bill_and_is_not_advised_again(world, client, steps):
     play(world, client, steps)
