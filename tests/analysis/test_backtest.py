@@ -50,6 +50,7 @@ def test_the_bill_as_logged_is_what_the_requests_cost_subagents_included():
 
 
 @pytest.mark.parametrize(("logged_s", "other_s", "other"), [(300, HOUR, "1h"), (HOUR, 300, "5m")])
+@pytest.mark.slow
 def test_the_bill_on_the_other_ttl_is_near_what_it_would_have_logged(logged_s, other_s, other):
     predicted = bills(replayed(busy_person(4, 3000, logged_s)))[other].without_usd
     assert predicted == pytest.approx(replayed(busy_person(4, 3000, other_s)).bill_usd, rel=0.03)

@@ -177,6 +177,7 @@ DAYS = st.lists(st.tuples(PAUSES_S, st.sampled_from(["5m", "1h"])), min_size=1, 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(days=DAYS, is_installed=st.booleans())
+@pytest.mark.slow
 def test_no_two_commands_give_different_advice_on_one_history(days, is_installed):
     for folder in (config(), os.environ["WARMLINE_HOME"]):
         shutil.rmtree(folder, ignore_errors=True)

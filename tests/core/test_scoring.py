@@ -120,6 +120,7 @@ def test_no_schedule_at_all_beats_the_optimum(pause_s, intervals_s):
 
 
 @given(histories(), TTLS, st.none() | MODELS, st.floats(0, 1))
+@pytest.mark.slow
 def test_cutting_a_history_short_changes_no_earlier_decision(rows, ttl_s, model, share):
     cut_at = rows[0].request.start + share * (rows[-1].request.start - rows[0].request.start)
     earlier = [each for each in rows if each.request.start <= cut_at]

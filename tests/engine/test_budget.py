@@ -50,12 +50,14 @@ def crowd_beats(read):
     return sent
 
 
+@pytest.mark.slow
 def test_a_crowd_that_hits_is_not_starved_by_its_own_reserves():
     sent = crowd_beats(read=150_000)
     assert len(sent) == 50
     assert all(beat.at <= beat.deadline for beat in sent)
 
 
+@pytest.mark.slow
 def test_a_crowd_that_misses_stays_under_the_budget_and_its_later_bookings_never_leave():
     sent = crowd_beats(read=0)
     assert sum(beat.cost_usd for beat in ledger_beats()) == pytest.approx(0.75 * len(sent), 0.01)

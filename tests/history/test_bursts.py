@@ -26,6 +26,7 @@ def both_ways(requests, until=float("inf")):
 
 
 @pytest.mark.parametrize(("seed", "ttl_s"), [(1, 300), (2, HOUR)])
+@pytest.mark.slow
 def test_the_bills_are_equal_and_the_savings_near(seed, ttl_s):
     rows, fewer_rows, whole, summed = both_ways(as_logged(busy_person(seed, 3000, ttl_s)))
     assert fewer_rows < rows / 2

@@ -73,6 +73,7 @@ async def converse(flags, errors, script=None):
     return hello, notices
 
 
+@pytest.mark.slow
 def test_a_notice_is_sent_for_its_own_session_and_confirmed_from_usage(tmp_path):
     own, _neighbour = idle_session("own", 56 * 60), idle_session("in the same folder", 10)
     register(own)

@@ -131,6 +131,7 @@ def test_no_beat_goes_after_the_clock_has_stepped_back(route, world):
     assert route.sent == route.beats == []
 
 
+@pytest.mark.slow
 def test_unattended_beats_never_cost_more_than_one_rewrite(route):
     if route.name == "sdk":  # a program's own turns reset the cap, so it waits instead
         with hold(route.agent.reply):
@@ -152,6 +153,7 @@ def test_a_beat_is_never_taken_for_a_return(route):
     assert [gap["outcome"] for gap in warmline_json("log")["gaps"]] == [None]
 
 
+@pytest.mark.slow
 def test_a_hold_keeps_an_unbroken_chain_until_it_ends(route):
     warmline("hold", "2h", "--all")
     route.idle(2 * HOUR)

@@ -332,6 +332,7 @@ def test_a_tool_call_in_a_reply_that_was_cut_off_is_not_waited_for(world, stop_r
 
 
 @pytest.mark.parametrize(("every_min", "pays"), [(30, True), (73, False), (200, False)])
+@pytest.mark.slow
 def test_a_job_that_comes_round_gets_beats_only_while_they_reach_it(world, every_min, pays):
     job, beats = Agent(world.client, say="Hello."), []
     for _ in range(8):

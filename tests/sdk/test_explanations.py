@@ -156,6 +156,7 @@ def test_a_timed_hold_that_the_budget_stops_is_warned_of(world, caplog):
     assert "config set daily_budget_usd" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_short_program_that_never_used_its_copy_is_told_at_exit_and_by_doctor():
     wraps = "c = warmline.sdk.keep_warm(anthropic.Anthropic(api_key='made-up'))"
     assert "Use the copy" in python(f"import anthropic, warmline.sdk; {wraps}")

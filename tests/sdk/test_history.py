@@ -63,6 +63,7 @@ def live_a_day(world, client):
     return world.api.calls[first:]
 
 
+@pytest.mark.slow
 def test_observe_then_backtest_then_switch_on(world, observer):
     observed = live_a_day(world, observer)
     audit, backtest = warmline_json("audit"), warmline_json("backtest", "--client", "api")

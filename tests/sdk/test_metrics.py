@@ -28,6 +28,7 @@ def live(world):
     world.sleep(3 * 3600)
 
 
+@pytest.mark.slow
 def test_a_process_publishes_its_own_figures_and_they_match_the_bills(world, monkeypatch):
     live(world)
     worker.current_worker().close()

@@ -62,6 +62,7 @@ def test_a_program_that_exits_at_once_has_its_saving_booked_and_leaves_no_thread
     assert not warmline_json("status")["threads"]
 
 
+@pytest.mark.slow
 def test_exit_gives_up_on_a_beat_that_hangs_which_stays_booked(api):
     program = """
 import threading
@@ -82,6 +83,7 @@ begun.wait()
         assert [(beat.outcome, beat.cost_usd > 0) for beat in beats(db)] == [("unconfirmed", True)]
 
 
+@pytest.mark.slow
 def test_a_forked_child_beats_its_own_conversations_and_not_its_parents(api):
     program = """
 world.agent(say="Use build. Parent")
@@ -100,6 +102,7 @@ world.sleep(290)
     ]
 
 
+@pytest.mark.slow
 def test_a_program_that_makes_no_call_has_only_a_timer_which_a_fork_ends(api):
     names = "print(*(each.name for each in threading.enumerate()))"
     program = f"import threading; {names}; os.fork() or os._exit(0); {names}"
@@ -122,6 +125,7 @@ def test_the_example_keeps_its_cache_warm_through_its_slow_tool(world, monkeypat
     assert world.totals.net_usd > 0
 
 
+@pytest.mark.slow
 def test_a_multiprocessing_child_has_its_saving_booked_and_leaves_no_thread(api):
     program = """
 import multiprocessing

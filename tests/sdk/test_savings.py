@@ -112,6 +112,7 @@ def play(world, seed):
 
 
 @pytest.mark.parametrize("seed", range(28, 34))
+@pytest.mark.slow
 def test_no_more_is_booked_than_the_beats_saved(world, seed):
     play(world, seed)
     assert not overstated_returns(world)

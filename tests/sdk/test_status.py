@@ -32,6 +32,7 @@ def test_a_machine_with_no_claude_code_is_not_told_to_install(scratch_home):
     assert "install" not in warmline("status").stdout
 
 
+@pytest.mark.slow
 def test_a_proxy_is_listed_as_one(world):
     with proxy_process(world.api.url) as (proxy, url):
         with anthropic.Anthropic(**world.options | {"base_url": url}) as client:
@@ -45,6 +46,7 @@ def doctor():
     return " ".join(warmline("doctor", env={"PATH": ""}).stdout.split())
 
 
+@pytest.mark.slow
 def test_doctor_knows_a_proxy_that_has_had_no_request(world):
     with proxy_process(world.api.url) as (proxy, _):
         assert f"pid {proxy.pid}, a proxy that has had no request yet" in doctor()

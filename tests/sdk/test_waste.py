@@ -80,6 +80,7 @@ def test_no_gain_from_beats_is_forecast_on_a_broken_prefix(world, observer, faul
 
 
 @pytest.mark.parametrize("steps", [help_desk(), extraction(documents=12)], ids=["shared", "losing"])
+@pytest.mark.slow
 def test_the_backtest_forecasts_what_the_default_then_does(world, observer, steps):
     play(world, observer, steps)
     backtest = warmline_json("backtest")

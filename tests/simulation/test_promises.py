@@ -40,6 +40,7 @@ def in_memory_and_in_utc(monkeypatch):
     time.tzset()
 
 
+@pytest.mark.slow
 def test_the_promises_hold_through_every_kind_of_mishap():
     laptop = simulate(
         seed=1, threads=32, days=3, budget_usd=BUDGET_USD, days_between=0.5, bad_luck=5

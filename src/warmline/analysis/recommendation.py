@@ -70,12 +70,12 @@ def recommend(
     tallies = (tally for digest in month.digests for tally in digest.tallies)
     is_priced = any(settings.prices.price(each.model, provider=each.provider) for each in tallies)
     present = replace(present, span_s=span_s, is_priced=is_priced)
-    inputs = repr((*month[2:], *_client_habits(), settings.limits, settings.in_force["prices"]))
-    if kept := history.index.recall(CLIENT, inputs, _Kept):
-        return choose(kept.comparison, present)
-    from warmline.analysis.simulation import compare
-
     try:
+        inputs = repr((*month[2:], *_client_habits(), settings.limits, settings.in_force["prices"]))
+        if kept := history.index.recall(CLIENT, inputs, _Kept):
+            return choose(kept.comparison, present)
+        from warmline.analysis.simulation import compare
+
         comparison = compare(_priced(history, month, settings))
     except (WarmlineError, OSError) as error:
         history.warnings.append(f"{error} This report makes no recommendation.")

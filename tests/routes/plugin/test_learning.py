@@ -82,6 +82,7 @@ class Day:
 
 
 @pytest.mark.parametrize(("ttl_s", "requests"), [(300, 500), (HOUR, 900)])
+@pytest.mark.slow
 def test_the_live_route_and_the_backtest_send_the_same_beats(ttl_s, requests):
     set_setting("keep_full_context", "true")  # there is no client here to compact anything
     lived = Day(busy_person(5, requests, ttl_s), ttl_s)

@@ -136,6 +136,7 @@ def test_a_dev_server_is_not_pending_work(job, wakes):
     assert job.will_wake_the_session is wakes
 
 
+@pytest.mark.slow
 def test_fifty_sessions_that_wake_together_stay_within_the_budget_and_lose_no_row():
     warmline("config", "set", "daily_budget_usd", "11")
     warmline("config", "set", "interval", "1m")

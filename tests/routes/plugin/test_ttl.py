@@ -1,6 +1,7 @@
 """What the plugin's route chooses for a session that is starting, and for parallel sessions."""
 
 import time
+from datetime import timedelta, timezone
 
 import msgspec
 import pytest
@@ -154,7 +155,9 @@ def test_only_a_persons_newer_session_in_the_same_folder_ends_the_promise(newer,
 
 
 @pytest.mark.parametrize("stop", [{"percent": 98}, {"budget": "1"}])
-def test_a_full_limit_and_the_budget_outrank_the_promise(stop):
+def test_a_full_limit_and_the_budget_outrank_the_promise(stop, monkeypatch):
+    at_noon = timezone(timedelta(hours=12 - time.gmtime().tm_hour))  # midnight renews a budget
+    monkeypatch.setattr("warmline.engine.budget.machine_zone", lambda: at_noon)
     warmline("config", "set", "daily_budget_usd", stop.get("budget", "25"))
     mod = picked(percent=stop.get("percent", 10))
     assert idle(mod)[1] < HOUR

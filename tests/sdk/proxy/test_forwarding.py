@@ -175,6 +175,7 @@ def test_a_malformed_request_is_not_quoted_in_the_log(through, caplog):
     assert KEY not in caplog.text
 
 
+@pytest.mark.slow
 def test_sigterm_lets_an_open_stream_end():
     gate = threading.Event()
     with (
@@ -194,6 +195,7 @@ def test_sigterm_lets_an_open_stream_end():
         assert "Stopped." in last
 
 
+@pytest.mark.slow
 def test_sigterm_lets_an_upload_that_has_begun_end():
     async def echo(request):
         return web.Response(body=await request.read())

@@ -255,6 +255,7 @@ def test_a_paused_proxy_stays_paused_when_its_ledger_is_deleted(world, start):
     assert (world.api.beats, world.reasons) == ([], ["paused"])
 
 
+@pytest.mark.slow
 def test_json_logs_say_how_many_conversations_a_stop_drops(world):
     with proxy_process(world.api.url, "--json-logs") as (process, url):
         with anthropic.Anthropic(api_key=KEY, base_url=url) as client:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import anthropic
 import httpx2
+import pytest
 from aiohttp import web
 
 from tests.support.agents import Agent, AgentApi
@@ -37,6 +38,7 @@ def start_nginx(stack, folder, urls):
 
 
 @needs_nginx
+@pytest.mark.slow
 def test_a_conversation_stays_on_its_replica_and_outlives_it(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("nginx")
 

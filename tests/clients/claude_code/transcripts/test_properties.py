@@ -101,6 +101,7 @@ def outcome(folder, indexed):
 
 @thorough
 @given(seeds)
+@pytest.mark.slow
 def test_any_split_and_order_of_appends_gives_the_result_of_one_scan(seed):
     random = Random(seed)
     main = session(random)
