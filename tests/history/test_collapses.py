@@ -177,5 +177,11 @@ def test_an_endpoint_that_reports_no_writes_is_audited():
     )
 
 
+@pytest.mark.parametrize(("read", "collapses"), [(30_000, 0), (29_900, 1), (30_100, 1)])
+def test_new_tokens_that_a_gateway_counts_twice_are_not_lost(read, collapses):
+    script = without_writes((20_000, 0), (20_001, 20_000), (12_000, read))
+    assert len(audited(script)["collapses"]) == collapses
+
+
 def test_an_endpoint_that_never_caches_loses_nothing():
     assert audited(without_writes((99_000, 0), (100_000, 0)))["collapses"] == []

@@ -33,6 +33,7 @@ from warmline.wording.collapses import SHORTENED, cached_part, slip_evidence
 LINES_REMEMBERED, ROUNDING_TOKENS = 3, 640
 # Misses at prompts point to the client if there are this many, at this many times the steps' rate.
 LEAST_MISSED_PROMPTS, LEAST_RATE_FACTOR = 3, 5
+UNMARKED_TOKENS = range(1, 4)  # this many follow a prompt's last marker
 
 
 def settle_projects(requests: Sequence[Request], project_of: Callable[[str], str]) -> None:
@@ -74,6 +75,8 @@ class Series:
             # This quick test clears nearly every request, and saves calling the detector.
             unread = previous.usage.prompt_tokens - request.usage.cache_read
             if unread < MISS_TOKENS and not previous.passes:
+                continue
+            if _is_counted_twice(previous.usage, request.usage):
                 continue
             if shortfall := find_shortfall(previous, request, self._left_tokens(previous)):
                 found[index] = shortfall
@@ -171,6 +174,15 @@ class Series:
                 and any(each.usage.cache_read for each in self.requests if each.model == model)
             )
         return usage.prompt_tokens if self.hides_writes[model] else usage.cached_tokens
+
+
+def _is_counted_twice(before: Usage, after: Usage) -> bool:
+    """Whether a gateway doubled a request's new tokens, as GitHub Copilot's does at times.
+
+    It reports writes as input. The next read then grows by just half of that input.
+    """
+    added = after.cache_read - before.cache_read
+    return added > 0 and not before.cache_write and before.input - 2 * added in UNMARKED_TOKENS
 
 
 def _brings_image(request: Request) -> bool:

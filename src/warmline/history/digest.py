@@ -24,7 +24,7 @@ from warmline.providers.registry import diagnose
 
 # Raise this with any change to the detector, to collapses.py or to this module. A new release of
 # warmline rebuilds the digests too.
-RULES_VERSION = 12
+RULES_VERSION = 13
 
 _SHARED = attrgetter("session", "provider", "us_only", "client", "version")  # by a request's passes
 _Shared = tuple[str, str, bool, str, str | None]
