@@ -94,6 +94,14 @@ def test_reports_cover_every_client_unless_one_is_chosen(scratch_home):
     assert (refused.exit_code, "Choose from claude, codex" in refused.stderr) == (2, True)
 
 
+def test_a_backtest_gives_no_other_client_the_idle_compaction_of_claude_code():
+    model = "claude-sonnet-4-6"
+    save_pi(pi_rows([Turn(0, 300_000, 0, model), Turn(6 * 3600, 301_000, 0, model)]))
+    result = warmline_json("backtest", "--ttl", "1h")
+    assert not result["assumed"]["idle_compaction"]
+    assert result["bill_usd"] == pytest.approx((601_000 * 6 + 200 * 15) / 1e6)
+
+
 def test_show_picks_the_latest_session_of_any_client():
     FORMATS["codex counts"]()
     audited(expired(at=1_700_000_000))

@@ -203,7 +203,8 @@ def backtest(
     simulation = Simulation(history, history.assumed, question.chooses_ttls)
     gaps, evidence = history.gaps, history.assumed.evidence
     top = _headline(simulation)
-    compacts = bool(history.assumed.idle_compaction) and any(not g.request.is_api for g in gaps)
+    rule = history.assumed.idle_compaction
+    compacts = rule is not None and any(rule.is_for(gap.request) for gap in gaps)
     if top and not (comparison or question.ttl_s or question.chooses_ttls):
         comparison = compare(history)
     heads = [gap.request.expectation.head_tokens for gap in gaps if gap.request.expectation]

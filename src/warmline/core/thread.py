@@ -108,6 +108,11 @@ class IdleCompaction(Struct, frozen=True):
     ttl_s: int  # it does so only on this lifetime
     after_s: float
     over_s: float  # if no compaction has come by then, none will
+    client: str = ""
+
+    def is_for(self, request: Request) -> bool:
+        """A history can mix clients. A trace names none, and is taken to be this one's."""
+        return request.client in ("", self.client) and not request.is_api
 
 
 class TtlChoice(Struct, frozen=True, kw_only=True, omit_defaults=True):

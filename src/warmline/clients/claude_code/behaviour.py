@@ -16,7 +16,7 @@ from warmline.providers.anthropic.rules import TTL_1H, TTL_5M
 
 CLIENT = "claude"
 IDLE_COMPACTION = IdleCompaction(
-    least_tokens=200_000, ttl_s=TTL_1H, after_s=54 * 60, over_s=56 * 60
+    least_tokens=200_000, ttl_s=TTL_1H, after_s=54 * 60, over_s=56 * 60, client=CLIENT
 )
 
 SUGGESTION_WITHIN_S = 30  # after a reply ends; long enough for the user's Stop hooks to run

@@ -76,7 +76,7 @@ class Gap(Struct, gc=False):
     def is_left_idle(self, rule: IdleCompaction) -> bool:
         """Whether the client would compact the session in this gap, on its own lifetime."""
         request = self.request
-        is_large = request.prefix_tokens >= rule.least_tokens and not request.is_api
+        is_large = request.prefix_tokens >= rule.least_tokens and rule.is_for(request)
         return is_large and request.waits_on is Wait.USER and self.idle_s > rule.after_s
 
     @property

@@ -60,8 +60,9 @@ class Assumptions(Struct, frozen=True, kw_only=True):
     def with_facts(self, thread: Thread, now: float) -> Thread:
         """Adds what a live route would have reported of the gap."""
         request, chosen_s = thread.request, self.session_ttls.get(thread.session)
+        rule = self.idle_compaction
         facts = RouteFacts(
-            idle_compaction=self.idle_compaction,
+            idle_compaction=rule if rule and rule.is_for(request) else None,
             head_tokens=self.head_tokens,
             own_ttl_s=self.own_ttl_s,
             ttl_choice=TtlChoice(ttl_s=chosen_s) if chosen_s else None,
