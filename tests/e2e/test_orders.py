@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.client import wait_for
 from tests.support.pauses import SPEED_5M, idle_until, is_full_hit, start_big_session
 
 pytestmark = pytest.mark.e2e
@@ -77,6 +78,8 @@ def test_a_session_goes_by_its_name_and_its_line_is_calm_at_80_columns(installed
     assert "⚠" not in session.screen
     (machine.state / "config.toml").write_text("max_beats = 'many'")
     session.wait_to_show("settings have an error")
-    assert session.screen.count("warmline: ") == session.screen.count("⚠ warmline: ") == 1
+    # The client draws the warning one frame before it removes the calm line.
+    wait_for(lambda: session.screen.count("warmline: ") == 1, lambda: session.screen)
+    assert "⚠ warmline: " in session.screen
     session.exit()
     assert 'project "login fix"' in machine.warmline("log", "login fix").stdout
