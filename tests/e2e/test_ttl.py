@@ -42,6 +42,17 @@ def test_the_choice_is_shown_and_does_not_reach_a_nested_client(machine):
     assert "warmline chose the 5m cache lifetime" in machine.warmline("status").stdout
 
 
+def test_a_nested_client_drops_the_variable_that_it_inherits(machine):
+    # A tool that starts during the first request gets the variable that covers that request.
+    inherited = "WARMLINE_SET_TTL=5m CLAUDE_CODE_PROMPT_CACHE_TTL=5m"
+    command = f"{LOGIN} {inherited} claude --print 'I am nested' </dev/null"
+    machine.api.replies["Start another"] = [tool_call("Bash", command=command)]
+    machine.session("--allowedTools", "Bash").say("Start another")
+
+    inner = wait_for(lambda: [c for c in machine.api.turns if "I am nested" in c.last_said])
+    assert written_ttl(inner[0]) == "1h"
+
+
 def test_a_prompt_that_comes_with_the_command_gets_the_chosen_ttl_too(machine):
     session = machine.session("The first prompt")
     first = wait_for(lambda: machine.api.turns)[0]

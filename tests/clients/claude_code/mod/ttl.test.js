@@ -70,3 +70,17 @@ test("a lifetime that the user sets later outranks the one that was handed back"
   await session.pass(4000)
   assert.equal(await turn(session), "5m")
 })
+
+test("a tool that starts at any moment never inherits the lifetime without warmline's mark", async () => {
+  const session = await openOn5m(null)
+  const inherited = []
+  session.$.env.set = async (name, value) => {
+    session.env[name] = value
+    inherited.push([session.env.CLAUDE_CODE_PROMPT_CACHE_TTL, session.env.WARMLINE_SET_TTL])
+  }
+  await session.pass(400)
+  await turn(session)
+  await session.fire("settings.read", {}, async () => ({ value: {} }))
+  assert.deepEqual(inherited.filter(([ttl]) => ttl), [["1h", "1h"]])
+  assert.deepEqual(inherited.at(-1), [undefined, undefined])
+})

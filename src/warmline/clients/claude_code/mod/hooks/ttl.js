@@ -86,9 +86,12 @@ export function dropInheritedTtl($) {
   return dropped
 }
 
+// A tool can start between two of these steps. Without our mark, a `claude` that it runs would take
+// the variable for the user's own, so the mark is set first and cleared last.
 async function setVariable($, ttl) {
-  await $.env.set("WARMLINE_SET_TTL", ttl)
+  if (ttl) await $.env.set("WARMLINE_SET_TTL", ttl)
   await $.env.set("CLAUDE_CODE_PROMPT_CACHE_TTL", ttl)
+  if (!ttl) await $.env.set("WARMLINE_SET_TTL", undefined)
 }
 
 // A warm session that is resumed in a running process keeps its TTL, as a switch would lose its
