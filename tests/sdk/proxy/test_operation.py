@@ -1,5 +1,6 @@
 """What an operator sees of the proxy, and what it does when it is short of something."""
 
+import gc
 import json
 import signal
 import socket
@@ -221,7 +222,9 @@ def test_a_fault_shows_in_health_metrics_and_log_until_it_is_mended(
 
 
 @pytest.mark.parametrize("path", ["/v1/messages", "/v1/files"])
-def test_a_stalled_upload_is_given_up_and_its_memory_is_freed(start, monkeypatch, path):
+def test_a_stalled_upload_is_given_up_and_its_memory_is_freed(start, monkeypatch, request, path):
+    gc.disable()  # a quiet proxy may not collect cycles for a long time
+    request.addfinalizer(gc.enable)
     monkeypatch.setattr(held_requests, "STALL_S", 0.2)
     proxy = start()
     with socket.create_connection(("127.0.0.1", proxy.http.base_url.port), PATIENCE_S) as caller:

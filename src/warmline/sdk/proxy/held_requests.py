@@ -96,8 +96,11 @@ class Upload:
         try:
             async with asyncio.timeout(STALL_S):
                 return await self._content.readany()
-        except TimeoutError:
-            self.has_stalled = True
+        except BaseException as error:
+            # The error's traceback can keep this object until Python next collects cycles.
+            self._chunks.clear()
+            self.count(-self._counted_bytes)
+            self.has_stalled = isinstance(error, TimeoutError)
             raise
 
     def count(self, size: int) -> None:
