@@ -72,7 +72,7 @@ def test_the_live_commands_bear_odd_surroundings(tmp_path, args):
 
 # What Python lacks on Windows, as far as that can be staged here. Libraries load first.
 AS_IF_ON_WINDOWS = """
-import asyncio, os, signal, sys, zoneinfo, click, filelock, psutil, rich.console
+import asyncio, os, shutil, signal, sys, zoneinfo, click, filelock, psutil, rich.console
 sys.platform = "win32"
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios", "pty", "pwd"]))
 del os.getuid, os.killpg, os.fork, os.sched_getaffinity, signal.SIGHUP, signal.SIGKILL

@@ -4,11 +4,11 @@ Usage measures a prompt only where its read, its writes and the prompt itself en
 those are estimated from bytes. Where a saving is in doubt, the smaller one is assumed.
 """
 
-import os
 from collections import Counter, OrderedDict, deque
 from hashlib import blake2b
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import inf
+from operator import eq
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -306,7 +306,7 @@ def _near_miss(shape: Shape, texts: list[str], prompt: Prompt) -> str:
     if changes := diff(before, after):
         return changes[0].what
     for number, old, new in differing[:1]:
-        offset = len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are texts)
+        offset = sum(takewhile(bool, map(eq, old, new)))
         return f"system block {number} changed at character {offset + 1:,}"
     return ""
 
