@@ -54,12 +54,18 @@ class Team:
 
     def __init__(self, api, folder, stack):
         self.api, self.folder, self.stack = api, folder, stack
+        self.kill_orders, self.are_stopped = folder / "kills", []
+        self.kill_orders.mkdir()
         self.machines = {number: self.start(number) for number in range(10)}
-        self.fatal_points, self.killed_at, self.are_stopped = {}, [], []
+
+    def kill_at(self, *points):
+        """Kills the first machine at each point. They race for grants, so some never get there."""
+        for point in points:
+            (self.kill_orders / point).touch(exist_ok=False)
 
     def start(self, number):
         machine = subprocess.Popen(
-            [sys.executable, "-m", "tests.support.team_machine", self.api.url],
+            [sys.executable, "-m", "tests.support.team_machine", self.api.url, self.kill_orders],
             cwd=Path(__file__).parents[2],
             env=os.environ | {"WARMLINE_HOME": str(self.folder / str(number))},
             stdin=subprocess.PIPE,
@@ -71,16 +77,14 @@ class Team:
     def run(self, seconds):
         clock, end = self.api.clock, self.api.clock.at + seconds
         while clock.at < end:
-            for number, machine in self.machines.items():
-                order = json.dumps([clock.at, self.fatal_points.get(number)])
-                machine.stdin.write(f"{order}\n".encode())
+            for machine in self.machines.values():
+                machine.stdin.write(f"{clock.at}\n".encode())
             answers = []
             for number, machine in self.machines.items():
                 if line := machine.stdout.readline():
                     answers.append(json.loads(line))
                 else:
                     assert machine.wait() == -9
-                    self.killed_at.append(self.fatal_points.pop(number))
                     self.machines[number] = self.start(number)
             wakes, self.are_stopped = zip(*answers, strict=True)
             clock.at = max(clock.at + 5, min(wakes) - 10)
@@ -101,7 +105,7 @@ def test_ten_machines_use_the_budget_and_never_pass_it(team, tmp_path, monkeypat
     with Api(Clock()) as api, ExitStack() as stack:
         api.fault, machines = evict_some, Team(api, tmp_path, stack)
         machines.run(200)
-        machines.fatal_points = {0: "claiming", 1: "claimed", 2: "sent"}
+        machines.kill_at("claiming", "claimed", "sent")
         machines.run(250)
 
         granted_before_usd, beats_before = granted_usd(team), len(api.beats)
@@ -113,13 +117,13 @@ def test_ten_machines_use_the_budget_and_never_pass_it(team, tmp_path, monkeypat
         assert len(api.beats) > beats_before
         assert bill_usd(api.beats) <= granted_before_usd < budget_usd
 
-        machines.fatal_points |= {3: "claimed", 4: "sent"}
+        machines.kill_at("claimed", "sent")
         for _ in range(12):
             machines.run(280)
             if all(machines.are_stopped) and granted_usd(team) > budget_usd - REWRITE_USD:
                 break
 
-    assert len(machines.killed_at) == 5
+    assert not list(machines.kill_orders.iterdir())
     assert all(machines.are_stopped)
     assert max(bill_usd(api.beats), granted_usd(team)) <= budget_usd
     # A beat whose machine was killed counts as a rewrite, and the last beat needs room for one.

@@ -1,7 +1,7 @@
 """One machine of a team, as a program: three held sessions and a granter, on the test's clock.
 
-Each line of stdin is a time, and perhaps a point at which to be killed. The answer is the next time
-at which a session has something to do, and whether all of them have been stopped by the budget.
+Each line of stdin is a time. The answer is the next time at which a session has something to do,
+and whether all of them have been stopped by the budget.
 """
 
 import json
@@ -10,8 +10,9 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import inf
+from pathlib import Path
 from urllib.request import Request, urlopen
 
 from tests.simulation.provider import Conversation
@@ -20,11 +21,13 @@ from warmline.engine import processes
 from warmline.export import granter, server
 from warmline.store.controls import orders_stamp
 
-now, fatal_point = 0, ""
+now = 0
 
 
 def die_if_at(point):
-    if point == fatal_point:
+    """A file of this name orders a kill, which only the machine that removes it carries out."""
+    with suppress(FileNotFoundError):
+        Path(sys.argv[2], point).unlink()
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -86,7 +89,7 @@ if __name__ == "__main__":
     own_granter, sessions = granter.Granter(), []
     with ThreadPoolExecutor(1) as beside:
         for line in sys.stdin:
-            now, fatal_point = json.loads(line)
+            now = float(line)
             sessions = sessions or [Session(sys.argv[1]) for _ in range(3)]
             renewal = beside.submit(own_granter.round)
             for session in sessions:
