@@ -54,7 +54,7 @@ class Team:
 
     def __init__(self, api, folder, stack):
         self.api, self.folder, self.stack = api, folder, stack
-        self.kill_orders, self.are_stopped = folder / "kills", []
+        self.kill_orders, self.kills, self.are_stopped = folder / "kills", 0, []
         self.kill_orders.mkdir()
         self.machines = {number: self.start(number) for number in range(10)}
 
@@ -85,6 +85,7 @@ class Team:
                     answers.append(json.loads(line))
                 else:
                     assert machine.wait() == -9
+                    self.kills += 1
                     self.machines[number] = self.start(number)
             wakes, self.are_stopped = zip(*answers, strict=True)
             clock.at = max(clock.at + 5, min(wakes) - 10)
@@ -123,7 +124,7 @@ def test_ten_machines_use_the_budget_and_never_pass_it(team, tmp_path, monkeypat
             if all(machines.are_stopped) and granted_usd(team) > budget_usd - REWRITE_USD:
                 break
 
-    assert not list(machines.kill_orders.iterdir())
+    assert machines.kills == 5
     assert all(machines.are_stopped)
     assert max(bill_usd(api.beats), granted_usd(team)) <= budget_usd
     # A beat whose machine was killed counts as a rewrite, and the last beat needs room for one.

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
+from threading import Lock
 from urllib.request import Request, urlopen
 
 from tests.simulation.provider import Conversation
@@ -22,11 +23,12 @@ from warmline.export import granter, server
 from warmline.store.controls import orders_stamp
 
 now = 0
+one_kill = Lock()  # the granter and a session must not each take an order for the same death
 
 
 def die_if_at(point):
     """A file of this name orders a kill, which only the machine that removes it carries out."""
-    with suppress(FileNotFoundError):
+    with one_kill, suppress(FileNotFoundError):
         Path(sys.argv[2], point).unlink()
         os.kill(os.getpid(), signal.SIGKILL)
 
