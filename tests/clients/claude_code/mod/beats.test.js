@@ -1,7 +1,7 @@
 // A beat that Python has ordered leaves on time, and only if it can still do good.
 import assert from "node:assert/strict"
 import { test } from "node:test"
-import { USAGE, openWithBeat } from "./session.js"
+import { USAGE, open, openWithBeat } from "./session.js"
 
 test("a beat leaves on time with a cap of one token, and its usage is reported", async () => {
   const session = await openWithBeat()
@@ -94,6 +94,34 @@ test("Python is asked again when it said, or when another process changes the ve
   session.files["/state/snapshots/s1"] = '{"verdict": "stop"}'
   await session.pass(60)
   assert.equal(session.reports.length, 4)
+})
+
+// A parent and its subagent, whose beats are due 2 seconds apart. Python then takes 10 to answer.
+async function withTwoBeats(usage) {
+  const session = await open({ complete: async () => ({ usage }) })
+  await session.request({ agentId: "a1" })
+  await session.request()
+  const beats = ["main", "a1"].map((thread, id) => {
+    const at = session.now + 30 + 2 * id
+    return { id, thread, at, deadline: at + 5, abandon_at: at + 13 }
+  })
+  session.orders = () => ({ beats })
+  await session.endTurn()
+  session.orders = () => session.$.clock.sleep(10_000)
+  await session.pass(60)
+  return session
+}
+
+test("the news of one beat's hit does not make the next beat late", async () => {
+  const session = await withTwoBeats(USAGE)
+  assert.deepEqual(session.beats.map((beat) => beat.from), [{}, { agentId: "a1" }])
+  assert.deepEqual(session.notes("answer").map((each) => each.beat_id), [0, 1])
+})
+
+test("Python hears of a miss before the next beat leaves", async () => {
+  const miss = { ...USAGE, cache_read_input_tokens: 9000, cache_creation_input_tokens: 141_000 }
+  const session = await withTwoBeats(miss)
+  assert.deepEqual(session.beats.map((beat) => beat.from), [{}])
 })
 
 test("a beat with no answer is cut off before the cache expires", async () => {

@@ -371,7 +371,15 @@ async function send($, beat) {
   if (beat.thread === MAIN && !result.status && !result.unsent) {
     facts.touchedAt = Math.max(facts.touchedAt, start)
   }
-  note($, { kind: "answer", beat_id: beat.id, start, end: now(), ...result })
+  const answer = { kind: "answer", beat_id: beat.id, start, end: now(), ...result }
+  note($, answer, answerWaitS(result.usage))
+}
+
+// No beat leaves while Python runs, which on a busy machine can outlast a beat's slack. A hit
+// cannot call another beat off, so its note waits for those that are about to leave.
+function answerWaitS(usage) {
+  const isHit = usage?.cache_read_input_tokens > usage?.cache_creation_input_tokens
+  return isHit ? Math.max(0, ...orders.beats.map((beat) => beat.deadline - now())) : 0
 }
 
 // The client refuses in a turn or a dialog. Its hooks do not tell a plugin of its own compaction.
