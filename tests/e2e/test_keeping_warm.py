@@ -206,7 +206,7 @@ def in_two_passes(message):
 
 
 def test_a_huge_session_is_left_to_idle_compaction_unless_held_or_asked(installed):
-    default, held, asked = machines = [installed(speed=40, **ONE_HOUR) for _ in range(3)]
+    default, held, asked = machines = [installed(speed=SPEED_1H, **ONE_HOUR) for _ in range(3)]
     asked.warmline("install", "--keep-full-context")
     sessions = [start_huge_session(machine) for machine in machines]
     wait_for_reason(held, "compacts_soon")

@@ -52,7 +52,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_no_beat_goes_to_a_prefix_that_the_next_turn_will_not_use(installed, change):
     act, reason = CHANGES[change]
-    machine = installed(speed=10, CLAUDE_CODE_SKIP_FAST_MODE_ORG_CHECK="1")
+    machine = installed(speed=SPEED_5M, CLAUDE_CODE_SKIP_FAST_MODE_ORG_CHECK="1")
     machine.warmline("config", "set", "interval", "2m")
     session, _ = start_big_session(machine, model="claude-opus-4-8")
     last = session.say("And one more turn")
@@ -75,7 +75,7 @@ def interrupt(session, text):
 
 
 def test_an_interrupted_turn_does_not_make_a_changed_model_safe_to_beat(installed):
-    machine = installed(speed=10)
+    machine = installed(speed=SPEED_5M)
     machine.warmline("config", "set", "interval", "1m")
     session, _ = start_big_session(machine)
     command("/model sonnet", "Enter")(session)
@@ -87,7 +87,7 @@ def test_an_interrupted_turn_does_not_make_a_changed_model_safe_to_beat(installe
 
 
 def test_after_an_interrupted_turn_a_beat_is_judged_by_what_it_can_reach(installed):
-    machine = installed(speed=10)
+    machine = installed(speed=SPEED_5M)
     machine.warmline("config", "set", "interval", "1m")
     session, _ = start_big_session(machine)
 
@@ -111,7 +111,7 @@ def test_a_beat_that_was_ordered_is_not_billed_when_the_session_exits_first(inst
 
 
 def test_a_side_question_or_a_closed_picker_does_not_stop_beats(installed):
-    machine = installed(speed=10)
+    machine = installed(speed=SPEED_5M)
     machine.warmline("config", "set", "interval", "2m")
     session, first = start_big_session(machine)
     command("/btw what time is it", "Escape")(session)

@@ -88,7 +88,7 @@ def test_a_warm_session_keeps_its_ttl_through_a_resume_while_new_ones_get_the_de
 
 
 def test_a_compaction_can_be_asked_for_once_and_waits_for_a_draft(installed):
-    machine = installed(speed=SPEED_5M // 2)
+    machine = installed(speed=SPEED_5M)
     session, first = start_big_session(machine)
     session.enter("/warmline compact")
     session.wait_to_show("Compacting before the cache ends: you asked for it")

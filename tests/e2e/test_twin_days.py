@@ -298,7 +298,7 @@ def assert_one_miss_at_most(session, last):
     assert is_full_hit(come_back(session, cold, 8), cold)
 
 
-@day(beats=3, gains=True, speed=SPEED_1H / 2, **ONE_HOUR)
+@day(beats=3, gains=True, speed=SPEED_1H, **ONE_HOUR)
 def three_sessions_in_parallel(machine):
     prompts = [f"Task {number} {weighing(136_000)}" for number in range(3)]
     chats = [chat(machine, prompt=prompt, turns=1) for prompt in prompts]

@@ -197,9 +197,24 @@ class Session:
         self.tmux("send-keys", "-l", "\x1b[O")
 
     def exit(self):
-        """Leave as a person would, so that the plugin hands in its last notes."""
-        self.enter("/exit")
+        """Leave as a person would, once the plugin has handed in its notes.
+
+        The client waits only briefly for them, and a fast clock makes that too short for Python.
+        """
+        self.type("/exit")
+        wait_for(self._has_stopped_reporting)
+        self.press("Enter")
         wait_for(lambda: not self.tmux("list-sessions"), lambda: self.screen)
+
+    def _has_stopped_reporting(self):
+        """One report can follow another, so this looks several times."""
+        for _ in range(4):
+            for child in self.process.children():
+                with suppress(psutil.NoSuchProcess):
+                    if "warmline.cli.relay" in child.cmdline():
+                        return False
+            time.sleep(0.1)
+        return True
 
     def close(self):
         if self.server is None:

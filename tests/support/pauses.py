@@ -9,9 +9,10 @@ from tests.support.client import wait_for
 BIG_PROMPT = f"This prompt {weighing(136_000)}"  # 150k with the client's own tools and system
 ONE_HOUR = {"CLAUDE_CODE_PROMPT_CACHE_TTL": "1h"}
 SUBSCRIPTION = {"CLAUDE_CODE_OAUTH_TOKEN": "made-up", "ANTHROPIC_API_KEY": ""}
-# A beat has 6 s of slack on 5m and 20 s on 1h. At these speeds that is about 0.3 real seconds.
-SPEED_5M = 20
-SPEED_1H = 60
+# A beat is decided 30 s ahead, and has at least 5 s of slack on 5m and 20 s on 1h. These speeds
+# leave Python a real second to start, and the client half a second to send, on a busy machine.
+SPEED_5M = 10
+SPEED_1H = 30
 
 
 def start_big_session(machine, *args, prompt=BIG_PROMPT, **options):
