@@ -212,7 +212,7 @@ def test_workers_end_with_a_parent_that_is_killed():
 import os
 from warmline.clients.registry import open_history
 from warmline.history import files
-files.PARALLEL_BYTES, files.BATCH_BYTES, files._cores = 0, 1, lambda: 2
+files.PARALLEL_BYTES, files.MOST_BATCH_BYTES, files._cores = 0, 1, lambda: 2
 open_history(progress=lambda done, total: done and os.kill(os.getpid(), 9)).__enter__()
 """
     # The output is read to its end, which comes only once no worker holds it open.
@@ -228,6 +228,6 @@ def test_workers_give_what_one_process_does(monkeypatch):
     alone = audited()
     index_path().unlink()
     monkeypatch.setattr(files, "PARALLEL_BYTES", 0)
-    monkeypatch.setattr(files, "BATCH_BYTES", 1)
+    monkeypatch.setattr(files, "MOST_BATCH_BYTES", 1)
     monkeypatch.setattr(files, "_cores", lambda: 2)
     assert audited() == alone

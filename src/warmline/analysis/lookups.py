@@ -10,7 +10,6 @@ from warmline.core.timing import DAY_S
 from warmline.errors import WarmlineError
 from warmline.history.collapses import Beats
 from warmline.routes import VISIBLE_ROUTES
-from warmline.store import ledger
 from warmline.store.database import ledger_path, reading
 from warmline.store.paths import client_config_dirs
 
@@ -21,8 +20,12 @@ Found = TypeVar("Found")
 
 
 def read_beats(now: float, warnings: list[str], since: float = 0) -> Beats:
-    start = since - LOOK_BACK_S
-    return as_beats(_read(lambda db: ledger.beat_marks(db, now, start, VISIBLE_ROUTES), warnings))
+    def marks(db: Connection) -> list[BeatMark]:
+        from warmline.store import ledger  # it brings the policy with it
+
+        return ledger.beat_marks(db, now, since - LOOK_BACK_S, VISIBLE_ROUTES)
+
+    return as_beats(_read(marks, warnings))
 
 
 def as_beats(sent: Iterable[Beat | BeatMark]) -> Beats:
@@ -38,6 +41,8 @@ def read_whole_beats(
     now: float, warnings: list[str], session: str = "", since: float = 0
 ) -> list[Beat]:
     """With their costs and usage, for the reports that show those."""
+    from warmline.store import ledger
+
     found = _read(lambda db: ledger.beats(db, max(0, since - LOOK_BACK_S), session), warnings)
     return [beat for beat in found if beat.route not in VISIBLE_ROUTES and not beat.is_ahead(now)]
 

@@ -125,6 +125,9 @@ def opened(paths: Sequence[Path] = (), demo: bool = False, client: str = "") -> 
                 open_history(paths, progress, indexed=not demo, client=client)
             )
         yield history
+        # Freeing a large history is slow, and the process is about to end. A frozen cycle stays.
+        cycle: list[object] = [history]
+        cycle.append(cycle)
     warn(history.warnings)
 
 

@@ -8,7 +8,6 @@ from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 from zlib import crc32
 
 from msgspec import Struct, msgpack
@@ -26,8 +25,7 @@ from warmline.providers.registry import diagnose
 # warmline rebuilds the digests too.
 RULES_VERSION = 13
 
-_SHARED = attrgetter("session", "provider", "us_only", "client", "version")  # by a request's passes
-_Shared = tuple[str, str, bool, str, str | None]
+_Group = tuple[str, str, bool, str, str | None, str, bool, int, int]  # what a tally's passes share
 # The requests on the two sides of a gap. The second is None if the thread has not come back.
 GapSides = tuple[Request, Request | None]
 
@@ -220,26 +218,41 @@ def _before_beats(requests: Sequence[Request], index: int) -> Request:
 
 
 def _tallies(requests: list[Request]) -> list[Tally]:
-    groups: defaultdict[tuple[_Shared, float, str, int, bool], list[Usage]] = defaultdict(list)
-    later_passes = Counter[object]()  # these are billed, but are no further requests
+    groups: defaultdict[_Group, list[Usage]] = defaultdict(list)
+    later_passes = Counter[_Group]()  # these are billed, but are no further requests
+    latest, usages = None, list[Usage]()
     for request in requests:
-        shared, quarter = _SHARED(request), request.start // QUARTER_S
         if not request.passes:
-            tier = bisect_left(TIER_TOPS, request.usage.prompt_tokens)
-            groups[shared, quarter, request.model, tier, request.fast].append(request.usage)
+            group = _group(request, request.model, request.fast, request.usage)
+            if group != latest:  # comparing is quicker than hashing, and most are the same
+                latest, usages = group, groups[group]
+            usages.append(request.usage)
             continue
         for number, each in enumerate(request.passes):
-            tier = bisect_left(TIER_TOPS, each.usage.prompt_tokens)
-            group = (shared, quarter, each.model, tier, request.is_fast(each.model))
+            group = _group(request, each.model, request.is_fast(each.model), each.usage)
             groups[group].append(each.usage)
             later_passes[group] += number > 0
     tallies = []
     for group, usages in groups.items():
-        (session, provider, us_only, client, version), quarter, model, tier, fast = group
-        price_key = (int(quarter) * QUARTER_S, provider, model, TIER_TOPS[tier], fast, us_only)
-        count = len(usages) - later_passes.get(group, 0)
+        session, provider, us_only, client, version, model, fast, quarter, tier = group
+        price_key = (quarter * QUARTER_S, provider, model, TIER_TOPS[tier], fast, us_only)
+        count = len(usages) - (later_passes[group] if later_passes else 0)
         tallies.append(Tally(session, *price_key, count, total(usages), client, version))
     return tallies
+
+
+def _group(request: Request, model: str, fast: bool, usage: Usage) -> _Group:
+    return (
+        request.session,
+        request.provider,
+        request.us_only,
+        request.client,
+        request.version,
+        model,
+        fast,
+        int(request.start) // QUARTER_S,
+        bisect_left(TIER_TOPS, usage.prompt_tokens),
+    )
 
 
 def total(usages: Iterable[Usage]) -> Usage:

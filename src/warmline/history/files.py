@@ -27,7 +27,7 @@ from warmline.store.paths import repository_of
 CANNOT_READ = "Cannot read"
 OPENING_BYTES = 1 << 16
 
-BATCH_BYTES = 16 << 20
+LEAST_BATCH_BYTES, MOST_BATCH_BYTES = 4 << 20, 48 << 20
 # Below this, starting workers costs more than it saves.
 PARALLEL_BYTES = (32 if sys.platform == "linux" else 256) << 20
 FILE_BYTES = 64 << 10  # any file takes as long as this many more bytes would
@@ -282,15 +282,16 @@ def _scan_batch(jobs: list[Job]) -> list[Scanned]:
 
 
 def _batches(jobs: list[Job]) -> list[list[Job]]:
-    """The largest files go first, so that no core is left alone with a big file at the end."""
+    """Each handover costs time, so batches start large. They shrink, so that cores end together."""
     batches: list[list[Job]] = []
-    room = 0
+    room, left = 0, sum(FILE_BYTES + job.file.size for job in jobs)
     for job in sorted(jobs, key=lambda job: -job.file.size):
         if room <= 0:
             batches.append([])
-            room = BATCH_BYTES
+            room = min(max(left // (2 * MOST_WORKERS), LEAST_BATCH_BYTES), MOST_BATCH_BYTES)
         batches[-1].append(job)
         room -= FILE_BYTES + job.file.size
+        left -= FILE_BYTES + job.file.size
     return batches
 
 

@@ -89,15 +89,15 @@ def _split_by_shared_keys(entries: Mapping[str, Entry]) -> tuple[list[Source], l
         if digest
     ]
     seen, shared = set[int](), set[int]()
-    for source in sources:
-        keys, known = memoryview(source.digest.keys).cast("q"), len(seen)
+    all_keys = [numbers(source.digest.keys) for source in sources]
+    for keys in all_keys:
+        known = len(seen)
         seen.update(keys)
         if len(seen) - known < len(keys):
             shared.update(keys)
     related, alone = list[Source](), list[Source]()
-    for source in sources:
-        is_alone = not shared or shared.isdisjoint(memoryview(source.digest.keys).cast("q"))
-        (alone if is_alone else related).append(source)
+    for source, keys in zip(sources, all_keys, strict=True):
+        (alone if not shared or shared.isdisjoint(keys) else related).append(source)
     return related, alone
 
 

@@ -14,7 +14,6 @@ from warmline.core.collapse import Cause, LeakKind
 from warmline.core.limits import LimitUnits
 from warmline.views.terminal import day_span, local_time, plain, table
 from warmline.wording.collapses import ONLY_THE_PROVIDER
-from warmline.wording.decisions import share_of_limit
 from warmline.wording.quantities import count, dollars, short_id, tokens
 
 LEADING_CAUSES = 3
@@ -87,8 +86,11 @@ def nothing_found(audit: Audit) -> Iterator[RenderableType]:
 
 def headline(audit: Audit, limits: LimitUnits | None) -> Iterator[RenderableType]:
     yield _loss(audit)
-    if share := limits and share_of_limit(audit.waste_usd, limits):
-        yield f"That is {share}."
+    if limits:
+        from warmline.wording.decisions import share_of_limit  # it brings the policy with it
+
+        if share := share_of_limit(audit.waste_usd, limits):
+            yield f"That is {share}."
     if not audit.requests:
         yield Text("From before API requests were logged", "dim")
         return

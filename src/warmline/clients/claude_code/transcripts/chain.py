@@ -131,7 +131,7 @@ def note_reply(request: Request, message: RowMessage, callees: list[str]) -> Non
         for block in message.content:
             if block.type == "tool_use":
                 request.tools += (block.name or "",)
-                if block.name in ("Skill", "Agent", "Task"):
+                if block.name in {"Skill", "Agent", "Task"}:
                     callees.append(callee(block))
                 if block.name in TOOL_EVENTS:
                     request.reply_events |= TOOL_EVENTS[block.name]

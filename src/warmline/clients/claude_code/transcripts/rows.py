@@ -44,7 +44,7 @@ LISTINGS: dict[str | None, str] = {
 }
 # No other attachment implies an event, lists something or adds a hook's text.
 TELLING_ATTACHMENTS = {*_ATTACHMENT_EVENTS, *LISTINGS, "hook_additional_context"}
-TELLING_HOOKS = ("SessionStart", "UserPromptSubmit")
+TELLING_HOOKS = {"SessionStart", "UserPromptSubmit"}
 _COMMANDS = {
     **dict.fromkeys(("model", "effort", "fast"), Preceding.RETUNING),
     **dict.fromkeys(("login", "logout"), Preceding.RETUNING | Preceding.LOGIN),
