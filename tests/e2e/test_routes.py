@@ -15,6 +15,7 @@ from tests.support.cache import weighing
 from tests.support.client import KEY, wait_for
 from tests.support.pauses import (
     BIG_PROMPT,
+    SPEED_5M,
     idle_until,
     is_full_hit,
     is_rewrite,
@@ -24,8 +25,6 @@ from tests.support.pauses import (
 
 pytestmark = pytest.mark.e2e
 
-# These routes start a process or type before each beat, and that takes real time.
-SPEED = 10
 IN_TMUX = {"TMUX_PANE": "%0"}
 
 
@@ -106,7 +105,7 @@ def wait_for_return(machine):
 
 
 def test_the_resume_route_bridges_a_gap_between_headless_turns(new_machine):
-    machine, control = new_machine(speed=SPEED), new_machine(speed=SPEED)
+    machine, control = new_machine(speed=SPEED_5M), new_machine(speed=SPEED_5M)
     machine.callback(stop_daemons, machine)
     session = str(uuid.uuid4())
     flags = ["--disallowedTools", "Write", "Edit", "--allowedTools", "Bash", "--effort", "low"]
@@ -177,7 +176,7 @@ def test_a_probe_that_is_never_killed_still_runs_no_tool(new_machine):
 
 
 def test_the_wake_route_bridges_a_gap_with_one_sleeper(new_machine):
-    machine, control = new_machine(speed=SPEED), new_machine(speed=SPEED)
+    machine, control = new_machine(speed=SPEED_5M), new_machine(speed=SPEED_5M)
     machine.warmline("install", "--route", "wake")
     session, _ = start_big_session(machine)
     first = session.say("And one more thing")
@@ -198,7 +197,7 @@ def test_the_wake_route_bridges_a_gap_with_one_sleeper(new_machine):
 
 
 def test_a_woken_turn_can_run_no_tool_and_the_next_real_one_can(new_machine):
-    machine = new_machine(speed=SPEED)
+    machine = new_machine(speed=SPEED_5M)
     machine.warmline("install", "--route", "wake")
     machine.warmline("config", "set", "interval", "1m")
     answer_beats_with_a_tool_call(machine)
@@ -233,7 +232,7 @@ def test_a_model_switch_by_shortcut_is_noticed_and_uninstall_leaves_no_hook(new_
 
 
 def test_the_terminal_route_bridges_a_gap_across_a_restart(new_machine):
-    machine, control = new_machine(speed=SPEED), new_machine(speed=SPEED)
+    machine, control = new_machine(speed=SPEED_5M), new_machine(speed=SPEED_5M)
     machine.warmline("install", "--route", "terminal")
     quiet = f"{sys.executable} -m warmline is-beat || echo >> prompts"
     add_hook(machine, "UserPromptSubmit", quiet)
@@ -258,7 +257,7 @@ def test_the_terminal_route_bridges_a_gap_across_a_restart(new_machine):
 
 
 def test_the_terminal_route_leaves_a_dialog_a_draft_and_copy_mode_alone(new_machine):
-    machine = new_machine(speed=SPEED)
+    machine = new_machine(speed=SPEED_5M)
     machine.warmline("install", "--route", "terminal")
     machine.api.replies["Go on"] = [tool_call("Bash", command="touch it")]
     names = ("dialog", "draft", "copy", "free")
@@ -284,7 +283,7 @@ def test_the_terminal_route_leaves_a_dialog_a_draft_and_copy_mode_alone(new_mach
 
 
 def test_workers_are_kept_warm_once_a_probe_shows_that_it_pays(new_machine):
-    machine, control = new_machine(speed=SPEED), new_machine(speed=SPEED)
+    machine, control = new_machine(speed=SPEED_5M), new_machine(speed=SPEED_5M)
     worker = [
         "claude",
         "-p",

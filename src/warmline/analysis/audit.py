@@ -248,8 +248,8 @@ def hit_ratio(usage: Usage) -> float | None:
 def loss_total(losses: Sequence[Loss]) -> LossTotal:
     costs = [each.cost_usd for each in losses if each.cost_usd is not None]
     return LossTotal(
-        list(map(type, losses)).count(Collapse),
-        sum(map(attrgetter("lost_tokens"), losses)),
+        sum(isinstance(each, Collapse) for each in losses),
+        sum(each.lost_tokens for each in losses),
         _sum_usd(costs) if losses else 0,
         len(losses) - len(costs),
     )

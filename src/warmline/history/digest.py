@@ -236,7 +236,7 @@ def _tallies(requests: list[Request]) -> list[Tally]:
     for group, usages in groups.items():
         session, provider, us_only, client, version, model, fast, quarter, tier = group
         price_key = (quarter * QUARTER_S, provider, model, TIER_TOPS[tier], fast, us_only)
-        count = len(usages) - (later_passes[group] if later_passes else 0)
+        count = len(usages) - later_passes.get(group, 0)
         tallies.append(Tally(session, *price_key, count, total(usages), client, version))
     return tallies
 

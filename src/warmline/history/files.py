@@ -282,7 +282,10 @@ def _scan_batch(jobs: list[Job]) -> list[Scanned]:
 
 
 def _batches(jobs: list[Job]) -> list[list[Job]]:
-    """Each handover costs time, so batches start large. They shrink, so that cores end together."""
+    """Each handover costs time, so batches start large.
+
+    They shrink, and the largest files go first, so that no core is left working alone at the end.
+    """
     batches: list[list[Job]] = []
     room, left = 0, sum(FILE_BYTES + job.file.size for job in jobs)
     for job in sorted(jobs, key=lambda job: -job.file.size):
@@ -290,8 +293,8 @@ def _batches(jobs: list[Job]) -> list[list[Job]]:
             batches.append([])
             room = min(max(left // (2 * MOST_WORKERS), LEAST_BATCH_BYTES), MOST_BATCH_BYTES)
         batches[-1].append(job)
-        room -= FILE_BYTES + job.file.size
-        left -= FILE_BYTES + job.file.size
+        size = FILE_BYTES + job.file.size
+        room, left = room - size, left - size
     return batches
 
 
